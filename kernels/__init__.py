@@ -1,0 +1,1 @@
+"""Operations and their kernel families. Pure: nothing here imports a device library."""

@@ -1,0 +1,1 @@
+"""The attention operation and its built-in families."""

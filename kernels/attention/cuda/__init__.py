@@ -1,0 +1,6 @@
+"""The CUDA families for attention."""
+
+from tilewright.kernels.attention.problem import Attention
+from tilewright.kernels.family import Family
+
+FAMILIES: tuple[Family[Attention], ...] = ()

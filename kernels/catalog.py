@@ -1,0 +1,63 @@
+"""The operations and their built-in families. A new operation is a folder, and its lines here."""
+
+import importlib
+import math
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from tilewright.kernels.attention.problem import Attention
+from tilewright.kernels.device import Device
+from tilewright.kernels.dot.problem import Dot
+from tilewright.kernels.errors import InvalidInput, explain
+from tilewright.kernels.family import Family
+from tilewright.kernels.gemm.problem import Gemm
+
+OPERATIONS: Mapping[str, type[Gemm | Attention | Dot]] = {"gemm": Gemm, "attention": Attention, "dot": Dot}
+AnyProblem = Annotated[Gemm | Attention | Dot, Field(discriminator="op")]
+
+
+def parse_problem(fields: Mapping[str, Any]) -> AnyProblem:
+    """A problem from its fields, which may be text as on a command line."""
+    op = str(fields.get("op", "")).strip().lower()
+    if op not in OPERATIONS:
+        what = f"unknown operation {op[:60]!r}" if op else "op is missing"
+        raise InvalidInput(f"{what}: choose one of {', '.join(OPERATIONS)}")
+    try:
+        return OPERATIONS[op].model_validate({**fields, "op": op})
+    except ValidationError as error:
+        raise InvalidInput(f"invalid {op} problem: {explain(error.errors())}") from None
+
+
+@cache
+def built_in(op: str, backend: str) -> tuple[Family[Any], ...]:
+    families: tuple[Family[Any], ...] = importlib.import_module(f"tilewright.kernels.{op}.{backend}").FAMILIES
+    return families
+
+
+def fitting(problem: AnyProblem, device: Device, families: tuple[Family[Any], ...] | None = None) -> list[Family[Any]]:
+    """Those of the families (the built-in ones by default) that can serve the problem; InvalidInput if none can."""
+    needed = checking_bytes(problem)
+    if needed > device.memory_bytes:
+        raise InvalidInput(
+            f"{problem} is too big for {device.name}: with its float64 reference it needs {needed / 2**30:,.1f} GiB "
+            f"of memory, and the device has {device.memory_bytes / 2**30:,.1f} GiB"
+        )
+    reasons = {
+        family: family.unfit(problem, device)
+        if family.language == device.language
+        else f"is written in {family.language}, and the device runs {device.language}"
+        for family in (built_in(problem.op, device.backend) if families is None else families)
+    }
+    if fit := [family for family, reason in reasons.items() if reason is None]:
+        return fit
+    details = "; ".join(f"{family.name} {reason}" for family, reason in reasons.items())
+    raise InvalidInput(f"no kernel family fits {problem} on {device.name}: {details or 'there is none'}")
+
+
+def checking_bytes(problem: AnyProblem) -> int:
+    """The memory that checking takes: operands and their pristine copies, and float64 temporaries."""
+    temporaries = sum(math.prod(each.shape) * (40 if each.output else 20) for each in problem.operands())
+    return 3 * problem.span_bytes + temporaries

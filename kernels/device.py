@@ -1,0 +1,42 @@
+"""What a kernel family may know about a device."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Language = Literal["cuda", "opencl"]
+Label = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Device(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: Label = Field(description="Unique in a fleet: host, back end and index.", examples=["node7/cuda:0"])
+    model: Label = Field(examples=["NVIDIA H100 80GB HBM3"])
+    backend: Literal["cuda", "sycl"]
+    kind: Literal["cpu", "gpu"]
+    capability: Count = Field(0, description="CUDA compute capability, such as 90; 0 on SYCL.")
+    compute_units: Count
+    max_group_size: Count
+    shared_bytes: Count = Field(description="The most shared (local) memory that one group can have.")
+    cache_bytes: Count = Field(description="Size of the last-level cache.")
+    memory_bytes: Count
+    sub_group_sizes: tuple[Count, ...] = Field(max_length=16)
+    vector_bytes: Count = Field(16, description="Width of a CPU's vector registers, or of a GPU's widest load.")
+    features: tuple[Label, ...] = Field((), max_length=32, description="Of fp16, fp64 and xmx, those it has.")
+
+    @property
+    def local_name(self) -> str:
+        """The name on its own host, such as `cuda:0`."""
+        return self.name.rpartition("/")[2]
+
+    @property
+    def language(self) -> Language:
+        return "cuda" if self.backend == "cuda" else "opencl"
+
+    def answers_to(self, selector: str) -> bool:
+        """Whether `--device SELECTOR` means this device: by name, back end, kind, or part of its model."""
+        wanted = selector.strip().lower()
+        names = (self.name.lower(), self.local_name, self.backend, self.kind)
+        return wanted in names or wanted in self.model.lower()

@@ -1,0 +1,1 @@
+"""The dot operation and its built-in families."""

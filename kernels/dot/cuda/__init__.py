@@ -1,0 +1,6 @@
+"""The CUDA families for dot."""
+
+from tilewright.kernels.dot.problem import Dot
+from tilewright.kernels.family import Family
+
+FAMILIES: tuple[Family[Dot], ...] = ()

@@ -1,0 +1,21 @@
+"""Seeded random inputs, made where the arrays live."""
+
+from tilewright.kernels.dtypes import Array, ArrayModule
+
+
+class Draws:
+    def __init__(self, xp: ArrayModule, seed: int) -> None:
+        self.xp = xp
+        self._generator = xp.random.default_rng(seed)
+
+    def normal(self, shape: tuple[int, ...], dtype: str) -> Array:
+        """Standard normal values that fill the precision of `dtype`."""
+        return self._generator.standard_normal(shape, dtype="float64" if dtype == "f64" else "float32")
+
+    def uniform(self, shape: tuple[int, ...]) -> Array:
+        return self._generator.random(shape, dtype="float32")
+
+    def integers(self, shape: tuple[int, ...], largest: int) -> Array:
+        """±1 … ±largest. None is zero, so every term of a sum counts."""
+        values = self.xp.floor(self.uniform(shape) * (2 * largest)) - largest
+        return values + (values >= 0)

@@ -1,0 +1,77 @@
+"""A family: one kernel source, its parameters, and the rules for launching it."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, Generic, TypeAlias
+
+from tilewright.kernels.device import Device, Language
+from tilewright.kernels.plan import Build, Plan
+from tilewright.kernels.problem import P
+from tilewright.kernels.source import Source
+
+Config: TypeAlias = Mapping[str, Any]  # integers in built-in families; users' may hold floats and words too
+Params: TypeAlias = Mapping[str, Sequence[Any]]
+
+
+def config_key(config: Config) -> str:
+    return json.dumps(dict(config), sort_keys=True, separators=(",", ":"))
+
+
+class Family(ABC, Generic[P]):
+    """Every method is pure and quick: a search calls `legal` and `cost_us` on the whole product of `params`."""
+
+    name: str
+    language: Language
+    source: Source
+    options: tuple[str, ...] = ()  # for the compiler
+
+    @abstractmethod
+    def unfit(self, problem: P, device: Device) -> str | None:
+        """Why no config can serve this problem on this device, such as "needs sm_90", or None if some can."""
+
+    @abstractmethod
+    def params(self, problem: P, device: Device) -> Params:
+        """The values worth trying for each parameter, in order."""
+
+    @abstractmethod
+    def legal(self, problem: P, config: Config, device: Device) -> bool:
+        """Whether the config compiles, launches and is right for a problem that the family fits.
+
+        It is also asked about other sizes than the tuned one, to probe the config there. So it says what works,
+        and leaves what is merely slow to `params` and `cost_us`.
+        """
+
+    @abstractmethod
+    def launches(self, problem: P, config: Config, device: Device) -> Plan: ...
+
+    def safe(self, problem: P, device: Device) -> Config | None:
+        """The legal config to try first, so that a budget of one trial gives a correct answer."""
+        return None
+
+    def cost_us(self, problem: P, config: Config, device: Device) -> float:
+        """A rough time, good enough to put promising configs first."""
+        return 0.0
+
+    def defines(self, problem: P, config: Config, device: Device) -> Config:
+        """The macros of the source. Sizes stay run-time arguments, so that problems share binaries."""
+        return config
+
+    def tiles(self, problem: P, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
+        """For each size of the problem, the lengths at whose edges the kernel could go wrong.
+
+        The checks guess them from the config and the launches for a size that is not named here.
+        """
+        return {}
+
+    def build(self, problem: P, config: Config, device: Device) -> Build:
+        macros = self.defines(problem, config, device).items()
+        defines = sorted((name, str(int(value) if isinstance(value, bool) else value)) for name, value in macros)
+        return Build(self.source, tuple(defines), self.options)
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with the source, its headers and its options; a stored result holds only for its digest."""
+        return hashlib.sha256(json.dumps([self.source.digest, self.options]).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""The gemm operation and its built-in families."""

@@ -1,0 +1,107 @@
+"""One call of a kernel as plain data: what to compile, what to allocate, and what to launch."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from tilewright.kernels.source import Source
+
+
+@dataclass(frozen=True)
+class Build:
+    """Everything that decides a binary, but for the compiler and its target."""
+
+    source: Source
+    defines: tuple[tuple[str, str], ...]
+    options: tuple[str, ...] = ()
+
+    @property
+    def flags(self) -> list[str]:
+        return [*self.options, *(f"-D{name}={value}" for name, value in self.defines)]
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps([self.source.digest, self.flags]).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The lowest address of an operand or scratch buffer. Buffers are aligned to 1024 bytes."""
+
+    buffer: str
+
+
+@dataclass(frozen=True)
+class Scalar:
+    value: int | float
+    type: Literal["i32", "i64", "f32", "f64"] = "i32"
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A tiled TMA descriptor, passed by value. Innermost dimension first; reads out of bounds give zeros."""
+
+    buffer: str
+    dtype: str
+    shape: tuple[int, ...]
+    strides_bytes: tuple[int, ...]  # of every dimension but the innermost
+    box: tuple[int, ...]
+    swizzle_bytes: Literal[0, 32, 64, 128] = 128
+    l2_promotion_bytes: Literal[0, 64, 128, 256] = 128
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.shape) == len(self.box) == len(self.strides_bytes) + 1 <= 5:
+            raise ValueError(f"ranks do not agree in {self}")
+        if any(stride % 16 for stride in self.strides_bytes) or not all(1 <= side <= 256 for side in self.box):
+            raise ValueError(f"TMA needs strides in multiples of 16 bytes and box sides of 1 to 256: {self}")
+
+
+@dataclass(frozen=True)
+class LocalMemory:
+    """An OpenCL `__local` pointer argument."""
+
+    size_bytes: int
+
+
+Argument = Pointer | Scalar | TensorMap | LocalMemory
+
+
+@dataclass(frozen=True)
+class Launch:
+    entry: str
+    groups: tuple[int, ...]  # x first
+    group: tuple[int, ...]  # work-items in a group, x first
+    args: tuple[Argument, ...]
+    shared_bytes: int = 0  # CUDA's dynamic shared memory
+    # CUDA's programmatic dependent launch (sm_90): may start before the previous launch of the plan has ended,
+    # and must run `griddepcontrol.wait` before it touches what that one wrote.
+    overlaps: bool = False
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """Working memory. It holds garbage at the start of a call, unless the plan zeroes it or it is a counter."""
+
+    name: str
+    size_bytes: int
+    # Zero when allocated, and every call must leave it zero again, which the checks verify.
+    counter: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All of it is timed: first `zeroed` is cleared, then the launches run in order."""
+
+    launches: tuple[Launch, ...]
+    scratch: tuple[Scratch, ...] = ()
+    zeroed: tuple[str, ...] = ()  # outputs or scratch buffers
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple

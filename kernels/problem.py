@@ -1,0 +1,168 @@
+"""What every operation's problem has in common: validation, operands, and the material for checking a kernel."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from tilewright.kernels.draws import Draws
+from tilewright.kernels.dtypes import Array, ArrayModule, size_of
+
+MAX_SIZE = 2**31 - 1
+MAX_PROBLEM_BYTES = 2**42
+
+
+def _no_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+def lowercase(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _flag(value: object) -> object:
+    words = {"true": 1, "yes": 1, "false": 0, "no": 0}
+    return words.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+
+Size = Annotated[int, Field(ge=1, le=MAX_SIZE), BeforeValidator(_no_bool)]
+Flag = Annotated[int, Field(ge=0, le=1), BeforeValidator(_flag)]
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A strided view of a buffer. Strides count elements, and may be negative."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    output: bool = False
+
+    @property
+    def first(self) -> int:
+        """Where element [0, 0, …] lies in the buffer."""
+        return sum((1 - side) * stride for side, stride in zip(self.shape, self.strides, strict=True) if stride < 0)
+
+    @property
+    def span_bytes(self) -> int:
+        """The buffer's size, gaps between rows included."""
+        last = sum((side - 1) * abs(stride) for side, stride in zip(self.shape, self.strides, strict=True))
+        return (last + 1) * size_of(self.dtype)
+
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(self.shape) * size_of(self.dtype)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A kind of input. Equal kinds with different `draw` numbers hold different values."""
+
+    kind: str = "random"
+    draw: int = 0
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The float64 reference for the output, and how far from it each element may lie."""
+
+    values: Array
+    bound: Array
+
+
+class Problem(BaseModel):
+    """An operation at given sizes. Equal problems have equal keys, however they were spelt."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    op: str
+    dtype: str
+
+    # Fields that follow others unless they are set, and that are left out of the key while they do.
+    derived: ClassVar[tuple[str, ...]] = ()
+
+    def follows(self, field: str) -> Any:
+        """The value that a derived field has by default."""
+        raise KeyError(field)
+
+    def verify(self) -> None:
+        """Raise ValueError if the fields contradict each other."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        for field in self.derived:
+            if field not in self.model_fields_set:
+                self.__dict__[field] = self.follows(field)
+        self.verify()
+        if self.span_bytes > MAX_PROBLEM_BYTES:
+            raise ValueError(f"too big: its operands take {self.span_bytes / 2**40:.0f} TiB, and the limit is 4 TiB")
+        return self
+
+    def own_fields(self) -> dict[str, Any]:
+        """The fields, without those derived ones that hold their default."""
+        return {name: value for name, value in self if name not in self.derived or value != self.follows(name)}
+
+    @property
+    def key(self) -> str:
+        """The problem as it is typed on the command line, such as `gemm m=8 n=8 k=8 dtype=f32`.
+
+        Fields at their default are left out, so that a field added later leaves stored keys as they are.
+        """
+        fields = type(self).model_fields
+        own = {name: value for name, value in self.own_fields().items() if name not in ("op", "dtype")}
+        words = [f"{name}={value}" for name, value in own.items() if value != fields[name].default]
+        return " ".join([self.op, *words, f"dtype={self.dtype}"])
+
+    def __str__(self) -> str:
+        return self.key
+
+    @property
+    def span_bytes(self) -> int:
+        return sum(operand.span_bytes for operand in self.operands())
+
+    @property
+    def moved_bytes(self) -> int:
+        """The least traffic to memory: every operand once."""
+        return sum(operand.size_bytes for operand in self.operands())
+
+    @property
+    @abstractmethod
+    def flops(self) -> int: ...
+
+    @abstractmethod
+    def operands(self) -> tuple[Operand, ...]:
+        """The inputs, then the one output."""
+
+    @abstractmethod
+    def cases(self) -> tuple[Case, ...]:
+        """The inputs that a winner must get right. Every candidate gets the first, and is timed on it."""
+
+    @abstractmethod
+    def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
+        """Values in each input's shape. The caller rounds them to the input's type."""
+
+    @abstractmethod
+    def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Expected:
+        """The reference and its bound, from the rounded inputs as float64."""
+
+    @abstractmethod
+    def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:
+        """Other sizes at which to try a kernel, given the tile lengths along each of `sizes`."""
+
+    @property
+    @abstractmethod
+    def sizes(self) -> tuple[str, ...]:
+        """The fields that probes vary."""
+
+    def resized(self, sizes: Mapping[str, int]) -> Self:
+        """The problem with other sizes and the same options."""
+        return self.model_validate({**self.own_fields(), **sizes})
+
+
+P = TypeVar("P", bound=Problem)

@@ -1,0 +1,1 @@
+"""The messages between service, runners and clients, and the HTTP client."""

@@ -1,0 +1,83 @@
+"""What runners and the service say to each other."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from tilewright.kernels.device import Device, Label
+from tilewright.protocol.jobs import JobRequest
+from tilewright.protocol.results import Baseline, Conditions, Log, Message, Progress, Trial
+
+MAX_TRIALS_IN_REPORT = 500
+Sequence = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Environment(Message):
+    """With a kernel's digest, this says whether a result still holds."""
+
+    device_model: Label
+    driver: Label
+    compiler: Label
+    timing: Label
+
+
+class Runner(Message):
+    """A runner introduces itself with every claim, so neither side has a session to lose."""
+
+    id: Label = Field(description="Random, and new for each runner process.")
+    version: Label
+    device: Device
+    environment: Environment
+    kernel_digests: dict[Label, Label] = Field(max_length=200, description="Of the built-in families that it has.")
+    allow_uploaded_kernels: bool = False
+
+
+class Claim(Message):
+    runner: Runner
+    wait_s: float = Field(0.0, ge=0, le=60, description="How long to wait for a job before answering that none came.")
+    job_ids: list[Sequence] | None = Field(None, max_length=5000, description="Take none but these jobs.")
+
+
+class Lease(Message):
+    job_id: int
+    attempt: int = Field(description="Fences every later write.")
+    lease_s: float = Field(description="The job goes back to the queue after this long without a report.")
+    request: JobRequest
+    trials: list[Trial] = Field(description="What earlier attempts stored on this device and environment, in order.")
+
+
+class Report(Message):
+    """A heartbeat, with the trials since the last one. Sending it twice stores nothing twice."""
+
+    runner_id: Label
+    attempt: Sequence
+    first: Sequence = Field(0, description="The number of `trials[0]` within this attempt, counted from 0.")
+    trials: list[Trial] = Field([], max_length=MAX_TRIALS_IN_REPORT)
+    progress: Progress | None = None
+
+
+class Outcome(Message):
+    """How an attempt ended. `released` hands the job back to the queue."""
+
+    state: Literal["done", "failed", "released"]
+    reason: Log | None = None
+    winner: Sequence | None = Field(None, description="The number, within this attempt, of an `ok` `final` trial.")
+    ties: list[Sequence] = Field([], max_length=32)
+    baselines: list[Baseline] = Field([], max_length=8)
+    conditions: Conditions | None = None
+
+
+class Finish(Report):
+    """The last report of an attempt."""
+
+    outcome: Outcome
+
+
+class DeviceStatus(Device):
+    id: int
+    environment: Environment
+    state: Literal["idle", "busy", "offline"]
+    job_id: int | None
+    allow_uploaded_kernels: bool
+    seen_at: datetime

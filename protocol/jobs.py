@@ -1,0 +1,136 @@
+"""What a client asks for, and what it gets back."""
+
+from datetime import datetime
+from typing import Annotated, Generic, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.device import Label
+from tilewright.kernels.user_spec import KernelSpec
+from tilewright.protocol.results import Baseline, Conditions, ConfigValues, Interval, Message, Progress, Status
+
+State = Literal["queued", "running", "done", "failed", "cancelled"]
+Cache = Literal["cold", "warm"]
+Strategy = Literal["guided", "exhaustive", "random"]
+
+DEFAULT_SECONDS = 20.0
+
+
+class Request(BaseModel):
+    """What a user writes: a misspelt field is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Budget(Request):
+    """The search ends at whichever comes first; with neither, after 20 seconds."""
+
+    trials: int | None = Field(None, ge=1, le=1_000_000, description="Distinct configs.")
+    seconds: float | None = Field(None, gt=0, le=7 * 86400)
+
+
+class JobOptions(Request):
+    device: Label | None = Field(None, description="A device's name, `cuda`, `sycl`, `cpu`, `gpu` or part of a model.")
+    budget: Budget = Budget()
+    priority: int = Field(0, ge=-1000, le=1000, description="Higher runs sooner.")
+    cache: Cache = Field("cold", description="Part of the result's key: cold and warm times are never compared.")
+    check_only: bool = Field(False, description="Run every check, but skip the final timing and the baseline.")
+    kernel: KernelSpec | None = Field(None, description="Search this kernel alone, instead of the built-in ones.")
+    family: Label | None = Field(None, description="Search this built-in family alone.")
+    kernel_timeout_s: float | None = Field(
+        None, gt=0, le=3600, description="The longest that one call may take; by default it grows with the problem."
+    )
+    search: Strategy = "guided"
+    seed: int = Field(0, ge=0, lt=2**31)
+
+    @model_validator(mode="after")
+    def _one_choice(self) -> Self:
+        if self.kernel and self.family:
+            raise ValueError("give either a kernel of your own or a built-in family, not both")
+        return self
+
+
+class JobRequest(JobOptions):
+    problem: AnyProblem
+
+
+class SweepRequest(JobOptions):
+    """A named set of jobs with the same options."""
+
+    name: Label
+    problems: list[AnyProblem] = Field(min_length=1, max_length=5000)
+
+
+class Tie(Message):
+    """A config that passed every check, and that the measurements cannot tell from the winner."""
+
+    kernel: str
+    config: ConfigValues
+    median_us: float
+    interval_us: Interval
+
+
+class Winner(Tie):
+    baseline: str | None = Field(description="The fastest vendor library for this problem, if there is one.")
+    baseline_us: float | None
+    speedup: float | None = Field(description="The baseline's time over ours.")
+    ties: list[Tie]
+    checks: list[str] = Field(description="The checks that it passed.")
+    repeatable: bool | None = Field(description="Whether repeated runs gave the same bits.")
+    noisy: list[str] = Field(description="Why the time deserves less trust; empty for a clean measurement.")
+
+
+class Job(Message):
+    id: int
+    state: State
+    reason: str | None = Field(description="Why it waits, why it failed, or why it has no winner.")
+    problem: AnyProblem
+    device: str | None = Field(description="The device that ran it or, until then, the one asked for.")
+    trials: dict[Status, int] = Field(description="Each config once, by its last outcome.")
+    best: Winner | None
+    baselines: list[Baseline]
+    conditions: Conditions | None
+    progress: Progress | None
+    sweep_id: int | None
+    kernel: str | None = Field(description="The name of the user's kernel or the one family that it searches.")
+    budget: Budget
+    cache: Cache
+    priority: int
+    attempt: int
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class Sweep(Message):
+    id: int
+    name: str
+    created_at: datetime
+    job_ids: list[int] = Field(description="In the order of its problems.")
+    states: dict[State, int]
+
+
+class Best(Winner):
+    """The answer to a lookup."""
+
+    match: Literal["exact", "nearest"]
+    measured_on: AnyProblem
+    verified: bool = Field(description="Whether it was checked on this very problem.")
+    stale: bool = Field(description="Whether the kernel's source or the device's environment has changed since.")
+    expected_slowdown: float | None
+    device: str
+    job_id: int
+    measured_at: datetime
+
+
+T = TypeVar("T")
+
+
+class Page(Message, Generic[T]):
+    items: list[T]
+    next_cursor: Annotated[int | None, Field(description="Pass it as `cursor` for the next page; null on the last.")]

@@ -1,0 +1,88 @@
+"""The evidence that a runner produces: trials, baselines, and the conditions of a measurement."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tilewright.kernels.device import Count, Label
+from tilewright.kernels.user_spec import Identifier, Value
+
+MAX_LOG_CHARS = 20_000
+MAX_SAMPLES = 2000
+
+Status = Literal["ok", "wrong", "compile_error", "launch_error", "crashed", "timeout"]
+ConfigValues = Annotated[dict[Identifier, Value], Field(max_length=64)]
+Microseconds = Annotated[float, Field(gt=0)]
+Samples = Annotated[list[Microseconds], Field(max_length=MAX_SAMPLES)]
+Interval = Annotated[tuple[float, float], Field(description="A 95% confidence interval of the median.")]
+Log = Annotated[str, Field(max_length=MAX_LOG_CHARS, pattern=r"^[^\x00]*$")]
+
+
+def as_log(text: str) -> str:
+    """Any output, cut to what a trial can hold."""
+    return text.replace("\x00", "").strip()[:MAX_LOG_CHARS]
+
+
+class Message(BaseModel):
+    """What a program writes. Unknown fields are ignored, so that a later release can add some."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Failure(Message):
+    """Why a trial is not `ok`."""
+
+    message: Log = Field(description="What went wrong, where and by how much; or the compiler's log.")
+    check: Label | None = Field(None, description="The check that failed, or that ran when it crashed or hung.")
+    problem: Log | None = Field(None, description="The shape on which it did, which may be a probe's.")
+
+
+class Trial(Message):
+    """One outcome of one config. A finalist has a second trial, at the stage `final`, which replaces its first."""
+
+    kernel: Label
+    kernel_digest: Label
+    config: ConfigValues
+    stage: Literal["screen", "final"] = "screen"
+    status: Status
+    failure: Failure | None = None
+    samples_us: Samples = []
+    median_us: Microseconds | None = None
+    interval_us: Interval | None = None
+    error_ratio: float | None = Field(None, description="The largest error on random inputs, as a share of its bound.")
+    max_error: float | None = Field(None, description="The largest absolute error on random inputs.")
+    checks: list[Label] = Field([], max_length=64, description="The checks that it passed.")
+    repeatable: bool | None = None
+    registers: Count | None = None
+    shared_bytes: Count | None = None
+    elapsed_s: float = Field(0.0, ge=0, description="The job's running time when this trial ended.")
+
+
+class Baseline(Message):
+    """A vendor library, timed in the same rounds as the finalists."""
+
+    name: Label
+    samples_us: Samples
+    median_us: Microseconds
+    interval_us: Interval
+    error_ratio: float | None = Field(None, description="Its largest error, as a share of the bound that ours meet.")
+
+
+class Conditions(Message):
+    """The state of the device during the finals. What a device does not report is null."""
+
+    sm_clock_mhz: tuple[float, float] | None = Field(None, description="The lowest and the highest seen.")
+    memory_clock_mhz: float | None = None
+    power_w: float | None = None
+    temperature_c: float | None = None
+    throttling: list[Label] = Field([], max_length=16)
+    other_processes: Count | None = None
+    cpu_load: float | None = Field(None, description="The share of the CPU that other processes used, 0 to 1.")
+    noisy: list[Label] = Field([], max_length=16, description="Why the times deserve less trust.")
+
+
+class Progress(Message):
+    phase: Literal["preparing", "searching", "finals"]
+    fraction: float = Field(ge=0, le=1)
+    elapsed_s: float = Field(ge=0)
+    best_us: Microseconds | None = Field(None, description="The best screened time so far; not yet fully checked.")
