@@ -58,6 +58,11 @@ class Trial(Message):
     elapsed_s: float = Field(0.0, ge=0, description="The job's running time when this trial ended.")
 
 
+class StoredTrial(Trial):
+    id: int
+    attempt: int
+
+
 class Baseline(Message):
     """A vendor library, timed in the same rounds as the finalists."""
 

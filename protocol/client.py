@@ -1,0 +1,163 @@
+"""The HTTP client that runners, the command line and the SDK share."""
+
+import ipaddress
+from typing import Any, Self, TypeVar
+
+import httpx
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from tilewright.kernels.problem import Problem
+from tilewright.protocol.errors import ErrorReply, LeaseLost, NotFound, Rejected, ServiceError, Unreachable
+from tilewright.protocol.fleet import Claim, DeviceStatus, Finish, Lease, Report
+from tilewright.protocol.jobs import Best, Cache, Job, JobRequest, Page, State, Sweep, SweepRequest
+from tilewright.protocol.results import Status, StoredTrial
+
+__all__ = ["Api", "LeaseLost", "NotFound", "Rejected", "ServiceError", "Unreachable", "is_loopback"]
+
+CONNECT_TIMEOUT_S = 5.0
+REPLY_TIMEOUT_S = 30.0
+SWEEP_TIMEOUT_S = 300.0  # the service tries each problem on each kind of device before it accepts a sweep
+
+_ERRORS: dict[int, type[ServiceError]] = {
+    404: NotFound,
+    409: LeaseLost,
+    413: Rejected,
+    422: Rejected,
+    502: Unreachable,
+    503: Unreachable,
+    504: Unreachable,
+}
+_DEVICES = TypeAdapter(list[DeviceStatus])
+M = TypeVar("M", bound=BaseModel)
+
+
+def is_loopback(host: str) -> bool:
+    """Whether a host name or address can only mean this machine."""
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Api:
+    """One method for each route. It may be shared between threads, and it never retries."""
+
+    def __init__(self, url: str, token: str | None = None) -> None:
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        if token and not (token.isascii() and token.isprintable()):
+            raise Rejected(0, "invalid_input", "the token holds characters that no token has")
+        try:
+            address = httpx.URL(self.url)
+        except httpx.InvalidURL:
+            address = httpx.URL()
+        if address.scheme not in ("http", "https") or not address.host or not 0 <= (address.port or 0) < 2**16:
+            raise Rejected(0, "invalid_input", f"{url!r} is not a service's address, such as http://127.0.0.1:8000")
+        self._http = httpx.Client(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            trust_env=not is_loopback(address.host),  # a proxy cannot reach this machine's loopback
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def healthy(self) -> bool:
+        try:
+            self._send("GET", "/healthz", timeout_s=CONNECT_TIMEOUT_S)
+        except ServiceError:
+            return False
+        return True
+
+    def submit(self, request: JobRequest) -> Job:
+        return self._read(Job, self._send("POST", "/api/v1/jobs", request))
+
+    def submit_sweep(self, request: SweepRequest) -> Sweep:
+        return self._read(Sweep, self._send("POST", "/api/v1/sweeps", request, timeout_s=SWEEP_TIMEOUT_S))
+
+    def sweep(self, sweep_id: int) -> Sweep:
+        return self._read(Sweep, self._send("GET", f"/api/v1/sweeps/{sweep_id}"))
+
+    def job(self, job_id: int, wait_s: float = 0) -> Job:
+        """The job, as soon as it has ended or after `wait_s` (at most 60), whichever comes first."""
+        reply = self._send("GET", f"/api/v1/jobs/{job_id}", timeout_s=REPLY_TIMEOUT_S + wait_s, wait_s=wait_s)
+        return self._read(Job, reply)
+
+    def jobs(
+        self, state: State | None = None, sweep_id: int | None = None, cursor: int | None = None, limit: int = 100
+    ) -> Page[Job]:
+        """Newest first; `limit` is at most 1000."""
+        reply = self._send("GET", "/api/v1/jobs", state=state, sweep_id=sweep_id, cursor=cursor, limit=limit)
+        return self._read(Page[Job], reply)
+
+    def cancel(self, job_id: int) -> Job:
+        """A job that has ended stays as it is."""
+        return self._read(Job, self._send("POST", f"/api/v1/jobs/{job_id}/cancel"))
+
+    def trials(
+        self, job_id: int, status: Status | None = None, cursor: int | None = None, limit: int = 100
+    ) -> Page[StoredTrial]:
+        """Oldest first, so a finalist's `final` trial follows its `screen` one; `limit` is at most 1000."""
+        reply = self._send("GET", f"/api/v1/jobs/{job_id}/trials", status=status, cursor=cursor, limit=limit)
+        return self._read(Page[StoredTrial], reply)
+
+    def devices(self) -> list[DeviceStatus]:
+        try:
+            return _DEVICES.validate_json(self._send("GET", "/api/v1/devices").content)
+        except ValidationError:
+            raise self._foreign(200) from None
+
+    def best(
+        self, problem: Problem, device: str | None = None, cache: Cache = "cold", kernel: str | None = None
+    ) -> Best:
+        reply = self._send("GET", "/api/v1/best", device=device, cache=cache, kernel=kernel, **problem.own_fields())
+        return self._read(Best, reply)
+
+    def claim(self, claim: Claim) -> Lease | None:
+        reply = self._send("POST", "/api/v1/claims", claim, timeout_s=REPLY_TIMEOUT_S + claim.wait_s)
+        return None if reply.status_code == 204 else self._read(Lease, reply)
+
+    def report(self, job_id: int, report: Report) -> None:
+        self._send("POST", f"/api/v1/jobs/{job_id}/reports", report)
+
+    def finish(self, job_id: int, finish: Finish) -> None:
+        self._send("POST", f"/api/v1/jobs/{job_id}/finish", finish)
+
+    def _send(
+        self, method: str, path: str, body: BaseModel | None = None, timeout_s: float = REPLY_TIMEOUT_S, **query: Any
+    ) -> httpx.Response:
+        try:
+            reply = self._http.request(
+                method,
+                path,
+                params={name: value for name, value in query.items() if value is not None},
+                content=body.model_dump_json() if body else None,
+                headers={"Content-Type": "application/json"} if body else None,
+                timeout=httpx.Timeout(timeout_s, connect=CONNECT_TIMEOUT_S),
+            )
+        except httpx.RequestError as error:
+            cause = str(error) or type(error).__name__
+            raise Unreachable(0, "unreachable", f"cannot reach the service at {self.url}: {cause}") from None
+        if reply.is_success:
+            return reply
+        try:
+            detail = ErrorReply.model_validate_json(reply.content).error
+        except ValidationError:
+            raise self._foreign(reply.status_code) from None
+        raise _ERRORS.get(reply.status_code, ServiceError)(reply.status_code, detail.code, detail.message)
+
+    def _read(self, model: type[M], reply: httpx.Response) -> M:
+        try:
+            return model.model_validate_json(reply.content)
+        except ValidationError:
+            raise self._foreign(reply.status_code) from None
+
+    def _foreign(self, status: int) -> ServiceError:
+        """An answer from a proxy or another program. Its 404 or 409 says nothing about a job."""
+        kind = _ERRORS[status] if status in (413, 502, 503, 504) else ServiceError
+        return kind(status, "foreign_reply", f"{self.url} answered with HTTP {status}, but not as Tilewright does")
