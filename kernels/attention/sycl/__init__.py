@@ -1,6 +1,7 @@
 """The SYCL families for attention."""
 
 from tilewright.kernels.attention.problem import Attention
+from tilewright.kernels.attention.sycl.strips import StripAttention
 from tilewright.kernels.family import Family
 
-FAMILIES: tuple[Family[Attention], ...] = ()
+FAMILIES: tuple[Family[Attention], ...] = (StripAttention(),)

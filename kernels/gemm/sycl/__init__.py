@@ -1,6 +1,7 @@
-"""The SYCL families for gemm."""
+"""The SYCL families for GEMM."""
 
 from tilewright.kernels.family import Family
 from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.gemm.sycl.packed import PackedGemm
 
-FAMILIES: tuple[Family[Gemm], ...] = ()
+FAMILIES: tuple[Family[Gemm], ...] = (PackedGemm(),)

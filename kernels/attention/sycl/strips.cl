@@ -1,0 +1,151 @@
+// Attention for CPUs, with one query in each lane of a vector. A strip is NR queries, and a task is a few strips of one
+// stack, which a worker takes through K and V a block of keys at a time. Queries, scores and sums are all kept
+// transposed, so both products are the GEMM's register tile with broadcasts of K or V, the online softmax never
+// crosses lanes, and no head size is special.
+#include "cpu.clh"
+#include "scoring.clh"
+#include "exponential.clh"
+
+#define FOR_VECTORS(vector) UNROLL for (int vector = 0; vector < NV; ++vector)
+
+// What a strip knows of its queries, and their running softmax.
+typedef struct {
+  lanes_t top[NV], total[NV], slope[NV];
+  long index[NR], mask_start[NR];
+  int keys[NR];
+} strip_t;
+
+static __attribute__((noinline)) void adjust_scores(__global lanes_t* scores, __global lanes_t* biases,
+                                                    const __global strip_t* strip, const __global element_t* mask,
+                                                    int has_mask, real_t softcap, int front, int keys) {
+#if SOFTCAP
+  NO_UNROLL for (int at = 0; at < keys * NV; ++at) scores[at] = CAPPED(scores[at]);
+#endif
+  NO_UNROLL for (int vector = 0; vector < NV; ++vector) {
+    if (has_mask) {
+      load_columns(biases, mask + front, strip->mask_start + vector * LANES, keys);
+      const lanes_t slope = strip->slope[vector];
+      NO_UNROLL for (int key = 0; key < keys; ++key) {
+        scores[key * NV + vector] = MASKED(scores[key * NV + vector], slope, biases[key * NV]);
+      }
+    }
+    const lanes_t visible = WIDE(JOIN(convert_, REAL))(VLOAD(strip->keys + vector * LANES) - front);
+    NO_UNROLL for (int key = max(strip->keys[vector * LANES] - front, 0); key < keys; ++key) {
+      scores[key * NV + vector] = (real_t)key < visible ? scores[key * NV + vector] : -INFINITY;
+    }
+  }
+}
+
+// Turns scores into weights, and gives the factor by which everything summed so far shrinks.
+INLINE void soften(lanes_t shrink[NV], __global lanes_t* scores, __global strip_t* strip, int keys) {
+  lanes_t top[NV], total[NV];
+  FOR_VECTORS(vector) top[vector] = strip->top[vector], total[vector] = 0;
+  _Pragma("unroll 2") for (long key = 0; key < keys; ++key) {
+    FOR_VECTORS(vector) top[vector] = LARGER(top[vector], scores[key * NV + vector]);
+  }
+  NO_UNROLL for (long key = 0; key < keys; ++key) {
+    FOR_VECTORS(vector) total[vector] += scores[key * NV + vector] = weight_of(scores[key * NV + vector] - top[vector]);
+  }
+  FOR_VECTORS(vector) {
+    shrink[vector] = weight_of(strip->top[vector] - top[vector]);
+    strip->total[vector] = fma(strip->total[vector], shrink[vector], total[vector]);
+    strip->top[vector] = top[vector];
+  }
+}
+
+static __attribute__((noinline)) void store_strip(__global element_t* out, const __global lanes_t* sums,
+                                                  const __global strip_t* strip, int rows, int v_dim) {
+  NO_UNROLL for (int vector = 0; vector * LANES < rows; ++vector) {
+    const lanes_t normaliser = NORMALISER(strip->total[vector]);
+    NO_UNROLL for (int at = 0; at < v_dim; at += LANES) {
+      lanes_t square[LANES];
+      UNROLL for (int column = 0; column < LANES; ++column) square[column] =
+          sums[(at + column) * NV + vector] * normaliser;
+      transpose(square);
+      NO_UNROLL for (int lane = 0; lane < min(LANES, rows - vector * LANES); ++lane) {
+        store_up_to(out + strip->index[vector * LANES + lane] * v_dim + at, square[lane], v_dim - at);
+      }
+    }
+  }
+}
+
+// The pitches are the head sizes, padded to whole vectors and for a register tile that hangs over the edge.
+// So is block_keys. What the padding yields is never used.
+WORKER void attention_strips(ATTENTION_ARGUMENTS, int block_strips, int block_keys, int k_pitch, int v_pitch,
+                             __global real_t* memory, long worker_reals, __global uint* counter) {
+  __global real_t* own_k = memory + get_group_id(0) * worker_reals;
+  __global real_t* own_v = own_k + block_keys * k_pitch;
+  __global lanes_t* scores = (__global lanes_t*)(own_v + block_keys * v_pitch);
+  __global lanes_t* biases = scores + (block_keys + LANES) * NV;
+  __global lanes_t* all_queries = biases + (block_keys + LANES) * NV;
+  __global lanes_t* all_sums = all_queries + block_strips * k_pitch * NV;
+  __global strip_t* all_strips = (__global strip_t*)(all_sums + block_strips * v_pitch * NV);
+
+  const long rows = (long)q_len * group, blocks = (rows - 1) / (block_strips * NR) + 1;
+  const long tasks = blocks * batch * kv_heads;
+  for (long task = get_group_id(0); task < tasks; task = next_task(counter, tasks)) {
+    const stack_t stack = STACK(task / blocks);
+    const long first_row = (blocks - 1 - task % blocks) * block_strips * NR;  // causal: the longest first
+    const int own_rows = min((long)block_strips * NR, rows - first_row), strips = ceil_div(own_rows, NR);
+
+    NO_UNROLL for (int s = 0; s < strips; ++s) {
+      __global strip_t* strip = all_strips + s;
+      __global lanes_t* queries = all_queries + s * k_pitch * NV;
+      __global long* starts = (__global long*)biases;
+      NO_UNROLL for (int lane = 0; lane < NR; ++lane) {
+        const query_t query = query_at(stack, first_row + s * NR + lane);
+        strip->index[lane] = query.index;
+        strip->mask_start[lane] = (long)query.position * kv_len;
+        strip->keys[lane] = query.keys;
+        starts[lane] = query.index * head_dim;
+        ((__global real_t*)strip->slope)[lane] = max_bias > 0 ? slope_of(stack, query.head, max_bias) : 1;
+        ((__global real_t*)strip->top)[lane] = LARGER(SINK(query.head), LOWEST);
+        ((__global real_t*)strip->total)[lane] = SINK(query.head) > -INFINITY;
+      }
+      NO_UNROLL for (int vector = 0; vector < NV; ++vector) {
+        load_columns(queries + vector, q, starts + vector * LANES, head_dim);
+      }
+      NO_UNROLL for (int at = 0; at < head_dim * NV; ++at) queries[at] *= scale;
+    }
+    for (int at = 0; at < strips * v_pitch * NV; ++at) all_sums[at] = 0;
+
+    const int visible = all_strips[strips - 1].keys[NR - 1];
+    for (long front = 0; front < visible; front += block_keys) {
+      NO_UNROLL for (int key = 0; key < min((long)block_keys, visible - front); ++key) {
+        const long index = first_key(stack) + (front + key) * key_step(stack);
+        load_row((__global lanes_t*)(own_k + key * k_pitch), k + index * head_dim, head_dim);
+        load_row((__global lanes_t*)(own_v + key * v_pitch), v + index * v_dim, v_dim);
+      }
+      NO_UNROLL for (int s = 0; s < strips; ++s) {
+        __global strip_t* strip = all_strips + s;
+        const int keys = min((long)block_keys, strip->keys[NR - 1] - front);
+        if (keys <= 0) continue;
+
+        NO_UNROLL for (int key = 0; key < keys; key += MR) {
+          lanes_t tile[MR][NV];
+          FOR_TILE(row, vector) tile[row][vector] = 0;
+          multiply_tile(tile, own_k + key * k_pitch, k_pitch, 1, all_queries + s * k_pitch * NV, head_dim);
+          FOR_TILE(row, vector) scores[(key + row) * NV + vector] = tile[row][vector];
+        }
+        if (SOFTCAP || has_mask || strip->keys[0] < front + keys) {
+          adjust_scores(scores, biases, strip, mask, has_mask, softcap, front, keys);
+        }
+        lanes_t shrink[NV];
+        soften(shrink, scores, strip, keys);
+        FOR_VECTORS(vector) biases[vector] = shrink[vector];  // out of the registers, which the tile needs
+
+        NO_UNROLL for (int at = 0; at < v_dim; at += MR) {
+          __global lanes_t* sums = all_sums + (s * v_pitch + at) * NV;
+          lanes_t tile[MR][NV];
+          FOR_TILE(row, vector) tile[row][vector] = 0;
+          multiply_tile(tile, own_v + at, 1, v_pitch, scores, keys);
+          FOR_TILE(row, vector)
+          sums[row * NV + vector] = fma(sums[row * NV + vector], biases[vector], tile[row][vector]);
+        }
+      }
+    }
+    NO_UNROLL for (int s = 0; s < strips; ++s) {
+      store_strip(out, all_sums + s * v_pitch * NV, all_strips + s, min(NR, own_rows - s * NR), v_dim);
+    }
+  }
+}

@@ -1,0 +1,106 @@
+// GEMM for CPUs. A task is a block of C, block_m × block_n, which one worker computes block_k steps at a time:
+// it packs that block of B into panels of NR columns, which stay in L2, then packs a few rows of A, which stay in L1,
+// and runs the register tile along them. Packing widens, transposes and pads, so there is one inner loop for all cases.
+// Between blocks of k the sums rest in the worker's own memory, at full precision and in the order of their use.
+#include "cpu.clh"
+
+#if TRANS_A
+// A is packed several panels at a time, to use whole cache lines of it.
+#define A_ROWS (A_PANELS * MR)
+#define A_ROW_STRIDE 1
+#define A_STEP_STRIDE MR
+#else
+#define A_ROWS MR
+#define A_ROW_STRIDE A_PITCH
+#define A_STEP_STRIDE 1
+#endif
+
+// Rows past the edge repeat the last one. Their sums are never stored.
+INLINE void pack_a(__global real_t* to, const __global element_t* a, long lda, int rows, int depth) {
+#if TRANS_A
+  NO_UNROLL for (int step = 0; step < depth; ++step, a += lda) {
+    NO_UNROLL for (int first = 0; first < rows; first += MR) {
+      __global real_t* panel = to + first * A_PITCH + step * MR;
+      if (first + (MR + LANES - 1) / LANES * LANES <= rows) {  // the surplus lanes are overwritten by the next step
+        UNROLL for (int at = 0; at < MR; at += LANES) VSTORE(load_lanes(a + first + at), panel + at);
+      } else {
+        UNROLL for (int row = 0; row < MR; ++row) panel[row] = widen(a[min(first + row, rows - 1)]);
+      }
+    }
+  }
+#else
+  NO_UNROLL for (int row = 0; row < MR; ++row) {
+    load_row((__global lanes_t*)(to + row * A_PITCH), a + min(row, rows - 1) * lda, depth);
+  }
+#endif
+}
+
+INLINE void pack_b(__global lanes_t* to, long panel_vectors, const __global element_t* b, long ldb, int columns,
+                   int depth) {
+  const int panels = ceil_div(columns, NR);
+#if TRANS_B
+  NO_UNROLL for (int vector = 0; vector < panels * NV; ++vector) {
+    long starts[LANES];
+    UNROLL for (int lane = 0; lane < LANES; ++lane) starts[lane] = min(vector * LANES + lane, columns - 1) * ldb;
+    load_columns(to + vector / NV * panel_vectors + vector % NV, b, starts, depth);
+  }
+#else
+  NO_UNROLL for (int step = 0; step < depth; ++step, b += ldb) {
+    NO_UNROLL for (int panel = 0; panel < panels; ++panel) {
+      UNROLL for (int vector = 0; vector < NV; ++vector) {
+        const int column = panel * NR + vector * LANES;
+        to[panel * panel_vectors + step * NV + vector] = load_up_to(b + column, columns - column);
+      }
+    }
+  }
+#endif
+}
+
+INLINE void store_tile(__global element_t* c, long ldc, const __global lanes_t* sums, int rows, int columns) {
+  NO_UNROLL for (int row = 0; row < min(rows, MR); ++row) {
+    UNROLL for (int vector = 0; vector < NV; ++vector) {
+      store_up_to(c + row * ldc + vector * LANES, sums[row * NV + vector], columns - vector * LANES);
+    }
+  }
+}
+
+WORKER void gemm_packed(const __global element_t* a, const __global element_t* b, __global element_t* c, int m, int n,
+                        int k, long lda, long ldb, long ldc, int batch, int block_m, int block_n, int block_k,
+                        __global real_t* memory, long worker_reals, __global uint* counter) {
+  const long panel_vectors = (block_k + LANES + 1) * NV;  // an odd length spreads the panels over the cache's sets
+  __global real_t* packed_a = memory + get_group_id(0) * worker_reals;
+  __global lanes_t* packed_b = (__global lanes_t*)(packed_a + A_ROWS * A_PITCH);
+  __global lanes_t* resting = packed_b + block_n / NR * panel_vectors;
+
+  const long blocks_m = ceil_div(m, block_m), blocks_n = ceil_div(n, block_n), tasks = batch * blocks_m * blocks_n;
+  for (long task = get_group_id(0); task < tasks; task = next_task(counter, tasks)) {
+    const long matrix = task / (blocks_m * blocks_n);
+    const long top = task / blocks_n % blocks_m * block_m, left = task % blocks_n * block_n;
+    const int rows = min((long)block_m, m - top), columns = min((long)block_n, n - left);
+    const __global element_t* own_a = a + (TRANS_A ? matrix * k * lda + top : (matrix * m + top) * lda);
+    const __global element_t* own_b = b + (TRANS_B ? (matrix * n + left) * ldb : matrix * k * ldb + left);
+    __global element_t* own_c = c + (matrix * m + top) * ldc + left;
+
+    for (long front = 0; front < k; front += block_k) {
+      const int depth = min((long)block_k, k - front);
+      pack_b(packed_b, panel_vectors, own_b + front * (TRANS_B ? 1 : ldb), ldb, columns, depth);
+      __global lanes_t* rest = resting;
+      for (int row = 0; row < rows; row += MR) {
+        if (row % A_ROWS == 0) {
+          const long corner = TRANS_A ? front * lda + row : row * lda + front;
+          pack_a(packed_a, own_a + corner, lda, min(A_ROWS, rows - row), depth);
+        }
+        const __global lanes_t* panel = packed_b;
+        for (int column = 0; column < columns; column += NR, panel += panel_vectors) {
+          lanes_t sums[MR][NV];
+          FOR_TILE(r, v) sums[r][v] = 0;
+          multiply_tile(sums, packed_a + row % A_ROWS * A_PITCH, A_ROW_STRIDE, A_STEP_STRIDE, panel, depth);
+          if (front > 0) FOR_TILE(r, v) sums[r][v] += rest[r * NV + v];
+          FOR_TILE(r, v) rest[r * NV + v] = sums[r][v];
+          if (front + depth == k) store_tile(own_c + row * ldc + column, ldc, rest, rows - row, columns - column);
+          if (k > block_k) rest += MR * NV;
+        }
+      }
+    }
+  }
+}

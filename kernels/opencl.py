@@ -1,0 +1,82 @@
+"""What the OpenCL families have in common: the Python side of `include/elements.clh` and `include/cpu.clh`."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from typing import Literal
+
+from tilewright.kernels.device import Device
+from tilewright.kernels.family import Config
+from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, round_up
+
+OPTIONS = ("-cl-std=CL3.0",)
+
+# A typical core, for cost estimates.
+CYCLES_PER_US = 3000
+L1_BYTES = 32 * 1024
+L2_BYTES = 512 * 1024
+
+
+def real_type(dtype: str) -> Literal["f32", "f64"]:
+    """The type in which sums are kept."""
+    return "f64" if dtype == "f64" else "f32"
+
+
+def real_bytes(dtype: str) -> int:
+    return 8 if dtype == "f64" else 4
+
+
+def missing_type(dtype: str, device: Device) -> str | None:
+    return "needs a device with fp64" if dtype == "f64" and "fp64" not in device.features else None
+
+
+def up_to_covering(lengths: tuple[int, ...], size: int) -> tuple[int, ...]:
+    """The rising lengths up to the first that covers the size. Longer ones would only repeat it."""
+    return lengths[: bisect_left(lengths, size) + 1]
+
+
+def lanes(dtype: str, device: Device) -> int:
+    """The sums that one of a CPU's vector registers holds."""
+    return max(2, min(16, device.vector_bytes // real_bytes(dtype)))
+
+
+def vector_registers(device: Device) -> int:
+    return 32 if device.vector_bytes >= 64 else 16
+
+
+@dataclass(frozen=True)
+class RegisterTile:
+    """`rows` × `vectors` accumulators, each of `lanes` sums."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @classmethod
+    def of(cls, config: Config, dtype: str, device: Device) -> "RegisterTile":
+        return cls(config["MR"], config["NV"], lanes(dtype, device))
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def defines(self) -> Config:
+        return {"MR": self.rows, "NV": self.vectors, "LANES": self.lanes}
+
+    def fits(self, device: Device) -> bool:
+        """Beside the accumulators, a step holds its vectors of B and one broadcast of A."""
+        return (self.rows + 1) * self.vectors + 1 <= vector_registers(device)
+
+    @property
+    def step_cycles(self) -> float:
+        """A core starts two FMAs and two loads a cycle. An FMA takes four, and a tile with no slack loses a little."""
+        return max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2 + 0.5, 4.4)
+
+
+def worker_plan(entry: str, args: tuple[Argument, ...], tasks: int, reals: int, dtype: str, device: Device) -> Plan:
+    """One worker a core, with `reals` sums of working memory each. Their memory and counter follow `args`."""
+    workers = min(tasks, device.compute_units)
+    reals = round_up(reals, 1024)  # whole pages, so that prefetching never pulls in a neighbour's lines
+    own = (Pointer("memory"), Scalar(reals, "i64"), Pointer("counter"))
+    scratch = (Scratch("memory", workers * reals * real_bytes(dtype)), Scratch("counter", 4, counter=True))
+    return Plan((Launch(entry, (workers,), (1,), (*args, *own)),), scratch)
