@@ -1,0 +1,1 @@
+"""The `tilewright` command, which puts the other parts together."""

@@ -1,0 +1,27 @@
+"""Finds the fastest correct configuration of a GPU kernel, and remembers it with its evidence.
+
+Names load on first use, so that importing the package, or one part of it, costs nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tilewright._client import Client
+    from tilewright.kernels.errors import InvalidInput
+    from tilewright.protocol.client import ServiceError
+
+__all__ = ["Client", "InvalidInput", "ServiceError", "__version__"]
+__version__ = "0.1.0"
+
+_HOMES = {"Client": "_client", "InvalidInput": "kernels.errors", "ServiceError": "protocol.client"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tilewright.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,24 @@
+"""Which service a command talks to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tilewright.protocol.client import Api
+from tilewright.protocol.settings import Settings
+
+
+def remote_server(flag: str | None) -> str | None:
+    return flag or Settings().server
+
+
+@contextmanager
+def connect(server: str | None) -> Iterator[Api]:
+    """The given server or, with none, the same service started here on the home folder's database."""
+    if server:
+        with Api(server, Settings().token) as api:
+            yield api
+        return
+    from tilewright.cli.hosting import hosted, private
+
+    with hosted(private()) as service, Api(service.url) as api:
+        yield api

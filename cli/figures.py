@@ -1,0 +1,43 @@
+"""Measurements in words, with sensible units and digits."""
+
+from collections.abc import Mapping
+
+from tilewright.kernels.problem import Problem
+from tilewright.protocol.results import Status
+
+# Below this many operations for each byte moved, memory sets the pace, so bytes say more than FLOPs.
+_MEMORY_BOUND_FLOPS_PER_BYTE = 32
+
+
+def _digits(value: float) -> str:
+    return f"{value:.{0 if value >= 1000 else 1 if value >= 100 else 2}f}"
+
+
+def duration(time_us: float) -> str:
+    if time_us >= 1e7:
+        return f"{_digits(time_us / 1e6)} s"
+    return f"{_digits(time_us / 1e3)} ms" if time_us >= 1e4 else f"{_digits(time_us)} µs"
+
+
+def interval(interval_us: tuple[float, float]) -> str:
+    return f"{duration(interval_us[0])} to {duration(interval_us[1])}"
+
+
+def rate(problem: Problem, time_us: float) -> str:
+    memory_bound = problem.flops < _MEMORY_BOUND_FLOPS_PER_BYTE * problem.moved_bytes
+    amount, unit = (problem.moved_bytes, "B/s") if memory_bound else (problem.flops, "FLOP/s")
+    giga = amount / time_us / 1e3
+    return f"{_digits(giga / 1e3)} T{unit}" if giga >= 1000 else f"{_digits(giga)} G{unit}"
+
+
+def ratio(speedup: float | None) -> str:
+    return "–" if speedup is None else f"{speedup:.2f}×"
+
+
+def config(kernel: str, values: Mapping[str, object]) -> str:
+    return " ".join([kernel, *(f"{name}={value}" for name, value in values.items())])
+
+
+def outcomes(counts: Mapping[Status, int]) -> str:
+    """Such as `41 ok, 2 wrong`."""
+    return ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in counts.items() if count) or "none"

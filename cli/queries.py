@@ -1,0 +1,85 @@
+"""The commands that only ask: `best`, `jobs` and `devices`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright._requests import all_trials
+from tilewright.cli import results
+from tilewright.cli.connection import connect, remote_server
+from tilewright.cli.terminal import out, plain, print_json, say, table
+from tilewright.cli.words import problem_from
+from tilewright.kernels.device import Device
+from tilewright.protocol.client import NotFound
+from tilewright.protocol.fleet import Environment
+from tilewright.protocol.jobs import Cache, Job
+
+_FAILURES_SHOWN = 20
+_LARGEST_PAGE = 1000
+
+
+def look_up(words: Sequence[str], device: str | None, cache: Cache, server: str | None, as_json: bool) -> int:
+    problem = problem_from(words)
+    with connect(remote_server(server)) as api:
+        try:
+            best = api.best(problem, device, cache)
+        except NotFound as error:
+            say(error)
+            best = None
+    if as_json:
+        print_json(best)
+    elif best:
+        results.print_best(best)
+    return 0 if best else 1
+
+
+def list_jobs(state: Any, limit: int, server: str | None, as_json: bool) -> None:
+    jobs: list[Job] = []
+    cursor = None
+    with connect(remote_server(server)) as api:
+        while len(jobs) < limit:
+            page = api.jobs(state, cursor=cursor, limit=min(limit - len(jobs), _LARGEST_PAGE))
+            jobs += page.items
+            if (cursor := page.next_cursor) is None:
+                break
+    if as_json:
+        print_json(jobs)
+    elif jobs:
+        results.print_jobs(jobs)
+    else:
+        say(f"No job is {state}." if state else "No jobs yet. Try: tilewright tune gemm m=512 n=512 k=512")
+
+
+def show_job(job_id: int, cancel: bool, server: str | None, as_json: bool) -> None:
+    with connect(remote_server(server)) as api:
+        job = api.cancel(job_id) if cancel else api.job(job_id)
+        if as_json:
+            failed = [trial for trial in all_trials(api, job_id) if trial.status != "ok"]
+            print_json({**dict(job), "failed_trials": failed})
+        else:
+            results.print_job(job)
+            results.print_failures(api, job, _FAILURES_SHOWN)
+
+
+def list_devices(server: str | None, as_json: bool) -> None:
+    found: list[tuple[Device, Environment, str]]
+    if server := remote_server(server):
+        with connect(server) as api:
+            found = [(status, status.environment, status.state) for status in api.devices()]
+    else:
+        from tilewright.runners.discovery import discover
+
+        found = [(local.device, local.environment, "local") for local in discover()]
+    if as_json:
+        print_json(
+            [{**dict(device), "environment": environment, "state": state} for device, environment, state in found]
+        )
+    elif found:
+        rows = table("name", "model", "units", "memory", "driver", "state", right=("units", "memory"))
+        for device, environment, state in found:
+            memory = f"{device.memory_bytes / 2**30:.0f} GiB"
+            rows.add_row(
+                *map(plain, (device.name, device.model, device.compute_units, memory, environment.driver, state))
+            )
+        out.print(rows)
+    else:
+        say(f"No runner has called {server} yet. Start one with: tilewright runner --server {server}")

@@ -1,0 +1,51 @@
+"""Results go to standard output, and everything else to standard error.
+
+Neither console reads markup or emoji codes, so no name, path or log can be taken for them.
+"""
+
+import json
+import logging
+import re
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_WIDTH_OF_A_FILE = 200
+
+
+def _console(stderr: bool) -> Console:
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_OF_A_FILE
+    return console
+
+
+out, err = _console(stderr=False), _console(stderr=True)
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text from anywhere, without the control characters that a terminal would obey."""
+    return Text(_CONTROL.sub("\ufffd", str(text)), style)
+
+
+def say(text: object, style: str = "") -> None:
+    err.print(plain(text, style), soft_wrap=True)
+
+
+def table(*titles: str, right: Sequence[str] = ()) -> Table:
+    columns = (Column(title, justify="right" if title in right else "left", overflow="fold") for title in titles)
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+
+def print_json(answer: object) -> None:
+    print(json.dumps(answer, indent=2, default=lambda model: model.model_dump(mode="json")), flush=True)
+
+
+def log_to_stderr() -> None:
+    """For the commands that run for long, whose output is a log."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("tilewright").setLevel(logging.INFO)

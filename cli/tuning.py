@@ -1,0 +1,128 @@
+"""`tune`: submit, follow, show; and cancel what is left if the user gives up."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from tilewright.cli import results, workloads
+from tilewright.cli.connection import connect, remote_server
+from tilewright.cli.progress import follow
+from tilewright.cli.terminal import out, print_json, say
+from tilewright.cli.words import problem_from
+from tilewright.kernels import catalog
+from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.device import Device
+from tilewright.kernels.errors import InvalidInput, explain
+from tilewright.kernels.user_family import UserFamily
+from tilewright.protocol.client import Api, ServiceError
+from tilewright.protocol.jobs import Job, JobOptions, JobRequest, SweepRequest
+
+if TYPE_CHECKING:
+    from tilewright.runners.discovery import LocalDevice
+
+_FAILURES_SHOWN = 3
+
+
+def run(words: Sequence[str], workload: Path | None, options: JobOptions, server: str | None, as_json: bool) -> int:
+    if words and workload:
+        raise InvalidInput("give either a problem or --workload, not both")
+    problems = _read(workload) if workload else [problem_from(words)]
+    local = None
+    if not (server := remote_server(server)):
+        from tilewright.runners.discovery import choose
+
+        local = choose(options.device)
+        options = options.model_copy(update={"device": local.device.name})
+        _refuse_unfit(problems, options, local.device)
+    with connect(server) as api:
+        jobs = tune(api, submit(api, problems, options, workload.name if workload else None), local, quiet=as_json)
+    if as_json:
+        print_json(jobs)
+    elif workload:
+        results.print_summary(jobs)
+    return exit_code(jobs)
+
+
+def exit_code(jobs: Sequence[Job]) -> int:
+    return 0 if all(job.best for job in jobs) else 1
+
+
+def submit(api: Api, problems: list[AnyProblem], options: JobOptions, sweep_name: str | None) -> list[int]:
+    if sweep_name is None:
+        return [api.submit(JobRequest(problem=problem, **dict(options))).id for problem in problems]
+    name = "".join(filter(str.isprintable, sweep_name))[:200]
+    try:
+        return api.submit_sweep(SweepRequest(name=name, problems=problems, **dict(options))).job_ids
+    except ValidationError as error:
+        raise InvalidInput(explain(error.errors())) from None
+
+
+def tune(api: Api, job_ids: list[int], local: "LocalDevice | None", quiet: bool = False) -> list[Job]:
+    """Follow the jobs, and show each as it ends. With a `local` device, run them on it meanwhile."""
+    jobs: list[Job] = []
+    with ExitStack() as stack:
+        # Outermost, so that the runner has stopped, and takes no further job while the rest are cancelled.
+        stack.enter_context(_cancelling(api, job_ids, jobs))
+        runner = None
+        if local:
+            from tilewright.cli.running import running
+            from tilewright.runners.agent import Agent
+
+            runner = stack.enter_context(running(Agent(api, local, allow_uploaded_kernels=True, job_ids=job_ids)))
+        for job in follow(api, job_ids, runner):
+            jobs.append(job)
+            if not quiet:
+                results.print_job(job)
+                if job.kernel or not job.best:
+                    results.print_failures(api, job, _FAILURES_SHOWN)
+                out.print()
+            elif not job.best:
+                say(f"job {job.id} has no winner: {job.reason or job.state}; see tilewright jobs {job.id}")
+    return jobs
+
+
+@contextmanager
+def _cancelling(api: Api, job_ids: Sequence[int], ended: Sequence[Job]) -> Iterator[None]:
+    """However the block is left, no job stays in the queue with nobody waiting for it."""
+    try:
+        yield
+    finally:
+        if left := job_ids[len(ended) :]:
+            which = f"job {left[0]}" if len(left) == 1 else f"jobs {left[0]} to {left[-1]}"
+            try:
+                for job_id in reversed(left):  # a fleet would start each next job as the one before was cancelled
+                    api.cancel(job_id)
+                say(f"Cancelled {which}. Finished trials stay stored.")
+            except ServiceError as error:
+                say(f"could not cancel {which}: {error}", "red")
+
+
+def _read(path: Path) -> list[AnyProblem]:
+    workload = workloads.read(path)
+    for note in workload.notes:
+        say(f"{path}: {note}")
+    for fault in workload.skipped:
+        say(f"{path}: skipped {fault}", "yellow")
+    return workload.problems
+
+
+def _refuse_unfit(problems: Sequence[AnyProblem], options: JobOptions, device: Device) -> None:
+    """Raises the first problem's reason if the device can run none of them, before anything is queued."""
+    reasons = []
+    for problem in problems:
+        families = catalog.built_in(problem.op, device.backend)
+        try:
+            if options.kernel:
+                families = (UserFamily(options.kernel, problem),)
+            elif options.family:
+                names = ", ".join(family.name for family in families)
+                if not (families := tuple(family for family in families if family.name == options.family)):
+                    raise InvalidInput(f"{problem.op} has no family {options.family!r} on {device.name}, only {names}")
+            catalog.fitting(problem, device, families)
+            return
+        except InvalidInput as error:
+            reasons.append(error)
+    raise reasons[0]

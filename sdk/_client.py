@@ -1,0 +1,118 @@
+"""What a program uses to tune problems on a service and to look up the winners."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+from tilewright._address import DEFAULT_SERVER
+from tilewright._requests import OPTION_NAMES, all_trials, job_options
+from tilewright.kernels.catalog import AnyProblem, parse_problem
+from tilewright.kernels.errors import InvalidInput
+from tilewright.protocol.client import Api, NotFound, Rejected
+from tilewright.protocol.fleet import DeviceStatus
+from tilewright.protocol.jobs import Best, Cache, Job, JobRequest
+from tilewright.protocol.results import StoredTrial
+from tilewright.protocol.settings import Settings
+
+_POLL_S = 5.0
+_log = logging.getLogger("tilewright")
+
+ProblemLike = str | Mapping[str, Any] | AnyProblem
+
+
+class Client:
+    """A connection to a service. Answers are frozen objects with the fields of the HTTP API's JSON.
+
+    A problem is an operation's name followed by its fields as keywords, or a dict such as `{"op": "dot", "n": 4096}`.
+    Bad input raises `InvalidInput`, and any other failure `ServiceError`.
+    """
+
+    def __init__(self, server: str | None = None, token: str | None = None) -> None:
+        """By default TILEWRIGHT_SERVER and TILEWRIGHT_TOKEN, or else a `tilewright serve` on this machine."""
+        settings = Settings()
+        with _rejection_as_invalid_input():
+            self._api = Api(server or settings.server or DEFAULT_SERVER, token or settings.token)
+
+    def tune(self, problem: ProblemLike, /, **fields_and_options: Any) -> Job:
+        """`submit`, then `wait`. The job's `best` is None if no config was correct, and its `reason` says why."""
+        return self.wait(self.submit(problem, **fields_and_options).id)
+
+    def submit(self, problem: ProblemLike, /, **fields_and_options: Any) -> Job:
+        """Queue a job, and return at once.
+
+        The options are `trials`, `seconds`, `device`, `kernel` (a TOML file's path), `kernel_timeout_s`, `family`,
+        `search`, `seed`, `priority`, `cache` and `check_only`.
+        """
+        fields = {name: value for name, value in fields_and_options.items() if name not in OPTION_NAMES}
+        options = job_options(**{name: value for name, value in fields_and_options.items() if name not in fields})
+        with _rejection_as_invalid_input():
+            return self._api.submit(JobRequest(problem=_problem(problem, fields), **dict(options)))
+
+    def wait(self, job_id: int, timeout_s: float | None = None) -> Job:
+        """The job once it has ended. A job that stays queued logs why; after a TimeoutError it goes on."""
+        deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        reason = None
+        while True:
+            with _rejection_as_invalid_input():
+                job = self._api.job(job_id, wait_s=max(0.0, min(_POLL_S, deadline - time.monotonic())))
+            if job.ended:
+                return job
+            status = f"job {job.id} is still {job.state}" + (f": {job.reason}" if job.reason else "")
+            if time.monotonic() >= deadline:
+                raise TimeoutError(status)
+            if job.state == "queued" and job.reason != reason:
+                _log.warning("%s", status)
+            reason = job.reason
+
+    def job(self, job_id: int) -> Job:
+        with _rejection_as_invalid_input():
+            return self._api.job(job_id)
+
+    def cancel(self, job_id: int) -> Job:
+        """A job that has ended stays as it is."""
+        with _rejection_as_invalid_input():
+            return self._api.cancel(job_id)
+
+    def trials(self, job_id: int) -> list[StoredTrial]:
+        """Every trial of the job, oldest first. A finalist has two: `screen`, then `final`."""
+        with _rejection_as_invalid_input():
+            return list(all_trials(self._api, job_id))
+
+    def best(
+        self, problem: ProblemLike, /, *, device: str | None = None, cache: Cache = "cold", **fields: Any
+    ) -> Best | None:
+        """The best stored config, or None. `device` may be left out while the service knows only one."""
+        try:
+            with _rejection_as_invalid_input():
+                return self._api.best(_problem(problem, fields), device, cache)
+        except NotFound:
+            return None
+
+    def devices(self) -> list[DeviceStatus]:
+        return self._api.devices()
+
+    def close(self) -> None:
+        self._api.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _problem(problem: ProblemLike, fields: Mapping[str, Any]) -> AnyProblem:
+    if isinstance(problem, str):
+        return parse_problem({**fields, "op": problem})
+    return parse_problem({**(problem if isinstance(problem, Mapping) else problem.own_fields()), **fields})
+
+
+@contextmanager
+def _rejection_as_invalid_input() -> Iterator[None]:
+    """A caller need not care whether a mistake was noticed here or by the service."""
+    try:
+        yield
+    except Rejected as error:
+        raise InvalidInput(str(error)) from None

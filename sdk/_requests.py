@@ -1,0 +1,37 @@
+"""The requests that the client and the command line share."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from tilewright.kernels.errors import InvalidInput, explain
+from tilewright.kernels.user_spec import KernelSpec
+from tilewright.protocol.client import Api
+from tilewright.protocol.jobs import Budget, JobOptions
+from tilewright.protocol.results import Status, StoredTrial
+
+OPTION_NAMES = frozenset({*JobOptions.model_fields, *Budget.model_fields} - {"budget"})
+
+
+def job_options(**given: Any) -> JobOptions:
+    """Takes `trials` and `seconds` in place of `budget`, and a TOML file's path as `kernel`."""
+    budget = {name: given.pop(name, None) for name in Budget.model_fields}
+    if isinstance(given.get("kernel"), str | os.PathLike):
+        given["kernel"] = KernelSpec.read(Path(given["kernel"]))
+    try:
+        return JobOptions(budget=Budget(**budget), **given)
+    except ValidationError as error:
+        raise InvalidInput(explain(error.errors())) from None
+
+
+def all_trials(api: Api, job_id: int, status: Status | None = None) -> Iterator[StoredTrial]:
+    """Oldest first, fetched a page at a time."""
+    cursor = None
+    while True:
+        page = api.trials(job_id, status, cursor)
+        yield from page.items
+        if (cursor := page.next_cursor) is None:
+            return
