@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.device import Label
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.results import Baseline, Conditions, ConfigValues, Interval, Message, Progress, Status
@@ -15,6 +15,14 @@ Cache = Literal["cold", "warm"]
 Strategy = Literal["guided", "exhaustive", "random"]
 
 DEFAULT_SECONDS = 20.0
+
+
+def _parsed(fields: object) -> object:
+    return parse_problem(fields) if isinstance(fields, dict) else fields
+
+
+# Read as on the command line: `op` in any letter case, and the same words for each mistake.
+WrittenProblem = Annotated[AnyProblem, BeforeValidator(_parsed)]
 
 
 class Request(BaseModel):
@@ -52,14 +60,14 @@ class JobOptions(Request):
 
 
 class JobRequest(JobOptions):
-    problem: AnyProblem
+    problem: WrittenProblem
 
 
 class SweepRequest(JobOptions):
     """A named set of jobs with the same options."""
 
     name: Label
-    problems: list[AnyProblem] = Field(min_length=1, max_length=5000)
+    problems: list[WrittenProblem] = Field(min_length=1, max_length=5000)
 
 
 class Tie(Message):
@@ -96,6 +104,7 @@ class Job(Message):
     kernel: str | None = Field(description="The name of the user's kernel or the one family that it searches.")
     budget: Budget
     cache: Cache
+    check_only: bool = False
     priority: int
     attempt: int
     created_at: datetime
@@ -122,6 +131,8 @@ class Best(Winner):
     measured_on: AnyProblem
     verified: bool = Field(description="Whether it was checked on this very problem.")
     stale: bool = Field(description="Whether the kernel's source or the device's environment has changed since.")
+    stale_reason: str | None = None
+    check_only: bool = Field(False, description="Whether its time comes from the few samples of a check-only job.")
     expected_slowdown: float | None
     device: str
     job_id: int

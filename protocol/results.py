@@ -12,7 +12,7 @@ MAX_SAMPLES = 2000
 
 Status = Literal["ok", "wrong", "compile_error", "launch_error", "crashed", "timeout"]
 ConfigValues = Annotated[dict[Identifier, Value], Field(max_length=64)]
-Microseconds = Annotated[float, Field(gt=0)]
+Microseconds = Annotated[float, Field(ge=1e-9, le=1e15)]  # bounded, so that the ratio of two is finite
 Samples = Annotated[list[Microseconds], Field(max_length=MAX_SAMPLES)]
 Interval = Annotated[tuple[float, float], Field(description="A 95% confidence interval of the median.")]
 Log = Annotated[str, Field(max_length=MAX_LOG_CHARS, pattern=r"^[^\x00]*$")]

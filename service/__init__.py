@@ -1,0 +1,1 @@
+"""The service: the queue, the store of results, and the HTTP interface to both."""

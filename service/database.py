@@ -1,0 +1,94 @@
+"""Connections and transactions. All that differs between SQLite and PostgreSQL is here."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.errors import InvalidInput
+from tilewright.migrations import upgrade
+from tilewright.service.tables import Row
+
+BUSY_TIMEOUT_S = 20.0
+
+A = ParamSpec("A")
+T = TypeVar("T")
+
+
+class Database:
+    """`read` and `write` run a function in one transaction, and are the only places that commit or roll back."""
+
+    def __init__(self, url: str) -> None:
+        """Open the database and bring its schema up to date. Raises InvalidInput if that cannot be done."""
+        try:
+            address = make_url(url)
+        except (ArgumentError, ValueError):
+            raise InvalidInput("the database URL must be like sqlite:///FILE or postgresql://USER@HOST/NAME") from None
+        try:
+            self.engine = _engine(address)
+            self._writer = self.engine.execution_options(writes=True)
+            upgrade(self._writer)
+        except (DBAPIError, OSError) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            raise InvalidInput(f"cannot open the database {address}: {cause}") from None
+        except CommandError as error:
+            raise InvalidInput(f"the database {address} was written by a later Tilewright: {error}") from None
+
+    def read(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:
+        with Session(self.engine) as session:
+            return work(session, *args, **kwargs)
+
+    def write(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:
+        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+            return work(session, *args, **kwargs)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def upsert(session: Session, table: type[Row]) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes ON CONFLICT, which both databases spell alike."""
+    return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def _engine(address: URL) -> Engine:
+    if address.get_backend_name() in ("postgresql", "postgres"):
+        try:
+            return create_engine(address.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+        except ImportError:
+            raise InvalidInput("PostgreSQL needs its driver: install tilewright[postgres]") from None
+    if address.get_backend_name() != "sqlite" or address.database in (None, "", ":memory:"):
+        raise InvalidInput(f"the database must be a SQLite file or PostgreSQL, not {address}")
+    Path(str(address.database)).parent.mkdir(parents=True, exist_ok=True)
+    engine = create_engine(
+        address.set(drivername="sqlite"), connect_args={"timeout": BUSY_TIMEOUT_S, "isolation_level": None}
+    )
+    event.listen(engine, "connect", _prepare_sqlite)
+    event.listen(engine, "begin", _begin_sqlite)
+    return engine
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")
+    # The switch to WAL ignores the busy timeout when two processes open a new file together.
+    deadline = time.monotonic() + BUSY_TIMEOUT_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    """SQLite has no row locks: a writer takes the one write lock before it reads, which does as FOR UPDATE does."""
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")

@@ -1,0 +1,24 @@
+"""Why the service says no. `kernels.errors.InvalidInput` completes the set; `replies` maps them all to HTTP."""
+
+
+class Refusal(Exception):
+    status: int
+    code: str
+
+
+class NotFound(Refusal):
+    status, code = 404, "not_found"
+
+
+class LeaseLost(Refusal):
+    status, code = 409, "lease_lost"
+
+
+class CannotServe(Refusal):
+    """The problem is valid, but no runner that it may go to can tune it."""
+
+    status, code = 422, "cannot_serve"
+
+
+class AmbiguousDevice(Refusal):
+    status, code = 422, "ambiguous_device"

@@ -1,0 +1,262 @@
+"""The stored format. A change here needs a revision in `migrations/versions`.
+
+What is searched, joined or guarded is a column. The rest of a message is JSON (never JSONB, which would reorder a
+kernel's parameters), so that a field added to a message needs no migration.
+"""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+MAX_ID = 2**31 - 1
+
+Json = dict[str, Any]
+Id = Annotated[int, mapped_column(primary_key=True)]
+# SQLite numbers rows only in a column of the type INTEGER, which has 64 bits there.
+LongId = Annotated[int, mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def fingerprint(*parts: object) -> str:
+    """A short key for values that may be too long for an index."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """Stored without its zone, which SQLite would drop."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+class Row(DeclarativeBase):
+    # SQLite can alter only constraints that have names.
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        str: Text,
+        float: Double,
+        datetime: UtcTime,
+        Json: JSON(none_as_null=True),
+        list[int]: JSON(none_as_null=True),
+    }
+
+
+class EnvironmentRow(Row):
+    __tablename__ = "environments"
+
+    id: Mapped[Id]
+    fingerprint: Mapped[str] = mapped_column(unique=True)
+    device_model: Mapped[str]
+    description: Mapped[Json]
+    created_at: Mapped[datetime]
+
+
+class DeviceRow(Row):
+    """A device as its latest runner described it."""
+
+    __tablename__ = "devices"
+
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    description: Mapped[Json]
+    environment_id: Mapped[int] = mapped_column(ForeignKey("environments.id"))
+    kernel_digests: Mapped[Json]
+    allow_uploaded_kernels: Mapped[bool]
+    seen_at: Mapped[datetime]
+
+    environment: Mapped[EnvironmentRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class RunnerRow(Row):
+    """A process that has lately asked for work. Several may share a device, and then take turns."""
+
+    __tablename__ = "runners"
+
+    device_id: Mapped[int] = mapped_column(ForeignKey("devices.id"), primary_key=True)
+    id: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[str]
+    allow_uploaded_kernels: Mapped[bool]
+    job_ids: Mapped[list[int] | None]  # it takes none but these
+    seen_at: Mapped[datetime]
+    live_until: Mapped[datetime]
+
+
+class UploadRow(Row):
+    """A user's kernel, stored once however many jobs search it."""
+
+    __tablename__ = "uploads"
+    __table_args__ = (Index(None, "name"),)
+
+    id: Mapped[Id]
+    fingerprint: Mapped[str] = mapped_column(unique=True)  # of the whole spec
+    name: Mapped[str]
+    op: Mapped[str]
+    language: Mapped[str]
+    kernel_digest: Mapped[str]  # as in its trials, where the lists of parameter values do not count
+    spec: Mapped[Json] = mapped_column(deferred=True)
+    submitted_at: Mapped[datetime]  # the last time
+
+
+class SweepRow(Row):
+    __tablename__ = "sweeps"
+
+    id: Mapped[Id]
+    name: Mapped[str]
+    created_at: Mapped[datetime]
+
+
+# Spelt out, since a query uses a partial index only if it names the same constant.
+RUNNING, QUEUED = text("state = 'running'"), text("state = 'queued'")
+
+
+class JobRow(Row):
+    __tablename__ = "jobs"
+    __table_args__ = (
+        Index("ix_jobs_one_a_device", "device_id", unique=True, sqlite_where=RUNNING, postgresql_where=RUNNING),
+        Index("ix_jobs_queue", "rank", "id", sqlite_where=QUEUED, postgresql_where=QUEUED),
+        Index(None, "state", "id"),
+        Index(None, "sweep_id", "id"),
+        Index(None, "problem_key"),
+    )
+
+    id: Mapped[Id]
+    sweep_id: Mapped[int | None] = mapped_column(ForeignKey("sweeps.id"))
+    problem_key: Mapped[str]
+    problem: Mapped[Json]
+    options: Mapped[Json]  # JobOptions, without the kernel
+    selector: Mapped[str | None]  # the device that was asked for
+    rank: Mapped[int]  # minus the priority, so that one ascending index orders the queue
+    upload_id: Mapped[int | None] = mapped_column(ForeignKey("uploads.id"))
+
+    state: Mapped[str]
+    reason: Mapped[str | None]
+    attempt: Mapped[int]
+    device_id: Mapped[int | None] = mapped_column(ForeignKey("devices.id"))  # of the latest attempt
+    lease_until: Mapped[datetime | None]
+    progress: Mapped[Json | None]
+    trial_counts: Mapped[Json]  # kept up with each report, so that a list of jobs reads no trials
+    best: Mapped[Json | None]
+    evidence: Mapped[Json | None]  # baselines and conditions
+    created_at: Mapped[datetime]
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+    upload: Mapped[UploadRow | None] = relationship()
+    device: Mapped[DeviceRow | None] = relationship()
+
+
+class AttemptRow(Row):
+    """One lease of a job."""
+
+    __tablename__ = "attempts"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    runner_id: Mapped[str]
+    device_id: Mapped[int] = mapped_column(ForeignKey("devices.id"))
+    environment_id: Mapped[int] = mapped_column(ForeignKey("environments.id"))
+    started_at: Mapped[datetime]
+    reported_at: Mapped[datetime | None]
+    ended_at: Mapped[datetime | None]
+    ending: Mapped[str | None]  # done, failed, released, lost or cancelled
+
+    environment: Mapped[EnvironmentRow] = relationship()
+
+
+class TrialRow(Row):
+    """Append-only."""
+
+    __tablename__ = "trials"
+    __table_args__ = (
+        ForeignKeyConstraint(["job_id", "attempt"], ["attempts.job_id", "attempts.number"]),
+        UniqueConstraint("job_id", "attempt", "number"),
+        Index(None, "job_id", "id"),
+        Index(None, "job_id", "candidate"),
+    )
+
+    id: Mapped[LongId]
+    job_id: Mapped[int]
+    attempt: Mapped[int]
+    number: Mapped[int] = mapped_column(BigInteger)
+    candidate: Mapped[str]  # the fingerprint of kernel, digest and config
+    kernel: Mapped[str]
+    stage: Mapped[str]
+    status: Mapped[str]
+    median_us: Mapped[float | None]
+    elapsed_s: Mapped[float]
+    config: Mapped[Json]
+    details: Mapped[Json]  # the rest of the Trial, raw samples included
+
+
+class ResultRow(Row):
+    """A job's winner or one of its ties: all that a lookup reads. Append-only."""
+
+    __tablename__ = "results"
+    __table_args__ = (Index(None, "problem_key", "device_model", "cache"), Index(None, "job_id"))
+
+    id: Mapped[LongId]
+    problem_key: Mapped[str]
+    device_model: Mapped[str]
+    cache: Mapped[str]
+    op: Mapped[str]
+    dtype: Mapped[str]
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    trial_id: Mapped[int] = mapped_column(BigInteger, ForeignKey("trials.id"))
+    device_id: Mapped[int] = mapped_column(ForeignKey("devices.id"))
+    environment_id: Mapped[int] = mapped_column(ForeignKey("environments.id"))
+    candidate: Mapped[str]
+    kernel: Mapped[str]
+    kernel_digest: Mapped[str]
+    uploaded: Mapped[bool]
+    check_only: Mapped[bool]
+    won: Mapped[bool]  # or else it tied
+    median_us: Mapped[float]
+    summary: Mapped[Json]  # a Winner, without its ties
+    measured_at: Mapped[datetime]
+
+
+class FaultRow(Row):
+    """A config that some job caught out on a problem and a device model. No lookup serves it there again."""
+
+    __tablename__ = "faults"
+
+    problem_key: Mapped[str] = mapped_column(primary_key=True)
+    device_model: Mapped[str] = mapped_column(primary_key=True)
+    candidate: Mapped[str] = mapped_column(primary_key=True)
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))  # the first that did
+    status: Mapped[str]

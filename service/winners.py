@@ -1,0 +1,84 @@
+"""A finished job's winner: checked against its stored trials, then kept for lookups."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from tilewright.protocol.fleet import Outcome
+from tilewright.protocol.jobs import Tie, Winner
+from tilewright.service import trials
+from tilewright.service.tables import AttemptRow, FaultRow, JobRow, ResultRow, TrialRow, now
+
+FAULT_WORDS = {"wrong": "give a wrong answer", "crashed": "crash", "timeout": "hang"}
+
+
+def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome) -> str | None:
+    """Store the outcome, and give the job's reason."""
+    job.evidence = outcome.model_dump(mode="json", include={"baselines", "conditions"})
+    if outcome.winner is None:
+        return outcome.reason or "no config passed every check"
+    passed = _passed(session, attempt, [outcome.winner, *outcome.ties])
+    if not passed or passed[0].number != outcome.winner:
+        return f"its runner named trial {outcome.winner} as the winner, which is not a timed, `ok`, `final` trial"
+    summaries = [_summary(row, outcome) for row in passed]
+    job.best = with_ties(summaries[0], summaries[1:]).model_dump(mode="json")
+    model = attempt.environment.device_model
+    session.add_all(
+        ResultRow(
+            problem_key=job.problem_key,
+            device_model=model,
+            cache=job.options["cache"],
+            op=job.problem["op"],
+            dtype=job.problem["dtype"],
+            job_id=job.id,
+            trial_id=row.id,
+            device_id=attempt.device_id,
+            environment_id=attempt.environment_id,
+            candidate=row.candidate,
+            kernel=row.kernel,
+            kernel_digest=row.details["kernel_digest"],
+            uploaded=job.upload_id is not None,
+            check_only=job.options["check_only"],
+            won=row is passed[0],
+            median_us=summary.median_us,
+            summary=summary.model_dump(mode="json"),
+            measured_at=now(),
+        )
+        for row, summary in zip(passed, summaries, strict=True)
+    )
+    if fault := session.get(FaultRow, (job.problem_key, model, passed[0].candidate)):
+        return f"job {fault.job_id} saw this winner {FAULT_WORDS[fault.status]}, so lookups do not serve it"
+    return outcome.reason
+
+
+def with_ties(winner: Winner, ties: Sequence[Winner]) -> Winner:
+    return winner.model_copy(update={"ties": [Tie.model_validate(tie.model_dump()) for tie in ties]})
+
+
+def _passed(session: Session, attempt: AttemptRow, numbers: list[int]) -> list[TrialRow]:
+    """Those of the numbered trials that may win, in the same order, each config once."""
+    named = select(TrialRow).where(
+        TrialRow.job_id == attempt.job_id, TrialRow.attempt == attempt.number, TrialRow.number.in_(numbers)
+    )
+    rows = sorted(session.scalars(named), key=lambda row: numbers.index(row.number))
+    last = trials.last_statuses(session, attempt, [row.candidate for row in rows])
+    passed: dict[str, TrialRow] = {}
+    for row in rows:
+        timed = row.median_us is not None and row.details.get("interval_us") is not None
+        if timed and (row.stage, row.status, last[row.candidate]) == ("final", "ok", "ok"):
+            passed.setdefault(row.candidate, row)
+    return list(passed.values())
+
+
+def _summary(row: TrialRow, outcome: Outcome) -> Winner:
+    trial = trials.message(row)
+    fastest = min(outcome.baselines, key=lambda baseline: baseline.median_us, default=None)
+    return Winner(
+        **trial.model_dump(include={"kernel", "config", "median_us", "interval_us", "checks", "repeatable"}),
+        baseline=fastest.name if fastest else None,
+        baseline_us=fastest.median_us if fastest else None,
+        speedup=fastest.median_us / trial.median_us if fastest and trial.median_us else None,
+        ties=[],
+        noisy=outcome.conditions.noisy if outcome.conditions else [],
+    )

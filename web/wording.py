@@ -1,0 +1,50 @@
+"""Numbers and values as the pages show them."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from tilewright.protocol.jobs import Budget
+
+
+def digits(value: float) -> str:
+    """At least three significant digits, and no exponent."""
+    return f"{value:,.{0 if value >= 1000 else 1 if value >= 100 else 2 if value >= 1 else 3}f}"
+
+
+def _unit(time_us: float) -> tuple[float, str]:
+    return (1e6, "s") if time_us >= 1e7 else (1e3, "ms") if time_us >= 1e4 else (1.0, "µs")
+
+
+def duration(time_us: float) -> str:
+    scale, unit = _unit(time_us)
+    return f"{digits(time_us / scale)}\u00a0{unit}"
+
+
+def interval(ends_us: tuple[float, float]) -> str:
+    scale, unit = _unit(ends_us[0])
+    return f"{digits(ends_us[0] / scale)} – {digits(ends_us[1] / scale)}\u00a0{unit}"
+
+
+def rate(amount: int, time_us: float, unit: str) -> str:
+    giga = amount / time_us / 1e3
+    return f"{digits(giga / 1e3)}\u00a0T{unit}/s" if giga >= 1e3 else f"{digits(giga)}\u00a0G{unit}/s"
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    for length, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= length:
+            return f"{seconds // length:.0f}\u00a0{unit} ago"
+    return "just now"
+
+
+def settings(config: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items())
+
+
+def allowance(budget: Budget) -> str:
+    limits = [budget.trials and f"{budget.trials:,} trials", budget.seconds and f"{budget.seconds:g} s"]
+    return " or ".join(limit for limit in limits if limit) or "the default"
+
+
+FILTERS = {each.__name__: each for each in (duration, interval, rate, ago, settings, allowance)}
