@@ -60,4 +60,4 @@ def fitting(problem: AnyProblem, device: Device, families: tuple[Family[Any], ..
 def checking_bytes(problem: AnyProblem) -> int:
     """The memory that checking takes: operands and their pristine copies, and float64 temporaries."""
     temporaries = sum(math.prod(each.shape) * (40 if each.output else 20) for each in problem.operands())
-    return 3 * problem.span_bytes + temporaries
+    return 4 * problem.span_bytes + temporaries

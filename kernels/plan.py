@@ -71,7 +71,7 @@ Argument = Pointer | Scalar | TensorMap | LocalMemory
 @dataclass(frozen=True)
 class Launch:
     entry: str
-    groups: tuple[int, ...]  # x first
+    groups: tuple[int, ...]  # x first; a launch of no groups is skipped
     group: tuple[int, ...]  # work-items in a group, x first
     args: tuple[Argument, ...]
     shared_bytes: int = 0  # CUDA's dynamic shared memory

@@ -28,6 +28,7 @@ class UserFamily(Family[Problem]):
     def __init__(self, spec: KernelSpec, problem: Problem) -> None:
         """Raises InvalidInput unless the file makes sense, and some config of it claims the problem."""
         self.name, self.language, self._spec = spec.name, spec.language, spec
+        self.options = tuple(spec.options)
         self.source = Source(spec.source, spec.code, tuple(sorted(spec.headers.items())))
         try:
             self._read(problem)
@@ -73,12 +74,14 @@ class UserFamily(Family[Problem]):
         args = [self._argument(text.strip(), shared) for text in spec.args]
         rank = max(len(groups), len(group))
 
-        def extent(sides: list[Expression], values: _Values) -> tuple[int, ...]:
-            return (*(side.count(values, least=1) for side in sides), *[1] * (rank - len(sides)))
+        def extent(sides: list[Expression], values: _Values, least: int) -> tuple[int, ...]:
+            return (*(side.count(values, least) for side in sides), *[1] * (rank - len(sides)))
 
         def launch(values: _Values) -> Launch:
             arguments = tuple(argument(values) for argument in args)
-            return Launch(spec.entry, extent(groups, values), extent(group, values), arguments, shared.count(values, 0))
+            return Launch(
+                spec.entry, extent(groups, values, 0), extent(group, values, 1), arguments, shared.count(values, 0)
+            )
 
         return launch
 

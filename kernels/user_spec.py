@@ -1,5 +1,6 @@
 """A user's kernel as data: the TOML file, with its source and headers read in."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -22,6 +23,10 @@ from tilewright.kernels.problem import lowercase
 from tilewright.kernels.source import Source
 
 MAX_SOURCE_BYTES = 2**20
+_OPTION = re.compile(
+    r"-cl-std=CL\d\.\d|-cl-(fast-relaxed-math|mad-enable|finite-math-only|no-signed-zeros|denorms-are-zero)"
+    r"|--?(use_fast_math|maxrregcount=\d{1,3}|(fmad|ftz|prec-div|prec-sqrt)=(true|false)|std=c\+\+\d\d|lineinfo)"
+)
 
 
 def _no_nul(text: str) -> str:
@@ -34,6 +39,12 @@ def _inside(name: str) -> str:
     if ".." in name.split("/"):
         raise ValueError("must lie in the source's folder or below it")
     return name
+
+
+def _harmless(option: str) -> str:
+    if not _OPTION.fullmatch(option):
+        raise ValueError("is not among the allowed options, which set the language version, math mode or registers")
+    return option
 
 
 def _listed(value: object) -> object:
@@ -81,6 +92,7 @@ class KernelSpec(_Part):
     source: FileName = Field(description="The file name that compiler messages show.")
     code: Text = Field(description="The text of the source file.")
     headers: dict[FileName, Text] = Field({}, max_length=64)
+    options: list[Annotated[str, AfterValidator(_harmless)]] = Field([], max_length=16)
     launch: list[LaunchSpec] = Field(min_length=1, max_length=16)
     scratch: dict[Identifier, ScratchSpec] = Field({}, max_length=16)
     zeroed: Annotated[list[Identifier], BeforeValidator(_listed)] = Field([], max_length=17)

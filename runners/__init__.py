@@ -1,0 +1,1 @@
+"""The agent of a device, and all that it does to a kernel: compile, check, time, search."""

@@ -1,0 +1,107 @@
+"""For whoever writes a family: checks and times chosen configs beside the baseline, and shows the cost estimate.
+
+python benchmarks/configs.py "gemm m=4096 n=4096 k=4096 dtype=bf16 layout=nt" --top 20 --random 10
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any, TextIO
+
+from tilewright.kernels import catalog
+from tilewright.kernels.device import Device
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.discovery import choose
+from tilewright.runners.faults import Fault
+from tilewright.runners.job_setup import Setup
+from tilewright.runners.rig import Entrant, Rig
+from tilewright.runners.search import Field
+
+
+def chosen(problem: catalog.AnyProblem, device: Device, options: argparse.Namespace) -> list[Candidate]:
+    candidates = []
+    for family in catalog.fitting(problem, device):
+        if not options.family or family.name in options.family:
+            field = Field(family, problem, device, options.seed)
+            candidates += [Candidate(family, json.loads(config)) for config in options.config]
+            candidates += itertools.islice(field.in_order(by_cost=True), 0 if options.config else options.top)
+            candidates += itertools.islice(field.in_order(by_cost=False), options.random)
+    return list(dict.fromkeys(candidates))
+
+
+def measure(rig: Rig, candidates: list[Candidate], options: argparse.Namespace) -> dict[Entrant, float]:
+    samples: dict[Entrant, list[float]] = {}
+
+    def attempt(action: Callable[[Any], object], entrant: Entrant) -> None:
+        try:
+            action(entrant)
+        except Fault as fault:
+            samples.pop(entrant, None)
+            print(f"  FAILED {getattr(entrant, 'key', entrant)}: {str(fault)[:1500]}", flush=True)
+
+    for candidate in candidates:
+        samples[candidate] = []
+        attempt(rig.verify if options.full else rig.screen, candidate)
+    if not options.no_baseline:
+        attempt(lambda _: samples.update({name: [] for name in rig.baselines()}), "baseline")
+    for _ in range(options.samples):
+        for entrant in list(samples):
+            attempt(lambda each: samples[each].append(rig.sample_us(each)), entrant)
+    return {entrant: statistics.median(own) for entrant, own in samples.items()}
+
+
+def show(problem: catalog.AnyProblem, device: Device, times_us: dict[Entrant, float], rows: TextIO | None) -> None:
+    baseline_us = min((time_us for name, time_us in times_us.items() if isinstance(name, str)), default=float("nan"))
+    for entrant, time_us in sorted(times_us.items(), key=lambda item: item[1]):
+        row = {"problem": problem.key, "time_us": time_us, "kernel": entrant}
+        line = f"{time_us:10.1f} µs {baseline_us / time_us:5.2f}× {problem.flops / time_us / 1e6:8.3f} TFLOP/s"
+        if isinstance(entrant, Candidate):
+            cost_us = entrant.family.cost_us(problem, entrant.config, device)
+            row |= {"kernel": entrant.family.name, "config": entrant.config, "cost_us": cost_us}
+            values = " ".join(f"{name}={value}" for name, value in entrant.config.items())
+            print(f"{line}  estimate {cost_us:9.1f}  {entrant.family.name} {values}", flush=True)
+        else:
+            print(f"{line}  {entrant}", flush=True)
+        if rows:
+            print(json.dumps(row), file=rows, flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("problems", nargs="+")
+    parser.add_argument("--device")
+    parser.add_argument("--family", action="append", help="only these families")
+    parser.add_argument("--top", type=int, default=8, help="of each family, this many by estimated cost")
+    parser.add_argument("--random", type=int, default=0, help="and this many at random")
+    parser.add_argument("--config", action="append", default=[], help="a config as JSON, instead of the top ones")
+    parser.add_argument("--full", action="store_true", help="all the checks that a winner gets")
+    parser.add_argument("--samples", type=int, default=7)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--kernel-timeout", type=float)
+    parser.add_argument("--no-baseline", action="store_true")
+    parser.add_argument("--jsonl", type=argparse.FileType("a"), help="also append every row to this file")
+    options = parser.parse_args()
+    with closing(Rig(choose(options.device))) as rig:
+        work = []
+        for text in options.problems:  # everything compiles ahead, while the first problems are measured
+            op, *fields = text.split()
+            problem = catalog.parse_problem({"op": op, **dict(field.split("=") for field in fields)})
+            setup = Setup(problem, kernel_timeout_s=options.kernel_timeout)
+            work.append((setup, chosen(problem, rig.device, options)))
+            rig.begin(setup)
+            for candidate in work[-1][1]:
+                rig.compile(candidate)
+        for setup, candidates in work:
+            began_s = time.monotonic()
+            print(f"\n{setup.problem}", flush=True)
+            rig.begin(setup)
+            show(setup.problem, rig.device, measure(rig, candidates, options), options.jsonl)
+            print(f"  took {time.monotonic() - began_s:.1f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

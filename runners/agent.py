@@ -1,0 +1,134 @@
+"""The runner of one device: it claims jobs over HTTP, one at a time, and tunes them."""
+
+import logging
+import random
+import secrets
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from contextlib import closing
+from importlib import metadata
+from typing import Any
+
+from tilewright.kernels import catalog
+from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.family import Family
+from tilewright.kernels.user_family import UserFamily
+from tilewright.protocol.client import Api, ServiceError, Unreachable
+from tilewright.protocol.fleet import Claim, Lease, Outcome, Runner
+from tilewright.protocol.jobs import JobRequest
+from tilewright.protocol.results import as_log
+from tilewright.runners.backend import LocalDevice
+from tilewright.runners.faults import Breakdown, Interrupted
+from tilewright.runners.reporter import Reporter
+from tilewright.runners.rig import Rig
+from tilewright.runners.tuner import Tuner
+
+_log = logging.getLogger(__name__)
+
+_LONG_POLL_S = 10.0
+_SHORT_POLL_S = 0.3
+_RETRY_S = 1.0
+_TICK_S = 0.05
+
+
+class Agent:
+    def __init__(
+        self,
+        api: Api,
+        local: LocalDevice,
+        *,
+        allow_uploaded_kernels: bool = False,
+        exit_when_idle: bool = False,
+        job_ids: Sequence[int] | None = None,
+    ) -> None:
+        self._api, self._local, self._exit_when_idle, self._job_ids = api, local, exit_when_idle, job_ids
+        families = (family for op in catalog.OPERATIONS for family in catalog.built_in(op, local.device.backend))
+        self._runner = Runner(
+            id=secrets.token_hex(8),
+            version=metadata.version("tilewright"),
+            device=local.device,
+            environment=local.environment,
+            kernel_digests={family.name: family.digest for family in families},
+            allow_uploaded_kernels=allow_uploaded_kernels,
+        )
+        self._stopping = False
+        self._reporter: Reporter | None = None
+
+    def stop(self) -> None:
+        """Hand a running job back, and end `run`. Safe in a signal handler and from any thread."""
+        self._stopping = True
+
+    def run(self) -> None:
+        """Waits for a service that is away. Raises ServiceError if one refuses this runner."""
+        with closing(Rig(self._local, self._interrupted)) as rig:
+            rig.start()
+            while lease := self._next_lease():
+                self._work(rig, lease)
+
+    def _interrupted(self) -> bool:
+        return self._reporter.interrupted() if self._reporter else self._stopping
+
+    def _next_lease(self) -> Lease | None:
+        away = False
+        while not self._stopping:
+            try:
+                if (lease := self._claim()) or self._exit_when_idle:
+                    return lease
+                away = False
+            except ServiceError as error:
+                if not isinstance(error, Unreachable) and error.status < 500:
+                    raise
+                if not away:
+                    _log.warning("%s; trying again", error.message)
+                away = True
+                until = time.monotonic() + _RETRY_S * random.uniform(0.5, 1.5)  # a fleet must not return in step
+                while not self._stopping and time.monotonic() < until:
+                    time.sleep(_TICK_S)
+        return None
+
+    def _claim(self) -> Lease | None:
+        """One long poll, in a thread that a stopping runner need not wait for."""
+        brief = self._exit_when_idle or self._job_ids is not None
+        job_ids = None if self._job_ids is None else list(self._job_ids)
+        claim = Claim(runner=self._runner, wait_s=_SHORT_POLL_S if brief else _LONG_POLL_S, job_ids=job_ids)
+        answer: Future[Lease | None] = Future()
+
+        def poll() -> None:
+            try:
+                answer.set_result(self._api.claim(claim))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=poll, name="claim", daemon=True).start()
+        while not wait([answer], _TICK_S).done:
+            if self._stopping:
+                return None
+        return answer.result()
+
+    def _work(self, rig: Rig, lease: Lease) -> None:
+        _log.info("job %d, attempt %d: %s", lease.job_id, lease.attempt, lease.request.problem)
+        reporter = self._reporter = Reporter(self._api, lease, self._runner.id, lambda: self._stopping)
+        try:
+            outcome = Tuner(rig, lease.request, self._families(lease.request), reporter, lease.trials).run()
+        except Interrupted:
+            outcome = Outcome(state="released")
+        except InvalidInput as error:
+            outcome = Outcome(state="failed", reason=as_log(str(error)))
+        except Exception as error:  # one job's trouble must not take the device out of service
+            _log.exception("job %d broke down", lease.job_id)
+            cause = str(error) if isinstance(error, Breakdown) else f"{type(error).__name__}: {error}"
+            outcome = Outcome(state="failed", reason=as_log(f"the runner failed: {cause}"))
+        reporter.finish(outcome)
+        self._reporter = None
+        _log.info("job %d: %s", lease.job_id, outcome.reason or outcome.state)
+
+    def _families(self, request: JobRequest) -> list[Family[Any]]:
+        device = self._local.device
+        if request.kernel:
+            if not self._runner.allow_uploaded_kernels:  # whatever the service thinks: it is code, run on this machine
+                raise InvalidInput("this runner was started without --allow-uploaded-kernels")
+            return catalog.fitting(request.problem, device, (UserFamily(request.kernel, request.problem),))
+        built_in = catalog.built_in(request.problem.op, device.backend)
+        return catalog.fitting(request.problem, device, tuple(f for f in built_in if request.family in (None, f.name)))

@@ -1,0 +1,216 @@
+"""The worker's side of a job: it runs kernels and judges them. Every run is checked, timed ones too."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tilewright.kernels.draws import Draws
+from tilewright.kernels.dtypes import Array
+from tilewright.kernels.plan import Build, Plan
+from tilewright.kernels.problem import Case, Problem
+from tilewright.protocol.results import Conditions
+from tilewright.runners.backend import Call, LocalDevice, Vendor
+from tilewright.runners.child import Step, announce
+from tilewright.runners.discovery import backend_type
+from tilewright.runners.faults import Fault
+from tilewright.runners.guards import FINITE, NAN, GuardedScratch
+from tilewright.runners.job_setup import Setup
+from tilewright.runners.probes import Probe
+from tilewright.runners.scene import Errors, Scene
+
+_PROGRAMS_KEPT = 256
+_REPEATS = 3
+_HOST_CACHE_BYTES = 2 * 2**30
+
+
+@dataclass(frozen=True)
+class Entered:
+    errors: Errors | None
+    registers: int | None
+    shared_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Verified:
+    checks: list[str]
+    repeatable: bool
+
+
+@dataclass(frozen=True)
+class _Bound:
+    program: Any
+    scene: Scene
+    call: Call
+    scratch: Sequence[GuardedScratch]
+
+
+class Bench:
+    def __init__(self, local: LocalDevice) -> None:
+        self._device = local.device
+        self._backend = backend_type(local.device.backend)(local)
+        self._programs: dict[str, Any] = {}
+        self._scenes: dict[Problem, Scene] = {}
+        self._entered: dict[str, _Bound] = {}
+        self._vendors: dict[str, Vendor] = {}
+        self._watch = self._backend.watch()
+        np.seterr(all="ignore")  # wrong kernels give NaNs and overflows, and the checks say so
+
+    def begin(self, setup: Setup) -> None:
+        """Make the inputs and the reference of a job."""
+        self.end()
+        self._setup, self._draws = setup, Draws(self._backend.xp, setup.seed)
+        self._stage(setup.problem, setup.problem.cases()[0])
+
+    def end(self) -> None:
+        for held in (self._scenes, self._entered, self._vendors):
+            held.clear()
+        self._backend.release()
+
+    def enter(self, key: str, build: Build, binary: bytes | None, plan: Plan) -> Entered:
+        """Load a config under a key, and give it the cheap checks."""
+        problem = self._setup.problem
+        if build.digest not in self._programs:
+            announce(Step(self._setup.compile_deadline_s, "compile"))
+            self._programs[build.digest] = self._backend.load(build, binary)
+            if len(self._programs) > _PROGRAMS_KEPT:
+                del self._programs[next(iter(self._programs))]
+        bound = self._bind(self._programs[build.digest], self._stage(problem, problem.cases()[0]), plan)
+        errors = bound.scene.errors(self._run(bound, _name(problem.cases()[0])))
+        self._entered[key] = bound
+        return Entered(errors, bound.call.registers, bound.call.shared_bytes)
+
+    def leave(self, key: str) -> None:
+        self._entered.pop(key, None)
+
+    def verify(self, key: str, probes: Sequence[Probe]) -> Verified:
+        """Give a config all the checks: repeated runs, the other sizes, and every kind of input."""
+        tuned, problem = self._entered[key], self._setup.problem
+        self._stage(problem, problem.cases()[0])
+        first = self._run(tuned, "repeated runs")
+        repeats = [bool((self._run(tuned, "repeated runs", FINITE) == first).all()) for _ in range(_REPEATS)]
+        del first
+        for probe in probes:
+            bound = self._bind(tuned.program, self._stage(probe.problem, probe.cases[0]), probe.plan)
+            self._run_cases(bound, probe.cases)
+        self._run_cases(tuned, problem.cases()[1:])
+        kinds = dict.fromkeys(_name(case) for case in problem.cases())
+        guards = ["poisoned outputs", "NaN halos", "canaries", "inputs unchanged", "repeated runs"]
+        return Verified([*kinds, *guards, f"{len(probes)} other sizes"], all(repeats))
+
+    def enter_vendors(self) -> dict[str, float | None]:
+        """Prepare the baselines, and give each one's error ratio. A crash here is the vendor's, not the job's."""
+        problem = self._setup.problem
+        scene = self._stage(problem, problem.cases()[0])
+        announce(Step(check="baseline"))
+        ratios = {}
+        for vendor in self._backend.vendors(problem, scene.buffers):
+            vendor.call.run()
+            errors = scene.errors(vendor.result())
+            scene.output.poison(NAN)
+            self._vendors[vendor.name], ratios[vendor.name] = vendor, errors.ratio if errors else None
+        return ratios
+
+    def sample_us(self, key: str) -> float:
+        """One timed run of a config or a baseline."""
+        problem, cold = self._setup.problem, self._setup.cold
+        scene = self._stage(problem, problem.cases()[0])
+        vendor = self._vendors.get(key)
+        step = Step(check="baseline") if vendor else self._step("timed runs", problem)
+        call, scratch = (vendor.call, ()) if vendor else (self._entered[key].call, self._entered[key].scratch)
+        announce(step)
+        for each in scratch:
+            each.poison(NAN)
+        if not cold:
+            call.run()
+            scene.output.poison(NAN)
+            announce(step)
+        time_us = call.time_us(cold)
+        if vendor:
+            scene.output.poison(NAN)
+        else:
+            self._judge(self._entered[key], step)
+        return max(time_us, 0.001)
+
+    def start_watch(self) -> None:
+        self._watch = self._backend.watch()
+
+    def throttled(self) -> bool:
+        return self._watch.throttled()
+
+    def conditions(self) -> Conditions:
+        return self._watch.conditions()
+
+    def _stage(self, problem: Problem, case: Case) -> Scene:
+        """The problem's scene with the case loaded."""
+        scene = self._scenes.get(problem)
+        if scene is None or scene.case != case:
+            announce(Step())
+            self._make_room(problem)
+            scene = self._scenes[problem] = scene or Scene(self._backend, problem, self._draws)
+            scene.load(case)
+        return scene
+
+    def _make_room(self, problem: Problem) -> None:
+        """Cases are kept for the next finalist while they take a modest share of the memory."""
+        room = self._device.memory_bytes // 8
+        if self._device.kind == "cpu":
+            room = min(room, _HOST_CACHE_BYTES)
+        tuned = self._scenes.get(self._setup.problem)
+        if tuned and tuned.held_bytes > 2 * room:
+            tuned.forget()
+        if problem not in self._scenes:
+            probes = [scene for scene in self._scenes.values() if scene is not tuned]
+            for scene, total in zip(probes, itertools.accumulate(each.held_bytes for each in probes), strict=True):
+                if total > room:
+                    del self._scenes[scene.problem]
+
+    def _step(self, check: str, problem: Problem) -> Step:
+        return Step(self._setup.kernel_deadline_s(problem, self._device), check, problem.key)
+
+    def _bind(self, program: Any, scene: Scene, plan: Plan) -> _Bound:
+        announce(Step(check="launch", problem=scene.problem.key))
+        try:
+            if sum(each.size_bytes for each in plan.scratch) > self._device.memory_bytes // 2:
+                raise MemoryError
+            scratch = {each.name: GuardedScratch(self._backend, each) for each in plan.scratch}
+        except MemoryError:
+            sizes = ", ".join(f"{each.name} of {each.size_bytes:,} bytes" for each in plan.scratch)
+            raise Fault("launch_error", f"no room for the scratch buffers: {sizes}") from None
+        buffers = scene.buffers | {name: each.data for name, each in scratch.items()}
+        needed = replace(plan, launches=tuple(launch for launch in plan.launches if all(launch.groups)))
+        return _Bound(program, scene, self._backend.bind(program, needed, buffers), list(scratch.values()))
+
+    def _run_cases(self, bound: _Bound, cases: Sequence[Case]) -> None:
+        for case in cases:
+            self._stage(bound.scene.problem, case)
+            self._run(bound, _name(case))
+
+    def _run(self, bound: _Bound, check: str, poison: int = NAN) -> Array:
+        step = self._step(check, bound.scene.problem)
+        bound.scene.output.poison(poison)
+        for each in bound.scratch:
+            each.poison(poison)
+        announce(step)
+        try:
+            bound.call.run()
+        except Fault:
+            bound.scene.case = None  # some launches may have run: the next config gets the buffers loaded afresh
+            raise
+        return self._judge(bound, step)
+
+    def _judge(self, bound: _Bound, step: Step) -> Array:
+        announce(replace(step, deadline_s=Step().deadline_s))  # the kernel's deadline does not cover our comparing
+        for each in bound.scratch:
+            try:
+                each.verify()
+            except Fault:
+                bound.scene.case = None
+                raise
+        return bound.scene.judge()
+
+
+def _name(case: Case) -> str:
+    return {"random": "float64 reference", "exact": "exact integers", "tiny": "tiny values"}.get(case.kind, case.kind)

@@ -1,0 +1,168 @@
+"""An object in a disposable process, whose every step has a deadline."""
+
+import ctypes
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from tilewright.runners.faults import Breakdown, Fault, Interrupted
+
+T = TypeVar("T")
+R = TypeVar("R")
+Args = ParamSpec("Args")
+
+_PR_SET_PDEATHSIG = 1
+_POLL_S = 0.1
+_OUTPUT_TAIL_BYTES = 1500
+# OpenBLAS's threads otherwise spin for some 25 ms after a call, and take cores from the next sample.
+_ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "20", "DPCTL_VERBOSITY": "error"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the child is about to do. A step with a `check` runs a config's code, which is to blame if it fails."""
+
+    deadline_s: float = 900.0
+    check: str | None = None
+    problem: str | None = None
+
+
+class Child(Generic[T]):
+    """Starts on the first call, and again after it died, hung or was tainted."""
+
+    def __init__(self, make: Callable[[], T], interrupted: Callable[[], bool] = lambda: False) -> None:
+        self._make, self._interrupted = make, interrupted
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def call(self, method: Callable[Concatenate[T, Args], R], *args: Args.args, **kwargs: Args.kwargs) -> R:
+        if not self.running:
+            self._start()
+        try:
+            result: R = self._exchange((self._make, method, args, kwargs))
+        except BaseException as error:
+            if not isinstance(error, Fault) or error.taints:
+                self.close()
+            raise
+        return result
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            process.wait()
+            self._pipe.close()
+            self._output.close()
+
+    def _start(self) -> None:
+        self.close()
+        ours, theirs = socket.socketpair()
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115  # lives as long as the process
+        environment = {name: value for name, value in os.environ.items() if name != "TILEWRIGHT_TOKEN"}
+        with theirs:
+            self._process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-c",
+                    f"import {__name__} as child; child.serve({theirs.fileno()}, {os.getpid()})",
+                ],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,  # a kernel's printf must not reach the output of --json
+                stderr=self._output,
+                env=_ENVIRONMENT | environment,
+                start_new_session=True,  # or Ctrl-C would look like a kernel's crash
+            )
+        self._pipe = Connection(ours.detach())
+
+    def _exchange(self, request: object) -> Any:
+        step, began = Step(), time.monotonic()
+        self._output.truncate(0)
+        try:
+            self._pipe.send(request)
+            while True:
+                if self._interrupted():
+                    raise Interrupted
+                if not self._pipe.poll(_POLL_S):
+                    if time.monotonic() - began > step.deadline_s:
+                        raise _blame(step, Fault("timeout", f"did not end within {step.deadline_s:.3g} s", taints=True))
+                elif isinstance(reply := self._pipe.recv(), Step):
+                    step, began = reply, time.monotonic()
+                elif isinstance(reply, Fault):
+                    if reply.status == "launch_error":  # a runtime may print why it refused, rather than say
+                        reply.message = f"{reply.message}\n{self._printed()}".strip()
+                    raise _blame(step, reply)
+                elif isinstance(reply, Breakdown):
+                    raise reply
+                else:
+                    return reply
+        except (EOFError, ConnectionError):
+            raise _blame(step, Fault("crashed", f"{self._death()}\n{self._printed()}".strip(), taints=True)) from None
+
+    def _death(self) -> str:
+        assert self._process
+        try:
+            code = self._process.wait(timeout=5)
+        except subprocess.TimeoutExpired:
+            return "the worker stopped answering"
+        return f"the worker died: {signal.strsignal(-code)}" if code < 0 else f"the worker exited with code {code}"
+
+    def _printed(self) -> str:
+        size = os.fstat(self._output.fileno()).st_size
+        tail = os.pread(self._output.fileno(), _OUTPUT_TAIL_BYTES, max(0, size - _OUTPUT_TAIL_BYTES))
+        return tail.decode(errors="replace")
+
+
+def _blame(step: Step, fault: Fault) -> Exception:
+    if step.check is None:
+        return Breakdown(fault.message)
+    fault.check, fault.problem = fault.check or step.check, step.problem
+    return fault
+
+
+_parent: Connection | None = None
+
+
+def announce(step: Step) -> None:
+    """In a child: start the next step's clock."""
+    if _parent:
+        _parent.send(step)
+
+
+def serve(descriptor: int, parent_pid: int) -> None:
+    """The child's whole life."""
+    global _parent
+    # The kernel of the operating system does the killing, since an endless kernel blocks every signal handler.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent_pid:
+        return
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if os.access(first_to_go := Path("/proc/self/oom_score_adj"), os.W_OK):
+        first_to_go.write_text("1000")
+    _parent, subject = Connection(descriptor), None
+    while True:
+        make, method, args, kwargs = _parent.recv()
+        try:
+            subject = subject or make()
+            reply = method(subject, *args, **kwargs)
+        except Fault as fault:
+            reply = fault
+        except Exception as error:
+            reply = Breakdown(f"{type(error).__name__}: {error}")
+            reply.add_note(traceback.format_exc())
+        _parent.send(reply)

@@ -1,0 +1,114 @@
+"""Runs and times kernels on an NVIDIA GPU. Inputs, references and comparisons stay on the card."""
+
+import importlib.util
+import socket
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import cupy
+import pynvml
+
+from tilewright.kernels.attention.problem import Attention
+from tilewright.kernels.device import Device
+from tilewright.kernels.dot.problem import Dot
+from tilewright.kernels.dtypes import Array
+from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.plan import Build, Plan
+from tilewright.kernels.problem import Problem
+from tilewright.protocol.fleet import Environment
+from tilewright.runners.backend import ALIGNMENT, Backend, Call, LocalDevice, Vendor
+from tilewright.runners.conditions import Watch
+from tilewright.runners.cuda import compiler
+from tilewright.runners.cuda.cublas import Cublas
+from tilewright.runners.cuda.launcher import Launcher, Module
+from tilewright.runners.cuda.nvml import GpuWatch
+from tilewright.runners.cuda.stopwatch import METHOD, Stopwatch, StreamCall
+
+
+class CudaBackend(Backend):
+    xp = cupy
+
+    @classmethod
+    def devices(cls) -> list[LocalDevice]:
+        pynvml.nvmlInit()
+        return [_describe(index) for index in range(cupy.cuda.runtime.getDeviceCount())]
+
+    def __init__(self, local: LocalDevice) -> None:
+        self._card = cupy.cuda.Device(local.index)
+        self._card.use()
+        self._card.synchronize()  # makes the context current for the driver API
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._stream.use()
+        self._stopwatch = Stopwatch(local.device, self._stream)
+
+    def allocate(self, size_bytes: int) -> Array:
+        roomy = cupy.empty(size_bytes + ALIGNMENT, "uint8")
+        start = -roomy.data.ptr % ALIGNMENT
+        return roomy[start : start + size_bytes]
+
+    def load(self, build: Build, binary: bytes | None) -> Any:
+        assert binary is not None
+        return Module(binary)
+
+    def bind(self, program: Any, plan: Plan, buffers: Mapping[str, Array]) -> Call:
+        addresses = {name: array.data.ptr for name, array in buffers.items()}
+        launchers = [Launcher(program, launch, addresses, self._stream.ptr) for launch in plan.launches]
+        zeroed = [buffers[name] for name in plan.zeroed]
+
+        def enqueue() -> None:
+            for array in zeroed:
+                array.data.memset_async(0, array.nbytes, self._stream)
+            for launcher in launchers:
+                launcher()
+
+        call = StreamCall(self._stopwatch, enqueue)
+        call.registers = max((launcher.registers for launcher in launchers), default=None)
+        call.shared_bytes = max((launcher.shared_bytes for launcher in launchers), default=None)
+        return call
+
+    def vendors(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Vendor]:
+        match problem:
+            case Gemm():
+                return [self._cublas.gemm(problem, buffers)]
+            case Dot():
+                return [self._cublas.dot(problem, buffers)]
+            case Attention() if importlib.util.find_spec("torch"):
+                from tilewright.runners.cuda.pytorch import attention_vendors
+
+                return attention_vendors(problem, buffers, self._stopwatch)
+        return []
+
+    def watch(self) -> Watch:
+        return GpuWatch(self._card.pci_bus_id)
+
+    def release(self) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    @cached_property
+    def _cublas(self) -> Cublas:
+        return Cublas(self._stopwatch)
+
+
+def _describe(index: int) -> LocalDevice:
+    card = cupy.cuda.runtime.getDeviceProperties(index)
+    device = Device(
+        name=f"{socket.gethostname()}/cuda:{index}",
+        model=card["name"].decode(),
+        backend="cuda",
+        kind="gpu",
+        capability=10 * card["major"] + card["minor"],
+        compute_units=card["multiProcessorCount"],
+        max_group_size=card["maxThreadsPerBlock"],
+        shared_bytes=card["sharedMemPerBlockOptin"],
+        cache_bytes=card["l2CacheSize"],
+        memory_bytes=card["totalGlobalMem"],
+        sub_group_sizes=(card["warpSize"],),
+        features=("fp16", "fp64"),
+    )
+    driver = pynvml.nvmlSystemGetDriverVersion()
+    environment = Environment(device_model=device.model, driver=driver, compiler=compiler.version(), timing=METHOD)
+    return LocalDevice(device, environment, index)
+
+
+BACKEND = CudaBackend

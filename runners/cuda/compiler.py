@@ -1,0 +1,64 @@
+"""NVRTC, which needs no GPU."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cuda import pathfinder
+from cuda.bindings import nvrtc
+
+from tilewright.kernels.plan import Build
+from tilewright.runners.faults import Fault
+
+
+@dataclass(frozen=True)
+class Compiled:
+    cubin: bytes
+    log: str  # with ptxas's report on registers and spills
+
+
+def version() -> str:
+    _, major, minor = nvrtc.nvrtcVersion()
+    return f"NVRTC {major}.{minor}"
+
+
+@cache
+def _include_flags() -> list[str]:
+    """Users' kernels may include the toolkit's headers. Ours need none."""
+    folders = []
+    for library in ("cudart", "nvcc", "cccl"):
+        with suppress(RuntimeError):
+            folders.append(pathfinder.find_nvidia_header_directory(library))
+    return [f"-I{Path(folder)}" for folder in dict.fromkeys(folders) if folder]
+
+
+class Compiler:
+    def __init__(self, capability: int) -> None:
+        # A real target, since a virtual one lets invalid instructions through; `a` adds Hopper's wgmma.
+        self._target = "sm_90a" if capability == 90 else f"sm_{capability}"
+
+    def compile(self, build: Build) -> Compiled:
+        source = build.source
+        names, texts = ([part.encode() for part in column] for column in zip(*source.headers, ("", ""), strict=True))
+        count = len(source.headers)
+        _, program = nvrtc.nvrtcCreateProgram(
+            source.text.encode(), source.name.encode(), count, texts[:count], names[:count]
+        )
+        try:
+            flags = [f"-arch={self._target}", "--ptxas-options=-v", *_include_flags(), *build.flags]
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+            raw_log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            log = raw_log.rstrip(b"\0").decode(errors="replace")
+            if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+                raise Fault("compile_error", log or status.name)
+            return Compiled(_fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log)
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+
+def _fetch(program: Any, get_size: Any, get: Any) -> bytes:
+    answer = bytearray(get_size(program)[1])
+    get(program, answer)
+    return bytes(answer)

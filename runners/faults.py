@@ -1,0 +1,34 @@
+"""The ways in which a config, or a whole job, goes wrong. They travel from worker to agent by pickle."""
+
+from dataclasses import dataclass
+
+from tilewright.protocol.results import Failure, Status, as_log
+
+
+@dataclass
+class Fault(Exception):
+    """What one config did. It becomes a trial, and the job goes on."""
+
+    status: Status
+    message: str
+    check: str | None = None
+    problem: str | None = None
+    taints: bool = False  # the worker's memory or its device context can no longer be trusted
+
+    def __reduce__(self) -> tuple[type["Fault"], tuple[object, ...]]:
+        return Fault, (self.status, self.message, self.check, self.problem, self.taints)
+
+    def __str__(self) -> str:
+        return f"{self.status} in {self.check} on {self.problem}: {self.message}"
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(message=as_log(self.message), check=self.check, problem=self.problem)
+
+
+class Breakdown(Exception):
+    """Something failed for which no config is to blame."""
+
+
+class Interrupted(Exception):
+    """The job was cancelled, its lease is gone, or the runner is stopping."""

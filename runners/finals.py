@@ -1,0 +1,166 @@
+"""From screened configs to a winner: a playoff, all the checks, then fresh samples beside the baselines."""
+
+import itertools
+import logging
+import random
+from collections.abc import Sequence
+
+from tilewright.protocol.fleet import Outcome
+from tilewright.protocol.results import Baseline, Conditions
+from tilewright.runners.bench import Verified
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.faults import Fault
+from tilewright.runners.ledger import Ledger
+from tilewright.runners.rig import Entrant, Rig
+from tilewright.runners.statistics import Estimate, StoppingRule
+
+_log = logging.getLogger(__name__)
+
+_PLAYOFF = 12
+_FINALISTS = 5
+_CLOSE = 1.3  # within this factor of the leader, a config joins the playoff, and a finalist may still win
+_HOPELESS = 4.0
+_LEAST_ROUNDS = 10
+_WIDE_INTERVAL = 0.02
+
+_Samples = dict[Entrant, list[float]]
+
+
+class Finals:
+    def __init__(self, rig: Rig, ledger: Ledger, seconds: float, seed: int) -> None:
+        """`seconds` bounds the effort. One finalist is always checked in full, and timed ten times."""
+        self._rig, self._ledger = rig, ledger
+        self._seconds, self._deadline_s = seconds, rig.now_s() + seconds
+        self._random = random.Random(seed)
+        self._verified: dict[Candidate, Verified] = {}
+        self._set_aside = 0
+
+    def check_only(self) -> Outcome:
+        """The fastest config that passes every check, with its screened time."""
+        for candidate in self._ledger.standing():
+            if self._verify(candidate):
+                return Outcome(state="done", winner=self._pass(candidate, self._ledger.latest[candidate].samples_us))
+        return self._no_winner()
+
+    def run(self) -> Outcome:
+        baselines = None
+        while self._ledger.standing():
+            if finalists := self._qualify(self._playoff()):
+                baselines = self._baselines() if baselines is None else baselines
+                self._rig.start_watch()
+                left_s = max(self._deadline_s - self._rig.now_s(), min(0.5, self._seconds / 2))
+                samples = self._rounds([*finalists, *baselines], StoppingRule(_LEAST_ROUNDS, 0.5, left_s))
+                if samples:
+                    return self._outcome(samples, baselines)
+        return self._no_winner()
+
+    def _playoff(self) -> list[Candidate]:
+        """Screened times are few, and were taken at different moments. Rank the close ones side by side."""
+        standing = self._ledger.standing()
+        close = self._within(standing[:_PLAYOFF], _CLOSE)
+        if len(close) <= _FINALISTS:
+            return standing
+        samples = self._rounds(close, StoppingRule(3, 0.1, self._seconds / 8, noise=0.01))
+        ranked = sorted((each for each in close if each in samples), key=lambda c: Estimate.of(samples[c]).median_us)
+        return [*ranked, *(each for each in self._ledger.standing() if each not in samples)]
+
+    def _within(self, ranked: Sequence[Candidate], factor: float) -> list[Candidate]:
+        times_us = [self._ledger.time_us(candidate) or 0.0 for candidate in ranked]
+        return [each for each, time_us in zip(ranked, times_us, strict=True) if time_us <= factor * times_us[0]]
+
+    def _qualify(self, ranked: Sequence[Candidate]) -> list[Candidate]:
+        """The first few that pass every check. When one fails, the next moves up."""
+        finalists: list[Candidate] = []
+        for candidate in ranked:
+            if finalists:
+                # When time is short, only a close runner-up is still worth its checks.
+                hurried = self._rig.now_s() > self._deadline_s - self._seconds / 4
+                most, factor = (2, _CLOSE) if hurried else (_FINALISTS, _HOPELESS)
+                if len(finalists) >= most or candidate not in self._within([finalists[0], candidate], factor):
+                    break
+            if candidate in self._verified or self._verify(candidate):
+                finalists.append(candidate)
+        return finalists
+
+    def _verify(self, candidate: Candidate) -> bool:
+        try:
+            self._verified[candidate] = self._rig.verify(candidate)
+        except Fault as fault:
+            self._drop(candidate, fault)
+        return candidate in self._verified
+
+    def _drop(self, entrant: Entrant, fault: Fault) -> None:
+        if isinstance(entrant, Candidate):
+            self._ledger.failed(entrant, "final", fault)
+            self._rig.leave(entrant)
+        else:
+            _log.warning("the baseline %s failed: %s", entrant, fault.message)
+
+    def _baselines(self) -> dict[str, float | None]:
+        began_s = self._rig.now_s()
+        try:
+            return self._rig.baselines()
+        except Fault as fault:
+            self._drop("library", fault)
+            return {}
+        finally:  # loading a vendor's library can take seconds, which must not come out of the samples
+            self._deadline_s += self._rig.now_s() - began_s
+
+    def _rounds(self, entrants: Sequence[Entrant], rule: StoppingRule) -> _Samples:
+        """One sample of each in every round, in a new order, so that drift falls on all alike.
+
+        Empty if a config fails: the others' samples would span two workers, and the next config has a claim.
+        """
+        order, began_s = list(entrants), self._rig.now_s()
+        samples: _Samples = {entrant: [] for entrant in order}
+        steady: list[bool] = []
+        while not rule.met(list(samples.values()), self._rig.now_s() - began_s):
+            self._random.shuffle(order)
+            for entrant in list(order):
+                try:
+                    samples[entrant].append(self._rig.sample_us(entrant))
+                except Fault as fault:
+                    self._drop(entrant, fault)
+                    if isinstance(entrant, Candidate):
+                        return {}
+                    order.remove(entrant)
+                    del samples[entrant]
+            steady.append(not self._rig.throttled())
+        if sum(steady) < rule.least_rounds:
+            steady = [True] * len(steady)
+        self._set_aside = steady.count(False)
+        return {entrant: list(itertools.compress(own, steady)) for entrant, own in samples.items()}
+
+    def _pass(self, candidate: Candidate, samples_us: Sequence[float]) -> int:
+        verified = self._verified[candidate]
+        checks = [*verified.checks, "timed runs"]
+        return self._ledger.passed(candidate, "final", samples_us, checks=checks, repeatable=verified.repeatable)
+
+    def _outcome(self, samples: _Samples, baselines: dict[str, float | None]) -> Outcome:
+        estimates = {entrant: Estimate.of(own) for entrant, own in samples.items()}
+        ranked = sorted((each for each in samples if isinstance(each, Candidate)), key=lambda c: estimates[c].median_us)
+        best = estimates[ranked[0]]
+        conditions = self._flagged(self._rig.conditions(), best)
+        numbers = {candidate: self._pass(candidate, samples[candidate]) for candidate in ranked}
+        return Outcome(
+            state="done",
+            winner=numbers[ranked[0]],
+            ties=[numbers[candidate] for candidate in ranked[1:] if best.ties(estimates[candidate])],
+            baselines=[
+                Baseline(name=name, samples_us=samples[name], error_ratio=ratio, **vars(estimates[name]))
+                for name, ratio in baselines.items()
+                if name in samples
+            ],
+            conditions=conditions,
+        )
+
+    def _flagged(self, conditions: Conditions, best: Estimate) -> Conditions:
+        noisy = list(conditions.noisy)
+        if best.noise > _WIDE_INTERVAL:
+            noisy.append(f"the median is known only to ±{best.noise:.0%}")
+        if self._set_aside:
+            noisy.append(f"rounds set aside for a much reduced clock: {self._set_aside}")
+        return conditions.model_copy(update={"noisy": noisy})
+
+    def _no_winner(self) -> Outcome:
+        return Outcome(state="done", reason=f"no config was correct, of {len(self._ledger.latest)} tried")

@@ -1,0 +1,60 @@
+"""What a job knows about each config, and the trials that say so."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from tilewright.protocol.results import Status, Trial
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.faults import Fault
+from tilewright.runners.statistics import Estimate
+
+Stage = Literal["screen", "final"]
+
+
+class Ledger:
+    def __init__(self, record: Callable[[Trial], int], elapsed_s: Callable[[], float]) -> None:
+        """`record` stores a trial, and gives its number."""
+        self._record, self._elapsed_s = record, elapsed_s
+        self.latest: dict[Candidate, Trial] = {}
+        self._times_us: dict[Candidate, float] = {}
+
+    @property
+    def best_us(self) -> float | None:
+        return min(self._times_us.values(), default=None)
+
+    def time_us(self, candidate: Candidate) -> float | None:
+        return self._times_us.get(candidate)
+
+    def standing(self) -> list[Candidate]:
+        """The configs that have not failed, fastest first."""
+        return sorted(self._times_us, key=self._times_us.__getitem__)
+
+    def restore(self, candidate: Candidate, trial: Trial) -> None:
+        self.latest[candidate] = trial
+        if trial.status == "ok" and trial.median_us:
+            self._times_us[candidate] = trial.median_us
+        else:
+            self._times_us.pop(candidate, None)
+
+    def passed(self, candidate: Candidate, stage: Stage, samples_us: Sequence[float], **evidence: Any) -> int:
+        estimate = Estimate.of(samples_us)
+        times = {"samples_us": list(samples_us), "median_us": estimate.median_us, "interval_us": estimate.interval_us}
+        return self._add(candidate, stage, "ok", **times, **evidence)
+
+    def failed(self, candidate: Candidate, stage: Stage, fault: Fault) -> None:
+        self._add(candidate, stage, fault.status, failure=fault.failure)
+
+    def _add(self, candidate: Candidate, stage: Stage, status: Status, **fields: Any) -> int:
+        if earlier := self.latest.get(candidate):
+            fields = earlier.model_dump(include={"error_ratio", "max_error", "registers", "shared_bytes"}) | fields
+        trial = Trial(
+            kernel=candidate.family.name,
+            kernel_digest=candidate.family.digest,
+            config=dict(candidate.config),
+            stage=stage,
+            status=status,
+            elapsed_s=self._elapsed_s(),
+            **fields,
+        )
+        self.restore(candidate, trial)
+        return self._record(trial)

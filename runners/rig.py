@@ -1,0 +1,134 @@
+"""The agent's handle on a device. It hides that the worker may be replaced at any moment."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from tilewright.protocol.results import Conditions
+from tilewright.runners.backend import LocalDevice
+from tilewright.runners.bench import Bench, Entered, Verified
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.child import Child
+from tilewright.runners.compile_pool import CompilePool
+from tilewright.runners.faults import Breakdown, Interrupted
+from tilewright.runners.job_setup import Setup
+from tilewright.runners.probes import Prober, plan_for
+
+R = TypeVar("R")
+
+Entrant = Candidate | str  # a config, or the name of a baseline
+
+
+class Rig:
+    """Every method that runs a config raises Fault if that config fails, and leaves the rig usable."""
+
+    def __init__(self, local: LocalDevice, interrupted: Callable[[], bool] = lambda: False) -> None:
+        self.device, self._interrupted = local.device, interrupted
+        self._worker = Child(partial(Bench, local), interrupted)
+        self._pool = CompilePool(local.device)
+        self._entered: set[Entrant] = set()
+
+    @property
+    def compile_width(self) -> int:
+        return self._pool.width
+
+    def now_s(self) -> float:
+        return time.monotonic()
+
+    def start(self) -> None:
+        """Have an empty worker, started outside any job's budget. If that fails, the next job will say why."""
+        with suppress(Breakdown, Interrupted):
+            self._worker.call(Bench.end)
+
+    def begin(self, setup: Setup) -> None:
+        self._setup, self._begun = setup, False
+
+    def end(self) -> None:
+        """Free the job's memory. The worker stays for the next job."""
+        self._pool.drop_unneeded()
+        if self._worker.running:
+            self.start()
+
+    def close(self) -> None:
+        self._worker.close()
+        self._pool.close()
+
+    def compile(self, candidate: Candidate) -> Future[bytes | None]:
+        build = candidate.family.build(self._setup.problem, candidate.config, self.device)
+        return self._pool.submit(build, self._setup.compile_deadline_s)
+
+    def stop_compiling(self) -> None:
+        self._pool.drop_unneeded()
+
+    def prepare(self) -> None:
+        """Have the worker started and the reference made."""
+        self._retrying(lambda: None)
+
+    def screen(self, candidate: Candidate) -> Entered:
+        """Compile, load and run the cheap checks."""
+        return self._retrying(lambda: self._enter(candidate))
+
+    def leave(self, candidate: Candidate) -> None:
+        """Free a config's scratch memory until it is needed again."""
+        if candidate in self._entered and self._worker.running:
+            self._entered.remove(candidate)
+            self._retrying(lambda: self._worker.call(Bench.leave, candidate.key))
+
+    def verify(self, candidate: Candidate) -> Verified:
+        probes = Prober(candidate, self._setup.problem, self.device).probes()
+        return self._retrying(lambda: self._worker.call(Bench.verify, self._key(candidate), probes))
+
+    def baselines(self) -> dict[str, float | None]:
+        """The names of the vendor libraries, each with its error ratio."""
+        return self._retrying(self._enter_vendors)
+
+    def sample_us(self, entrant: Entrant) -> float:
+        return self._retrying(lambda: self._worker.call(Bench.sample_us, self._key(entrant)))
+
+    def start_watch(self) -> None:
+        self._retrying(lambda: self._worker.call(Bench.start_watch))
+
+    def throttled(self) -> bool:
+        return self._retrying(lambda: self._worker.call(Bench.throttled))
+
+    def conditions(self) -> Conditions:
+        return self._retrying(lambda: self._worker.call(Bench.conditions))
+
+    def _retrying(self, action: Callable[[], R]) -> R:
+        """A worker that fails in our own code may be the late victim of an earlier config: it gets one successor."""
+        try:
+            self._ensure_begun()
+            return action()
+        except Breakdown:
+            self._ensure_begun()
+            return action()
+
+    def _ensure_begun(self) -> None:
+        if not (self._begun and self._worker.running):
+            self._entered.clear()
+            self._worker.call(Bench.begin, self._setup)
+            self._begun = True
+
+    def _key(self, entrant: Entrant) -> str:
+        if entrant not in self._entered:
+            self._enter(entrant) if isinstance(entrant, Candidate) else self._enter_vendors()
+        return entrant.key if isinstance(entrant, Candidate) else entrant
+
+    def _enter(self, candidate: Candidate) -> Entered:
+        problem, binary = self._setup.problem, self.compile(candidate)
+        while not wait([binary], timeout=0.1).done:
+            if self._interrupted():
+                raise Interrupted
+        build = candidate.family.build(problem, candidate.config, self.device)
+        plan = plan_for(candidate, problem, self.device)
+        entered = self._worker.call(Bench.enter, candidate.key, build, binary.result(), plan)
+        self._entered.add(candidate)
+        return entered
+
+    def _enter_vendors(self) -> dict[str, float | None]:
+        ratios = self._worker.call(Bench.enter_vendors)
+        self._entered.update(ratios)
+        return ratios

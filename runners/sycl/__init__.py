@@ -1,0 +1,1 @@
+"""The SYCL back end: OpenCL C kernels through dpctl."""
