@@ -188,6 +188,8 @@ def main() -> None:
             signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="tilewright")
+    except SystemExit:
+        raise  # before the next line loads the client, which --help does not need
     except (InvalidInput, tilewright.ServiceError) as error:
         from tilewright.cli.terminal import say
 

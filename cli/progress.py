@@ -17,6 +17,8 @@ from tilewright.protocol.jobs import Job
 # Runners report about once a second, and on a CPU device every poll competes with the kernel being timed.
 POLL_S = 0.5
 _LINE_EVERY_S = 10.0
+# Until the local runner has introduced itself, the service advises starting one.
+_RUNNER_START_S = 4.0
 
 
 def follow(api: Api, job_ids: Sequence[int], runner: Future[None] | None = None) -> Iterator[Job]:
@@ -49,6 +51,7 @@ def _bar(fraction: float | None, status: str) -> RenderableType:
 
 
 def _watch(api: Api, job_id: int, display: _Display, runner: Future[None] | None) -> Job:
+    began = time.monotonic()
     while True:
         try:
             job = api.job(job_id, wait_s=POLL_S)
@@ -61,7 +64,9 @@ def _watch(api: Api, job_id: int, display: _Display, runner: Future[None] | None
         if runner and runner.done():
             runner.result()
         title = f"job {job.id}, {job.problem}"
-        if job.state == "queued":
+        if job.state == "queued" and runner and time.monotonic() - began < _RUNNER_START_S:
+            display.show(title, "starting")
+        elif job.state == "queued":
             display.show(title, f"waiting: {job.reason or 'about to start'}")
         elif (progress := job.progress) is None:
             display.show(title, "preparing", f"on {job.device}")

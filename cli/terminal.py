@@ -8,6 +8,7 @@ import logging
 import re
 from collections.abc import Sequence
 
+from pydantic_core import to_jsonable_python
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -42,7 +43,7 @@ def table(*titles: str, right: Sequence[str] = ()) -> Table:
 
 
 def print_json(answer: object) -> None:
-    print(json.dumps(answer, indent=2, default=lambda model: model.model_dump(mode="json")), flush=True)
+    print(json.dumps(to_jsonable_python(answer), indent=2), flush=True)
 
 
 def log_to_stderr() -> None:

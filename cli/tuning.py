@@ -21,7 +21,7 @@ from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.jobs import Job, JobOptions, JobRequest, SweepRequest
 
 if TYPE_CHECKING:
-    from tilewright.runners.discovery import LocalDevice
+    from tilewright.runners.backend import LocalDevice
 
 _FAILURES_SHOWN = 3
 

@@ -61,5 +61,6 @@ install() {
     find_uv "$python"
     [ -x .venv/bin/python ] || "$uv" venv --quiet --no-project --allow-existing --python "$python" .venv
     echo "Installing tilewright[$1] into .venv" >&2
-    "$uv" pip install --python .venv --constraints constraints.txt --editable ".[$1]" "${@:2}"
+    # Without bytecode, which Python may be set never to write, each command and worker takes seconds to start.
+    "$uv" pip install --python .venv --compile-bytecode --constraints constraints.txt --editable ".[$1]" "${@:2}"
 }
