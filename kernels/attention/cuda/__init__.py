@@ -1,6 +1,10 @@
 """The CUDA families for attention."""
 
+from tilewright.kernels.attention.cuda.decode import Decode
+from tilewright.kernels.attention.cuda.hopper import Hopper
+from tilewright.kernels.attention.cuda.mma import Mma
+from tilewright.kernels.attention.cuda.simt import Simt
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.family import Family
 
-FAMILIES: tuple[Family[Attention], ...] = ()
+FAMILIES: tuple[Family[Attention], ...] = (Hopper(), Decode(), Mma(), Simt())

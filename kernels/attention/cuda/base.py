@@ -1,0 +1,95 @@
+"""What the CUDA attention families share: the host's side of problem.cuh and softmax.cuh."""
+
+import math
+from typing import Literal
+
+from tilewright.kernels.attention.problem import Attention
+from tilewright.kernels.device import Device
+from tilewright.kernels.family import Config, Family
+from tilewright.kernels.plan import Argument, Pointer, Scalar, ceil_div, round_up
+from tilewright.kernels.space import Space
+
+HALVES = ("f16", "bf16")
+_MOST_ROWS = 2**30  # positions are 32-bit, with room for a tile past the end
+
+
+class CudaAttention(Family[Attention]):
+    language = "cuda"
+
+    def unfit(self, problem: Attention, device: Device) -> str | None:
+        if max(problem.kv_len, problem.batch * problem.q_heads * problem.q_len) > _MOST_ROWS:
+            return "takes at most 2^30 keys, and 2^30 queries over all heads"
+        return None
+
+    def safe(self, problem: Attention, device: Device) -> Config | None:
+        """The cheapest by the estimate: every legal config is right."""
+        space = Space(self.params(problem, device), lambda config: self.legal(problem, config, device))
+        return min(space.configs(), key=lambda config: self.cost_us(problem, config, device))
+
+
+class TensorCoreAttention(CudaAttention):
+    def unfit(self, problem: Attention, device: Device) -> str | None:
+        if problem.dtype not in HALVES:
+            return "takes f16 and bf16 only"
+        if device.capability < 80:
+            return "needs sm_80 or later"
+        return super().unfit(problem, device)
+
+
+def problem_macros(problem: Attention) -> Config:
+    alibi = bool(problem.mask and problem.max_bias)
+    return {"T": problem.dtype, "MASK": problem.mask, "ALIBI": alibi, "SOFTCAP": problem.softcap > 0}
+
+
+def problem_arguments(problem: Attention) -> tuple[Argument, ...]:
+    """In the order of PROBLEM_PARAMETERS."""
+    absent = Scalar(0, "i64")
+    real: Literal["f32", "f64"] = "f64" if problem.dtype == "f64" else "f32"
+    scale = 1 / math.sqrt(problem.head_dim)
+    scale_over_softcap = min(scale / problem.softcap, 1e38) if problem.softcap else 0.0  # 0 × inf would be NaN
+    slope_step = problem.max_bias / (1 << (problem.q_heads.bit_length() - 1))
+    counts = (problem.q_heads, problem.kv_heads, problem.group, problem.q_len, problem.kv_len)
+    return (
+        *map(Pointer, "qkv"),
+        Pointer("mask") if problem.mask else absent,
+        Pointer("sinks") if problem.sinks else absent,
+        Pointer("out"),
+        *map(Scalar, (*counts, problem.head_dim, problem.v_dim, problem.causal, int(problem.layout == "bshd"))),
+        *(Scalar(value, real) for value in (scale, problem.softcap, scale_over_softcap, slope_step)),
+    )
+
+
+def exponent_legal(problem: Attention, config: Config, device: Device) -> bool:
+    """Packed exponents are too coarse for a top that lags, and need sm_90 in bf16."""
+    exists = problem.dtype == "f16" or device.capability >= 90
+    return config["exp_bits"] == 32 or (exists and not config["lazy"] and not config.get("exp_poly"))
+
+
+def rows_aligned(problem: Attention) -> bool:
+    """Whether every row of 16-bit values starts at a multiple of 16 bytes."""
+    return problem.head_dim % 8 == problem.v_dim % 8 == 0
+
+
+def qk_width(problem: Attention) -> int:
+    return round_up(problem.head_dim, 16)
+
+
+def v_width(problem: Attention, most: int, multiple: int) -> int:
+    """The width of the fewest equal slices of the output."""
+    return round_up(ceil_div(problem.v_dim, ceil_div(problem.v_dim, most)), multiple)
+
+
+def packed_units(problem: Attention, rows: int, columns: int) -> int:
+    """How many tiles of PackedRows cover the output."""
+    row_tiles = ceil_div(problem.q_len * problem.group, rows)
+    return problem.batch * problem.kv_heads * row_tiles * ceil_div(problem.v_dim, columns)
+
+
+def mean_key_tiles(problem: Attention, positions: float, keys: int) -> float:
+    """The tiles of keys that a tile of this many query positions visits."""
+    most = ceil_div(problem.kv_len, keys)
+    if not problem.causal:
+        return most
+    pairs = problem.flops / (2 * problem.batch * problem.q_heads * (problem.head_dim + problem.v_dim))
+    ragged = 0.0 if positions % keys == 0 else 0.5 * (1 - min(1.0, positions / keys) * (keys % positions == 0))
+    return max(1.0, min(most, (pairs / problem.q_len + positions / 2) / keys + ragged))

@@ -1,0 +1,85 @@
+"""Split-KV attention for a few queries over many keys."""
+
+from tilewright.kernels.attention.cuda import base, machine
+from tilewright.kernels.attention.cuda.mma import slice_choices, slice_width, tile_bytes, tile_macros
+from tilewright.kernels.attention.problem import Attention
+from tilewright.kernels.device import Device
+from tilewright.kernels.family import Config, Params
+from tilewright.kernels.plan import Launch, Plan, Pointer, Scalar, Scratch, ceil_div
+from tilewright.kernels.source import Source
+
+_ROWS = 16
+
+
+class Decode(base.TensorCoreAttention):
+    name = "attention_decode"
+    source = Source.beside(__file__, "decode.cu")
+
+    def params(self, problem: Attention, device: Device) -> Params:
+        return {
+            "warps": (1, 2, 4, 8),
+            "keys": (16, 32),
+            "stages": (1, 2, 3, 4, 6),
+            "v_slice": slice_choices(problem),
+            "blocks_per_sm": (0, 1, 2, 3, 4, 8),
+        }
+
+    def legal(self, problem: Attention, config: Config, device: Device) -> bool:
+        records_fit = _ring_bytes(problem, config) >= _ROWS * _record_bytes(problem, config)
+        return records_fit and _shared_bytes(problem, config) <= device.shared_bytes
+
+    def defines(self, problem: Attention, config: Config, device: Device) -> Config:
+        return {**tile_macros(problem, config), "STAGES": config["stages"]}
+
+    def tiles(self, problem: Attention, config: Config, device: Device) -> Params:
+        turn = config["keys"] * config["warps"]
+        return {"q_len": (max(1, _ROWS // problem.group),), "kv_len": (config["keys"], turn, turn * config["stages"])}
+
+    def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
+        units, splits = _units(problem, config), _splits(problem, config, device)
+        arguments = (*base.problem_arguments(problem), Scalar(splits), Pointer("partials"), Pointer("arrivals"))
+        launch = Launch(
+            self.name, (units * splits,), (32 * config["warps"],), arguments, _shared_bytes(problem, config)
+        )
+        merged = units if splits > 1 else 1
+        partials = Scratch("partials", merged * splits * _ROWS * _record_bytes(problem, config))
+        return Plan((launch,), (partials, Scratch("arrivals", 4 * merged, counter=True)))
+
+    def cost_us(self, problem: Attention, config: Config, device: Device) -> float:
+        warps, keys, splits = config["warps"], config["keys"], _splits(problem, config, device)
+        columns = slice_width(problem, config)
+        blocks, step_bytes = _units(problem, config) * splits, 2 * keys * (base.qk_width(problem) + columns)
+        resident = machine.resident_blocks(device, 32 * warps, _shared_bytes(problem, config), columns // 2 + 90)
+        steps = ceil_div(round(base.mean_key_tiles(problem, 1, keys)), splits * warps)
+        # A warp either waits for its oldest tile or works on it, and an SM takes in some 60 bytes a nanosecond.
+        work_us = 0.15 + step_bytes / 35_000
+        step_us = max(work_us, (work_us + 1.0) / config["stages"])
+        by_warp_us = ceil_div(blocks, resident * device.compute_units) * (steps * step_us + 1.5)
+        by_sm_us = ceil_div(blocks, device.compute_units) * warps * steps * step_bytes / 60_000
+        stream_us = (by_warp_us**6 + by_sm_us**6 + machine.memory_us(problem.moved_bytes, device) ** 6) ** (1 / 6)
+        merge_rounds = ceil_div(min(_ROWS, problem.q_len * problem.group) * columns, 128 * warps)
+        merge_us = 1.0 + 0.5 * merge_rounds * ceil_div(splits, 16) if splits > 1 else 0.0
+        return float(machine.LAUNCH_US + stream_us + 0.1 * merge_rounds + merge_us)
+
+
+def _units(problem: Attention, config: Config) -> int:
+    return base.packed_units(problem, _ROWS, slice_width(problem, config))
+
+
+def _splits(problem: Attention, config: Config, device: Device) -> int:
+    """As many as give each SM `blocks_per_sm` blocks, while every warp still has keys."""
+    wanted: int = config["blocks_per_sm"] * device.compute_units // _units(problem, config)
+    return max(1, min(wanted, ceil_div(problem.kv_len, config["keys"] * config["warps"])))
+
+
+def _record_bytes(problem: Attention, config: Config) -> int:
+    return 4 * (slice_width(problem, config) + 8)
+
+
+def _ring_bytes(problem: Attention, config: Config) -> int:
+    keys = config["stages"] * config["keys"]
+    return tile_bytes(keys, base.qk_width(problem)) + tile_bytes(keys, slice_width(problem, config))
+
+
+def _shared_bytes(problem: Attention, config: Config) -> int:
+    return int(config["warps"] * _ring_bytes(problem, config) + tile_bytes(_ROWS, base.qk_width(problem)))

@@ -1,0 +1,97 @@
+"""Attention by mma.sync, for every head size on sm_80 and later."""
+
+from tilewright.kernels.attention.cuda import base, machine
+from tilewright.kernels.attention.problem import Attention
+from tilewright.kernels.device import Device
+from tilewright.kernels.family import Config, Params
+from tilewright.kernels.plan import Launch, Plan, ceil_div
+from tilewright.kernels.source import Source
+
+
+def tile_macros(problem: Attention, config: Config) -> Config:
+    """Those of warp_tiles.cuh and of what it includes."""
+    return {
+        **base.problem_macros(problem),
+        "ALIGNED": base.rows_aligned(problem),
+        "QK_WIDTH": base.qk_width(problem),
+        "V_WIDTH": slice_width(problem, config),
+        "KEYS": config["keys"],
+        "WARPS": config["warps"],
+        "LAZY": config.get("lazy", 1),
+        "EXP_BITS": config.get("exp_bits", 32),
+        "EXP_POLY": 0,
+    }
+
+
+def slice_width(problem: Attention, config: Config) -> int:
+    return base.v_width(problem, config["v_slice"], 16)
+
+
+def slice_choices(problem: Attention) -> tuple[int, ...]:
+    return (256, 128) if problem.v_dim > 128 else (128,)
+
+
+def tile_bytes(rows: int, width: int) -> int:
+    return rows * (2 * width + 16)
+
+
+class Mma(base.TensorCoreAttention):
+    name = "attention_mma"
+    source = Source.beside(__file__, "mma.cu")
+
+    def params(self, problem: Attention, device: Device) -> Params:
+        return {
+            "warps": (2, 4, 8),
+            "warp_rows": (16, 32),
+            "keys": (16, 32, 64, 128),
+            "v_slice": slice_choices(problem),
+            "lazy": (0, 1),
+            "exp_bits": (32, 16),
+        }
+
+    def legal(self, problem: Attention, config: Config, device: Device) -> bool:
+        if not base.exponent_legal(problem, config, device):
+            return False
+        return _shared_bytes(problem, config) <= device.shared_bytes and _registers(problem, config) <= 290
+
+    def defines(self, problem: Attention, config: Config, device: Device) -> Config:
+        return {**tile_macros(problem, config), "WARP_ROWS": config["warp_rows"]}
+
+    def tiles(self, problem: Attention, config: Config, device: Device) -> Params:
+        return {"q_len": (max(1, _rows(config) // problem.group), _rows(config)), "kv_len": (config["keys"],)}
+
+    def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
+        blocks = base.packed_units(problem, _rows(config), slice_width(problem, config))
+        arguments, shared_bytes = base.problem_arguments(problem), _shared_bytes(problem, config)
+        return Plan((Launch(self.name, (blocks,), (32 * config["warps"],), arguments, shared_bytes),))
+
+    def cost_us(self, problem: Attention, config: Config, device: Device) -> float:
+        warps, keys, rows, columns = config["warps"], config["keys"], _rows(config), slice_width(problem, config)
+        registers, widths = _registers(problem, config), base.qk_width(problem) + columns
+        blocks_per_sm = ceil_div(base.packed_units(problem, rows, columns), device.compute_units)
+        resident = min(
+            blocks_per_sm, machine.resident_blocks(device, 32 * warps, _shared_bytes(problem, config), registers)
+        )
+        products = rows * keys * widths / 1300
+        shared_traffic = (keys * widths * (warps + 2) + rows * base.qk_width(problem)) / 64
+        per_score = 9 - config["lazy"] + 8 * problem.mask + 20 * bool(problem.softcap) + (config["exp_bits"] == 16)
+        step_clocks = max(products, shared_traffic) + rows * keys * per_score / 200
+        step_clocks *= (1 + 1.5 / (resident * warps)) * (1 + max(0, registers - 255) / 50)
+        steps = base.mean_key_tiles(problem, rows / problem.group, keys) + 1
+        clocks = blocks_per_sm * steps * (step_clocks + 500 / resident)
+        return machine.LAUNCH_US + max(
+            clocks / machine.CLOCKS_PER_US, 1.2 * machine.memory_us(problem.moved_bytes, device)
+        )
+
+
+def _rows(config: Config) -> int:
+    return int(config["warps"] * config["warp_rows"])
+
+
+def _shared_bytes(problem: Attention, config: Config) -> int:
+    keys = config["keys"]
+    return tile_bytes(_rows(config) + keys, base.qk_width(problem)) + tile_bytes(keys, slice_width(problem, config))
+
+
+def _registers(problem: Attention, config: Config) -> int:
+    return int(config["warp_rows"] * (slice_width(problem, config) + config["keys"]) // 32 + 60)

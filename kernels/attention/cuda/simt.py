@@ -1,0 +1,71 @@
+"""Attention without tensor cores."""
+
+from tilewright.kernels.attention.cuda import base, machine
+from tilewright.kernels.attention.problem import Attention
+from tilewright.kernels.device import Device
+from tilewright.kernels.family import Config, Params
+from tilewright.kernels.plan import Launch, Plan, ceil_div, round_up
+from tilewright.kernels.source import Source
+
+_KEYS = 64
+
+
+class Simt(base.CudaAttention):
+    name = "attention_simt"
+    source = Source.beside(__file__, "simt.cu")
+
+    def unfit(self, problem: Attention, device: Device) -> str | None:
+        if problem.dtype in base.HALVES and device.capability >= 80:
+            return "leaves f16 and bf16 to the tensor cores"
+        return super().unfit(problem, device)
+
+    def params(self, problem: Attention, device: Device) -> Params:
+        slices = [width for width in (64, 128, 256) if width == 64 or width < 2 * problem.v_dim]
+        return {"warps": (2, 4, 8), "thread_rows": (1, 2, 4, 8), "depth": (16, 32, 64), "v_slice": slices}
+
+    def legal(self, problem: Attention, config: Config, device: Device) -> bool:
+        return _shared_bytes(problem, config) <= device.shared_bytes and _registers(problem, config) <= 255
+
+    def defines(self, problem: Attention, config: Config, device: Device) -> Config:
+        macros = {name.upper(): config[name] for name in ("warps", "thread_rows", "depth")}
+        return {**base.problem_macros(problem), **macros, "V_WIDTH": config["v_slice"]}
+
+    def tiles(self, problem: Attention, config: Config, device: Device) -> Params:
+        return {"q_len": (max(1, _rows(config) // problem.group),), "kv_len": (config["depth"], _KEYS)}
+
+    def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
+        blocks = base.packed_units(problem, _rows(config), config["v_slice"])
+        arguments, shared_bytes = base.problem_arguments(problem), _shared_bytes(problem, config)
+        return Plan((Launch(self.name, (blocks,), (32 * config["warps"],), arguments, shared_bytes),))
+
+    def cost_us(self, problem: Attention, config: Config, device: Device) -> float:
+        rows, columns, depth = _rows(config), config["v_slice"], config["depth"]
+        blocks_per_sm = ceil_div(base.packed_units(problem, rows, columns), device.compute_units)
+        shared_bytes, registers = _shared_bytes(problem, config), _registers(problem, config)
+        resident = min(blocks_per_sm, machine.resident_blocks(device, 32 * config["warps"], shared_bytes, registers))
+        terms = round_up(problem.head_dim, depth)
+        products = rows * _KEYS * (terms + columns + 40) * (1 + 2 / config["thread_rows"]) * _real_bytes(problem) / 512
+        loads = ((rows + _KEYS) * terms + _KEYS * columns) / 12
+        waits = 700 * (terms + _KEYS) / depth / resident
+        steps = base.mean_key_tiles(problem, rows / problem.group, _KEYS)
+        clocks = blocks_per_sm * steps * ((products + loads) * (1 + 4 / (resident * config["warps"])) + waits)
+        return float(machine.LAUNCH_US + clocks / machine.CLOCKS_PER_US)
+
+
+def _rows(config: Config) -> int:
+    return int(2 * config["warps"] * config["thread_rows"])
+
+
+def _real_bytes(problem: Attention) -> int:
+    return 8 if problem.dtype == "f64" else 4
+
+
+def _shared_bytes(problem: Attention, config: Config) -> int:
+    """The size of Tiles."""
+    rows, depth = _rows(config), config["depth"]
+    values = (rows + _KEYS) * depth + rows * _KEYS + depth * config["v_slice"]
+    return int(values * _real_bytes(problem) + 16 * (2 * rows + _KEYS) + 8 * rows)
+
+
+def _registers(problem: Attention, config: Config) -> int:
+    return int((config["thread_rows"] * (config["v_slice"] // 16 + 8) + 20) * _real_bytes(problem) // 4 + 40)

@@ -1,0 +1,144 @@
+// Tiles of Q, K and V in shared memory, and a warp's products on them by mma.sync.
+// Macros: QK_WIDTH and V_WIDTH, multiples of 16. Columns past a row's end, and rows past the last, hold zeros.
+#pragma once
+#include "mma.cuh"
+#include "shared.cuh"
+#include "softmax.cuh"
+
+// An odd number of 16-byte chunks a row keeps ldmatrix free of bank conflicts at any width.
+constexpr int QK_PITCH = 2 * QK_WIDTH + 16, V_PITCH = 2 * V_WIDTH + 16;
+
+// Eight neighbouring threads copy a row. `row_at(r)` is its address. Aligned rows are copied asynchronously.
+template <int Rows, int Width, int Threads, class RowAt>
+__device__ __forceinline__ void load_tile(u32 tile, RowAt row_at, int rows, int columns) {
+  const int thread = threadIdx.x % Threads;
+#pragma unroll(ALIGNED ? Rows : 1)
+  for (int first_row = 0; first_row < Rows; first_row += Threads / 8) {
+    const int row = first_row + thread / 8;
+    if (Rows % (Threads / 8) && row >= Rows) break;
+    const T* from = row_at(row);
+#pragma unroll
+    for (int first_column = 0; first_column < Width; first_column += 64) {
+      const int column = first_column + thread % 8 * 8;
+      if (first_column + 64 > Width && column >= Width) break;
+      const u32 to = tile + row * (2 * Width + 16) + 2 * column;
+      if constexpr (ALIGNED) {
+        cp_async(to, from + column, row < rows && column < columns ? 16 : 0);
+      } else {
+        u32 r[4] = {};
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          if (row < rows && column + i < columns) r[i / 2] |= u32(from[column + i].bits) << i % 2 * 16;
+        }
+        store_shared(to, {r[0], r[1], r[2], r[3]});
+      }
+    }
+  }
+}
+
+template <int Rows, int Threads>
+__device__ __forceinline__ void load_queries(u32 tile, const Problem& p, PackedRows rows, int first_row) {
+  const auto row_at = [&](int row) {
+    const Query query = rows[first_row + row];
+    return p.q + p.q_row(query.batch, query.head, query.position) * p.head_dim;
+  };
+  load_tile<Rows, QK_WIDTH, Threads>(tile, row_at, p.q_len * p.group - first_row, p.head_dim);
+}
+
+// One KV head's rows of K, or of a slice of V's columns.
+template <int Width>
+struct KeyRows {
+  const T* first;
+  i64 step;
+  int keys, columns;
+
+  __device__ KeyRows(const Problem& p, PackedRows rows, const T* tensor, int width, int first_column = 0)
+      : first(tensor + p.kv_row(rows.batch, rows.kv_head) * width + first_column),
+        step(i64(p.kv_step()) * width),
+        keys(p.kv_len),
+        columns(width - first_column) {}
+
+  template <int Keys, int Threads>
+  __device__ __forceinline__ void load(u32 tile, int first_key) const {
+    const T* from = first + first_key * step;
+    load_tile<Keys, Width, Threads>(tile, [&](int row) { return from + row * step; }, keys - first_key, columns);
+  }
+};
+
+__device__ __forceinline__ float (&block_of(float* fragment, int index))[4] {
+  return *reinterpret_cast<float (*)[4]>(fragment + 4 * index);
+}
+
+// s = Q K^T, for Tiles fragments of 16 rows and 2 N keys.
+template <int Tiles, int N>
+__device__ __forceinline__ void multiply_keys(float (&s)[Tiles][N], u32 q_tile, u32 k_tile) {
+  const int lane = threadIdx.x % 32;
+  q_tile += lane % 16 * QK_PITCH + lane / 16 * 16;
+  k_tile += (lane % 8 + lane / 16 * 8) * QK_PITCH + lane / 8 % 2 * 16;
+#pragma unroll
+  for (int i = 0; i < Tiles * N; ++i) s[i / N][i % N] = 0;
+#pragma unroll
+  for (int column = 0; column < QK_WIDTH; column += 16) {
+    u32 a[Tiles][4], b[4];
+#pragma unroll
+    for (int t = 0; t < Tiles; ++t) ldmatrix(a[t], q_tile + 16 * t * QK_PITCH + 2 * column);
+#pragma unroll
+    for (int key = 0; key < 2 * N; key += 16) {
+      ldmatrix(b, k_tile + key * QK_PITCH + 2 * column);
+#pragma unroll
+      for (int t = 0; t < Tiles; ++t) {
+        mma<T>(block_of(s[t], key / 8), a[t], b[0], b[1]);
+        mma<T>(block_of(s[t], key / 8 + 1), a[t], b[2], b[3]);
+      }
+    }
+  }
+}
+
+// sum += weights V.
+template <int Tiles, int Steps>
+__device__ __forceinline__ void multiply_values(float (&sum)[Tiles][V_WIDTH / 2], const u32 (&weights)[Tiles][Steps][4],
+                                                u32 v_tile) {
+  const int lane = threadIdx.x % 32;
+  v_tile += lane % 16 * V_PITCH + lane / 16 * 16;
+#pragma unroll
+  for (int step = 0; step < Steps; ++step) {
+#pragma unroll
+    for (int column = 0; column < V_WIDTH; column += 16) {
+      u32 b[4];
+      ldmatrix<true>(b, v_tile + 16 * step * V_PITCH + 2 * column);
+#pragma unroll
+      for (int t = 0; t < Tiles; ++t) {
+        mma<T>(block_of(sum[t], column / 8), weights[t][step], b[0], b[1]);
+        mma<T>(block_of(sum[t], column / 8 + 1), weights[t][step], b[2], b[3]);
+      }
+    }
+  }
+}
+
+// What turns the dot products of a thread's two rows into scores. The mask comes straight from global memory.
+struct RowScoring {
+  int seen[2];
+  float slope[2];
+  const T* mask[2];
+
+  __device__ void reset(const Problem& p, PackedRows rows, int fragment_row) {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const Query query = rows[fragment_row + threadIdx.x % 32 / 4 + 8 * row];
+      seen[row] = p.keys_seen(query.position);
+      slope[row] = p.slope(query.head);
+      mask[row] = p.mask + i64(min(query.position, p.q_len - 1)) * p.kv_len;
+    }
+  }
+
+  template <int N>
+  __device__ __forceinline__ void apply(const Problem& p, float (&s)[N], int first_key) const {
+    const int own_key = first_key + threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < (SCORED ? N : 0); ++i) {
+      const bool biased = MASK && column_of(i) < p.kv_len - own_key;
+      s[i] = p.score(s[i], biased ? to_float((mask[row_of(i)] + own_key)[column_of(i)]) : 0.0f, slope[row_of(i)]);
+    }
+    if (first_key + 2 * N > seen[0]) hide_unseen(s, seen[0] - first_key, seen[1] - first_key);
+  }
+};
