@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi.concurrency import run_in_threadpool
+from fastapi_offline import FastAPIOffline
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
@@ -37,7 +38,7 @@ _log = logging.getLogger(__name__)
 def create_app(database_url: str, lease_s: float = LEASE_S) -> FastAPI:
     """Open and migrate the database; InvalidInput says why if that fails."""
     context = Context(Database(database_url), lease_s)
-    app = FastAPI(
+    app = FastAPIOffline(  # serves the assets of /docs itself: GPU machines are often offline
         title="Tilewright",
         version=version("tilewright"),
         description=_DESCRIPTION,

@@ -52,7 +52,7 @@ class Poll:
     def _shortlist(self, session: Session, hopeless: dict[int, str]) -> list[int] | None:
         """The jobs to try for, or None if there is no point in trying."""
         held = session.scalar(select(JobRow).where(RUNNING, JobRow.device_id == self._seat.device_id))
-        if held and not _unanswered(session, held, self._seat) and not leases.lapsed(held):
+        if held and not _unanswered(session, held, self._seat) and not held.lapsed:
             return None
         shortlist = list(islice(self._servable(session, hopeless), SHORTLIST))
         return shortlist if shortlist or held else None
@@ -97,7 +97,7 @@ def _take(session: Session, seat: Seat, shortlist: list[int], lease_s: float) ->
     # Claims for one device take turns. The lock leaves the key free, for rows that refer to the device.
     session.execute(select(DeviceRow.id).where(DeviceRow.id == seat.device_id).with_for_update(key_share=True))
     if held := session.scalar(select(JobRow).where(RUNNING, JobRow.device_id == seat.device_id).with_for_update()):
-        if not leases.lapsed(held) and (attempt := _unanswered(session, held, seat)):
+        if not held.lapsed and (attempt := _unanswered(session, held, seat)):
             return _lease(session, held, attempt, lease_s)
         leases.expire(session, held.id)
         return None

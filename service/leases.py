@@ -61,10 +61,6 @@ def cancel(session: Session, job_id: int) -> None:
         end(job, "cancelled", "cancelled on request")
 
 
-def lapsed(job: JobRow) -> bool:
-    return job.lease_until is not None and job.lease_until < now()
-
-
 def overdue(session: Session) -> list[int]:
     return list(session.scalars(select(JobRow.id).where(RUNNING, JobRow.lease_until < now())))
 
@@ -72,7 +68,7 @@ def overdue(session: Session) -> list[int]:
 def expire(session: Session, job_id: int) -> None:
     """Take the job from its runner, unless that has been heard from after all."""
     job = views.find(session, JobRow, job_id, lock=True)
-    if not lapsed(job) or job.device is None:
+    if not job.lapsed or job.device is None:
         return
     attempt = session.get_one(AttemptRow, (job.id, job.attempt))
     attempt.ending, attempt.ended_at = "lost", now()

@@ -18,14 +18,26 @@ from tilewright.service.tables import JobRow, UploadRow
 
 @dataclass(frozen=True)
 class Upload:
-    """A user's kernel, whose source is read only if `_user_family` has not seen it."""
+    """A user's kernel. Building its family tries its space, which can take seconds, so routing does that once.
+
+    Which devices it suits does not depend on the problem that the family was built for.
+    """
 
     fingerprint: str
-    spec: Callable[[], KernelSpec] = field(compare=False)
+    build: Callable[[], UserFamily] = field(compare=False)
 
     @classmethod
-    def stored(cls, row: UploadRow) -> Self:
-        return cls(row.fingerprint, lambda: KernelSpec.model_validate(row.spec))
+    def built(cls, fingerprint: str, family: UserFamily) -> Self:
+        return cls(fingerprint, lambda: family)
+
+    @classmethod
+    def stored(cls, row: UploadRow, problem: AnyProblem) -> Self:
+        return cls(row.fingerprint, lambda: UserFamily(KernelSpec.model_validate(row.spec), problem))
+
+
+@lru_cache(maxsize=64)
+def _user_family(upload: Upload) -> UserFamily:
+    return upload.build()
 
 
 @dataclass(frozen=True)
@@ -40,8 +52,9 @@ class Need:
 
     @classmethod
     def of(cls, job: JobRow) -> Self:
-        upload = Upload.stored(job.upload) if job.upload else None
-        return cls(catalog.parse_problem(job.problem), job.selector, job.options.get("family"), upload, job.id)
+        problem = catalog.parse_problem(job.problem)
+        upload = Upload.stored(job.upload, problem) if job.upload else None
+        return cls(problem, job.selector, job.options.get("family"), upload, job.id)
 
     def matches(self, device: Device) -> bool:
         return self.selector is None or device.answers_to(self.selector)
@@ -57,7 +70,7 @@ class Need:
     def families(self) -> tuple[Family[Any], ...] | None:
         """The families that the job is held to, if it is. Raises InvalidInput for a faulty or unknown one."""
         if self.upload:
-            return (_user_family(self.upload, self.problem),)
+            return (_user_family(self.upload),)
         if self.family is None:
             return None
         known = built_in(self.problem.op)
@@ -68,12 +81,6 @@ class Need:
 
 def built_in(op: str) -> dict[str, Family[Any]]:
     return {family.name: family for backend in ("cuda", "sycl") for family in catalog.built_in(op, backend)}
-
-
-@lru_cache(maxsize=256)
-def _user_family(upload: Upload, problem: AnyProblem) -> UserFamily:
-    """Building one tries its space, which can take seconds."""
-    return UserFamily(upload.spec(), problem)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.user_family import UserFamily
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.jobs import Job, JobOptions, JobRequest, Sweep, SweepRequest
 from tilewright.service import fleet, views
@@ -32,18 +33,18 @@ def submit_sweep(database: Database, request: SweepRequest) -> Sweep:
 def _admit(database: Database, options: JobOptions, problems: Sequence[AnyProblem]) -> str | None:
     """Refuse what cannot be tuned, and give the digest of the user's kernel. This may be slow, and holds no lock."""
     members = database.read(fleet.members)
-    spec = options.kernel
-    upload = Upload(_fingerprint(spec), lambda: spec) if spec else None
+    key, family = options.kernel and _fingerprint(options.kernel), None
     for number, problem in enumerate(problems, 1):
         place = f"problem {number} of {len(problems)}: " if len(problems) > 1 else ""
-        need = Need(problem, options.device, options.family, upload)
         try:
-            families = need.families()
+            family = options.kernel and UserFamily(options.kernel, problem)
+            need = Need(problem, options.device, options.family, Upload.built(key, family) if key and family else None)
+            need.families()
         except InvalidInput as error:
             raise InvalidInput(f"{place}{error}") from None
         if refusal := Prospects.of(need, members).refusal:
             raise CannotServe(place + refusal)
-    return families[0].digest if upload and families else None
+    return family.digest if family else None
 
 
 def _fingerprint(spec: KernelSpec) -> str:

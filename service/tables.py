@@ -179,6 +179,10 @@ class JobRow(Row):
     upload: Mapped[UploadRow | None] = relationship()
     device: Mapped[DeviceRow | None] = relationship()
 
+    @property
+    def lapsed(self) -> bool:
+        return self.lease_until is not None and self.lease_until < now()
+
 
 class AttemptRow(Row):
     """One lease of a job."""

@@ -55,6 +55,8 @@ def _job(row: JobRow, members: Sequence[fleet.Member]) -> Job:
     reason, device = row.reason, row.device.name if row.device else row.selector
     if row.state == "queued":
         reason, device = "; ".join(filter(None, (reason, waiting_reason(Need.of(row), members)))), row.selector
+    elif row.lapsed:
+        reason = "its runner has stopped answering; the job goes back to the queue unless that returns"
     copied = ("id", "state", "problem", "best", "progress", "sweep_id", "attempt")
     return Job.model_validate(
         {
@@ -70,11 +72,9 @@ def _job(row: JobRow, members: Sequence[fleet.Member]) -> Job:
 
 
 def job_counts(session: Session) -> dict[State, int]:
-    counts = {row.state: row.jobs for row in session.execute(_COUNTS)}
+    query = select(JobRow.state, func.count().label("jobs")).group_by(JobRow.state)
+    counts = {row.state: row.jobs for row in session.execute(query)}
     return {state: counts.get(state, 0) for state in get_args(State)}
-
-
-_COUNTS = select(JobRow.state, func.count().label("jobs")).group_by(JobRow.state)
 
 
 def sweep(session: Session, sweep_id: int) -> Sweep:
