@@ -1,0 +1,94 @@
+// The Hopper kernel's shared memory: its barriers, the epilogue's buffers, and the ring of stages that TMA fills.
+// A stage holds TILE_K / 64 panels, and a panel 64 k of X followed by 64 k of Y.
+#pragma once
+#include "tma.cuh"
+#include "wgmma.cuh"
+
+constexpr int kTeam = PINGPONG ? 1 : CONSUMERS;  // warpgroups that share a tile
+constexpr int kSlabs = TILE_M / 64 / kTeam;      // 64-row slabs of each
+constexpr int kConsumerThreads = 128 * CONSUMERS;
+constexpr int kPlane = CLUSTER_M * CLUSTER_N;  // blocks that share loads; a cluster is SPLIT such planes
+constexpr int kPanels = TILE_K / 64;
+constexpr int kPanelBytes = (TILE_M + TILE_N) * 128;
+constexpr int kStageBytes = kPanels * kPanelBytes;
+
+static_assert(kSlabs * kTeam * 64 == TILE_M, "every consumer takes whole slabs");
+static_assert(!PINGPONG || (CONSUMERS == 2 && SPLIT == 1), "two consumers take turns, on whole tiles");
+
+enum NamedBarrier { kTurn = 1, kStaging = 3 };  // each the first of one for every consumer
+
+struct SharedLayout {
+  u32 base;
+
+  __device__ u32 full(int stage) const { return base + 8 * stage; }
+  __device__ u32 empty(int stage) const { return base + 8 * (STAGES + stage); }
+  __device__ u32 rings_idle() const { return base + 16 * STAGES; }
+  __device__ u32 sums_delivered() const { return rings_idle() + 8; }
+  __device__ u32 epilogue() const { return base + 1024; }
+  __device__ u32 stage(int stage) const { return epilogue() + EPILOGUE_BYTES + stage * kStageBytes; }
+};
+
+struct RingPosition {
+  int stage = 0;
+  u32 parity = 0;
+
+  __device__ __forceinline__ void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+
+  __device__ __forceinline__ void skip(u32 steps) {
+    const u32 laps = (stage + steps) / STAGES;
+    stage += steps - laps * STAGES;
+    parity ^= laps & 1;
+  }
+};
+
+struct ClusterPlace {
+  u32 rank = kPlane * SPLIT > 1 ? cluster_rank() : 0;
+
+  __device__ u32 row() const { return rank % CLUSTER_M; }
+  __device__ u32 column() const { return rank / CLUSTER_M % CLUSTER_N; }
+  __device__ u32 part() const { return rank / kPlane; }
+  __device__ u32 first_of_plane() const { return part() * kPlane; }
+  __device__ u32 same_tile_in(u32 part) const { return part * kPlane + rank % kPlane; }
+
+  __device__ u16 row_ranks() const {
+    constexpr u32 every_column = ((1 << kPlane) - 1) / ((1 << CLUSTER_M) - 1);
+    return every_column << (first_of_plane() + row());
+  }
+  __device__ u16 column_ranks() const { return ((1 << CLUSTER_M) - 1) << (rank - row()); }
+};
+
+// One factor's part of a panel: Rows by 64 k. Sharers blocks need the same; each loads a share for all of them.
+// Stored along k, it is Rows lines of 128 bytes. Transposed, it is strips of 64 lines, each as wide as Rows allows.
+template <int Rows, bool Transposed, int Sharers, Evict Policy>
+struct Factor {
+  static constexpr int kLineBytes = !Transposed || Rows % 64 == 0 ? 128 : Rows % 32 == 0 ? 64 : 32;
+  static constexpr int kStrips = Transposed ? 2 * Rows / kLineBytes : 1;
+  static constexpr int kStripBytes = Rows * 128 / kStrips;
+  static constexpr int kShareLines = (Transposed ? 64 : Rows) / Sharers;
+  static constexpr int kBytesPer16K = Transposed ? 16 * kLineBytes : 32;
+  static_assert(kShareLines % 8 == 0 && (!Transposed || Rows % 16 == 0), "a share is whole swizzle patterns");
+
+  static __device__ __forceinline__ void load(u32 to, const TensorMap& map, u32 barrier, u32 share, u16 ranks, u32 row,
+                                              u32 k, u32 batch) {
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      const u32 address = to + strip * kStripBytes + share * kShareLines * kLineBytes;
+      const u32 inner = Transposed ? row + strip * kLineBytes / 2 : k;
+      const u32 outer = (Transposed ? k : row) + share * kShareLines;
+      if constexpr (Sharers > 1) {
+        tma_multicast<Policy>(address, map, barrier, ranks, inner, outer, batch);
+      } else {
+        tma_load<Policy>(address, map, barrier, inner, outer, batch);
+      }
+    }
+  }
+
+  static __device__ __forceinline__ u64 descriptor(u32 address) {
+    return wgmma_descriptor<kLineBytes>(address, Transposed ? kStripBytes : 16);
+  }
+};
+
+using FactorX = Factor<TILE_M, TRANS_X, CLUSTER_N, STREAM_X ? Evict::first : Evict::normal>;
+using FactorY = Factor<TILE_N, TRANS_Y, CLUSTER_M, STREAM_Y ? Evict::first : Evict::normal>;

@@ -1,0 +1,153 @@
+"""What follows from a config of the Hopper family: warpgroups, registers, shared memory and the grid."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from tilewright.kernels.device import Device
+from tilewright.kernels.family import Config
+from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.plan import ceil_div
+
+_BARRIER_BYTES = 1024
+_RESERVED_BYTES = 1024  # that the system adds to every block
+_STAGING_BYTES = 2 * 64 * 128  # of one consumer
+_OWN_INBOX_BYTES = 32 * 1024
+_MOST_STAGES = 16
+_MOST_CLUSTER = 8
+_REGISTERS = 65536  # of one SM
+_SPARE_REGISTERS = 32  # that a consumer needs beside its sums
+# By the number of consumers: a thread's registers at launch, and with those that the producer can give up.
+_EVEN_REGISTERS = {1: 255, 2: 168, 3: 128}
+_MOST_REGISTERS = {1: 255, 2: 240, 3: 160}
+
+
+class Epilogue(IntEnum):
+    DIRECT = 0  # from the registers
+    STAGED = 1  # through shared memory, and by TMA where C is aligned
+    DEFERRED = 2  # likewise, during the next tile's products
+
+
+@dataclass(frozen=True)
+class Block:
+    """One block. It depends on no size of the problem."""
+
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    pingpong: bool
+    cluster_m: int
+    cluster_n: int
+    split: int
+    epilogue: int
+
+    @classmethod
+    def of(cls, config: Config) -> "Block":
+        tile = config["TILE_M"], config["TILE_N"], config["TILE_K"]
+        cluster = config["CLUSTER_M"], config["CLUSTER_N"], config["SPLIT"]
+        return cls(*tile, bool(config["PINGPONG"]), *cluster, config["EPILOGUE"])
+
+    @property
+    def consumers(self) -> int:
+        return 2 if self.pingpong or self.tile_m == 256 else self.tile_m // 64
+
+    @property
+    def cluster(self) -> int:
+        return self.cluster_m * self.cluster_n * self.split
+
+    @property
+    def sums(self) -> int:
+        """Accumulators of a thread."""
+        return self.tile_m * self.tile_n // (128 if self.pingpong else 128 * self.consumers)
+
+    @property
+    def registers(self) -> int:
+        held = self.sums // 2 + 8 if self.epilogue == Epilogue.DEFERRED else 0
+        return self.sums + held + _SPARE_REGISTERS
+
+    @property
+    def consumer_registers(self) -> int:
+        """What a consumer takes by setmaxnreg, or 0 if it has enough without."""
+        if self.consumers == 1 or self.registers + 16 <= _EVEN_REGISTERS[self.consumers]:
+            return 0
+        return 232 if self.consumers == 2 and self.registers <= 232 else _MOST_REGISTERS[self.consumers]
+
+    @property
+    def threads(self) -> int:
+        return 128 * self.consumers + (128 if self.consumer_registers else 32)
+
+    @property
+    def stage_bytes(self) -> int:
+        return 2 * (self.tile_m + self.tile_n) * self.tile_k
+
+    @property
+    def inbox_bytes(self) -> int:
+        """For the sums that the blocks of a split send to each other."""
+        return 0 if self.split == 1 else self.split * ceil_div(self.sums // 4, self.split) * 16 * 128 * self.consumers
+
+    @property
+    def epilogue_bytes(self) -> int:
+        if self.epilogue != Epilogue.DIRECT:
+            return self.consumers * _STAGING_BYTES
+        return self.inbox_bytes if self.inbox_bytes <= _OWN_INBOX_BYTES else 0
+
+    def most_stages(self, device: Device) -> int:
+        return min(_MOST_STAGES, (device.shared_bytes - _BARRIER_BYTES - self.epilogue_bytes) // self.stage_bytes)
+
+    def shared_bytes(self, stages: int) -> int:
+        return _BARRIER_BYTES + max(self.epilogue_bytes + stages * self.stage_bytes, self.inbox_bytes)
+
+    def per_unit(self, stages: int, device: Device) -> int:
+        """How many blocks an SM holds at once."""
+        if self.consumer_registers:
+            return 1
+        by_memory = (device.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes(stages) + _RESERVED_BYTES)
+        return max(1, min(by_memory, _REGISTERS // (128 * (self.consumers + 1) * (self.registers + 16))))
+
+    def compiles(self, *, y_transposed: bool, narrow_output: bool) -> bool:
+        if self.epilogue != Epilogue.DIRECT and not (narrow_output and self.tile_n >= 64 and self.split == 1):
+            return False
+        if self.pingpong and (self.tile_m > 128 or self.split > 1 or self.epilogue == Epilogue.DEFERRED):
+            return False
+        return (
+            self.cluster <= _MOST_CLUSTER
+            and self.registers <= _MOST_REGISTERS[self.consumers]
+            # ptxas wants each wgmma to fit the registers of the launch, whatever setmaxnreg adds.
+            and self.tile_n // 2 + _SPARE_REGISTERS <= _EVEN_REGISTERS[self.consumers]
+            and self.tile_n % (16 if y_transposed else 8 * self.cluster_m) == 0
+        )
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A problem cut up by a config. Rows and columns count the tiles of a whole cluster."""
+
+    rows: int
+    columns: int
+    tiles: int
+    clusters: int  # for each slice of k
+    steps: int
+    steps_per_part: int
+    stages: int
+
+    @classmethod
+    def of(cls, problem: Gemm, config: Config, block: Block, device: Device) -> "Grid":
+        height, width = sides(problem, config["SWAP"])
+        rows, columns = ceil_div(height, block.tile_m * block.cluster_m), ceil_div(width, block.tile_n * block.cluster_n)
+        tiles, steps = problem.batch * rows * columns, ceil_div(problem.k, block.tile_k)
+        steps_per_part = ceil_div(steps, block.split * config["SLICES"])
+        stages = config["STAGES"] or block.most_stages(device)
+        room = max(1, device.compute_units * block.per_unit(stages, device) // (block.cluster * config["SLICES"]))
+        # The fewest clusters that need no more waves, so that all end together. A split's cluster does one tile.
+        clusters = tiles if block.split > 1 else ceil_div(tiles, ceil_div(tiles, room))
+        return cls(rows, columns, tiles, clusters, steps, steps_per_part, stages)
+
+
+def sides(problem: Gemm, swap: int) -> tuple[int, int]:
+    """The rows of X and of Y."""
+    return (problem.n, problem.m) if swap else (problem.m, problem.n)
+
+
+def transposes(problem: Gemm, swap: int) -> tuple[bool, bool]:
+    """Whether X and Y are stored with k outermost."""
+    a, b = problem.trans_a, not problem.trans_b
+    return (b, a) if swap else (a, b)

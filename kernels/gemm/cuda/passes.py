@@ -1,0 +1,90 @@
+"""The launches around a product: repacking operands before it (repack.cuh), and adding slices of k after it."""
+
+from dataclasses import dataclass, replace
+
+from tilewright.kernels.dtypes import size_of
+from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.plan import Launch, Plan, Pointer, Scalar, Scratch, ceil_div, round_up
+
+_THREADS = 256
+_VECTOR_BYTES = 16
+_LINE_BYTES = 128
+_MOST_PARTIALS = 2**28
+
+
+def unsigned(*values: int) -> tuple[Scalar, ...]:
+    """`u32` arguments. A padded row can be 2^31 long, so they travel as the `int` with the same bits."""
+    return tuple(Scalar(value - 2**32 if value >= 2**31 else value) for value in values)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """An operand as it is stored: for each matrix of the batch, `rows` rows of `length` elements, `ld` apart."""
+
+    buffer: str
+    dtype: str
+    batch: int
+    rows: int
+    length: int
+    ld: int
+
+    @property
+    def ld_bytes(self) -> int:
+        return self.ld * size_of(self.dtype)
+
+    @property
+    def size_bytes(self) -> int:
+        return self.batch * self.rows * self.ld_bytes
+
+    def readable_as(self, dtype: str) -> "Matrix":
+        """Itself if TMA and cp.async can read it as that type, or else the copy that `repack` makes."""
+        if dtype == self.dtype and self.ld_bytes % _VECTOR_BYTES == 0:
+            return self
+        unit_bytes = _LINE_BYTES if self.length * size_of(dtype) > _LINE_BYTES else _VECTOR_BYTES
+        ld = round_up(self.length, unit_bytes // size_of(dtype))
+        return replace(self, buffer=f"packed_{self.buffer}", dtype=dtype, ld=ld)
+
+
+def factors(problem: Gemm) -> tuple[Matrix, Matrix]:
+    m, n, k = problem.m, problem.n, problem.k
+    return (
+        Matrix("a", problem.dtype, problem.batch, *((k, m) if problem.trans_a else (m, k)), problem.lda),
+        Matrix("b", problem.dtype, problem.batch, *((n, k) if problem.trans_b else (k, n)), problem.ldb),
+    )
+
+
+def output(problem: Gemm, slices: int) -> Matrix:
+    """Where the product writes: C, or the partial sums of its slices."""
+    if slices == 1:
+        return Matrix("c", problem.dtype, problem.batch, problem.m, problem.n, problem.ldc)
+    dtype = "f64" if problem.dtype == "f64" else "f32"
+    return Matrix("partials", dtype, slices * problem.batch, problem.m, problem.n, problem.n)
+
+
+def can_slice(problem: Gemm, slices: int) -> bool:
+    return slices == 1 or slices * problem.batch * problem.m * problem.n <= _MOST_PARTIALS
+
+
+def surround(problem: Gemm, product: Launch, repacked_as: str | None, slices: int, *, overlap: bool) -> Plan:
+    """The whole call. With `overlap`, each launch starts while the one before it ends."""
+    launches, scratch = [], []
+    for given in factors(problem) if repacked_as else ():
+        if (packed := given.readable_as(repacked_as or given.dtype)) != given:
+            launches.append(_repack(given, packed))
+            scratch.append(Scratch(packed.buffer, packed.size_bytes))
+    launches.append(product)
+    if slices > 1:
+        partials, elements = output(problem, slices), problem.batch * problem.m * problem.n
+        args = (Pointer(partials.buffer), Pointer("c"), *unsigned(elements, problem.n, problem.ldc, slices))
+        launches.append(Launch("sum_slices", (ceil_div(elements, _THREADS),), (_THREADS,), args))
+        scratch.append(Scratch(partials.buffer, partials.size_bytes))
+    return Plan((launches[0], *(replace(launch, overlaps=overlap) for launch in launches[1:])), tuple(scratch))
+
+
+def _repack(given: Matrix, packed: Matrix) -> Launch:
+    vectors = ceil_div(given.length * size_of(packed.dtype), _VECTOR_BYTES)
+    across = min(32, 1 << (vectors - 1).bit_length())
+    down, rows, blocks_per_row = _THREADS // across, given.batch * given.rows, ceil_div(vectors, across)
+    sizes = (Scalar(rows, "i64"), *unsigned(given.length, given.ld, packed.ld, blocks_per_row))
+    args = (Pointer(given.buffer), Pointer(packed.buffer), *sizes)
+    return Launch("repack", (blocks_per_row * ceil_div(rows, down),), (across, down), args)

@@ -1,0 +1,89 @@
+// C = A * B transposed for a few rows of A, where reading B once is all the work. For sm_80 and later.
+//
+// A block takes TILE_N rows of B and TILE_M of A. Its WARPS warps take turns along k, DEPTH * 32 at a time, and load
+// straight into mma fragments: a lane's 16 bytes stand in for the k that the instruction expects, and both factors
+// agree on that. There is nothing to set up before the first load. The warps' sums meet in shared memory.
+#include "mma.cuh"
+#include "output.cuh"
+
+constexpr int kUnits = TILE_N / 8;
+static_assert(TILE_M == 8 || TILE_M == 16, "one mma covers all rows of A");
+
+// B is read once, so it should displace nothing.
+__device__ __forceinline__ uint4 load_once(const ELEMENT* from, bool inside) {
+  uint4 v = {};
+  asm volatile(
+      "{\n.reg .pred inside;\nsetp.ne.b32 inside, %5, 0;\n"
+#if HINT == 0
+      "@inside ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];\n}"
+#elif HINT == 1
+      "@inside ld.global.nc.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];\n}"
+#else
+      "@inside ld.global.nc.L1::no_allocate.L2::cache_hint.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4], "
+      "0x12F0000000000000;\n}"
+#endif
+      : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+      : "l"(from), "r"(int(inside)));
+  return v;
+}
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
+    gemm(const ELEMENT* __restrict__ a, const ELEMENT* __restrict__ b, u32 lda, u32 ldb, u32 k, ELEMENT* c_data, u32 m,
+         u32 n, u32 ldc) {
+  __shared__ float4 partials[WARPS][kUnits][32];
+  const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32, batch = blockIdx.z;
+  const u32 row = blockIdx.y * TILE_M + lane / 4, first_column = blockIdx.x * TILE_N;
+  a += (u64(batch) * m + row) * lda;
+  b += (u64(batch) * n + first_column + lane / 4) * ldb;
+
+  float sums[kUnits][4] = {};
+#pragma unroll 1
+  for (u32 first_k = warp * DEPTH * 32; first_k < k; first_k += WARPS * DEPTH * 32) {
+    const u32 own_k = first_k + lane % 4 * 8;
+    uint4 b_words[kUnits][DEPTH], a_words[2][DEPTH] = {};
+#pragma unroll
+    for (int j = 0; j < kUnits; ++j) {
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d) {
+        const bool inside = first_column + lane / 4 + 8 * j < n && own_k + 32 * d < k;
+        b_words[j][d] = load_once(b + u64(8 * j) * ldb + own_k + 32 * d, inside);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < TILE_M / 8; ++i) {
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d) {
+        if (row + 8 * i < m && own_k + 32 * d < k) {
+          a_words[i][d] = *reinterpret_cast<const uint4*>(a + u64(8 * i) * lda + own_k + 32 * d);
+        }
+      }
+    }
+    __syncwarp();  // keeps every load ahead of the first product
+#pragma unroll
+    for (int d = 0; d < DEPTH; ++d) {
+      const uint4 upper = a_words[0][d], lower = a_words[1][d];
+#pragma unroll
+      for (int j = 0; j < kUnits; ++j) {
+        mma<ELEMENT>(sums[j], {upper.x, lower.x, upper.y, lower.y}, b_words[j][d].x, b_words[j][d].y);
+        mma<ELEMENT>(sums[j], {upper.z, lower.z, upper.w, lower.w}, b_words[j][d].z, b_words[j][d].w);
+      }
+    }
+  }
+
+#pragma unroll
+  for (int j = 0; j < kUnits; ++j) partials[warp][j][lane] = {sums[j][0], sums[j][1], sums[j][2], sums[j][3]};
+  __syncthreads();
+  const Output c = Output{c_data, m, n, ldc}.matrix(batch);
+#pragma unroll 1
+  for (u32 j = warp; j < kUnits; j += WARPS) {
+    float4 total = {};
+#pragma unroll
+    for (int from = 0; from < WARPS; ++from) {
+      const float4 v = partials[from][j][lane];
+      total.x += v.x, total.y += v.y, total.z += v.z, total.w += v.w;
+    }
+    const u32 column = first_column + 8 * j + lane % 4 * 2;
+    c.put(row, column, {total.x, total.y});
+    if constexpr (TILE_M == 16) c.put(row + 8, column, {total.z, total.w});
+  }
+}

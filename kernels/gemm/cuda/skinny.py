@@ -1,0 +1,75 @@
+"""The family for a few tokens through a linear layer, where memory and the launch are all that counts."""
+
+from collections.abc import Mapping, Sequence
+
+from tilewright.kernels.device import Device
+from tilewright.kernels.family import Config, Family, Params
+from tilewright.kernels.gemm.cuda import passes, rates
+from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.plan import Launch, Plan, Pointer, ceil_div
+from tilewright.kernels.source import Source
+
+_MOST_ROWS = 64
+_MOST_BATCHES = 65535
+_STATIC_SHARED_BYTES = 48 * 1024
+_REGISTERS = 65536  # of one SM
+
+
+class SkinnyGemm(Family[Gemm]):
+    name = "gemm_skinny"
+    language = "cuda"
+    source = Source.beside(__file__, "skinny.cu")
+
+    def unfit(self, problem: Gemm, device: Device) -> str | None:
+        if device.capability < 80:
+            return "needs sm_80 or later"
+        if problem.dtype not in ("f16", "bf16") or problem.layout != "nt":
+            return "takes only f16 and bf16 in layout nt"
+        if problem.m > _MOST_ROWS or problem.batch > _MOST_BATCHES:
+            return f"takes m up to {_MOST_ROWS} and batch up to {_MOST_BATCHES}"
+        return "needs k, lda and ldb in multiples of 8" if (problem.k | problem.lda | problem.ldb) % 8 else None
+
+    def params(self, problem: Gemm, device: Device) -> Params:
+        return {
+            "TILE_M": (8,) if problem.m <= 8 else (16,),
+            "TILE_N": (8, 16, 24, 32, 48, 56, 64),
+            "WARPS": (4, 8, 16, 32),
+            "DEPTH": (2, 4, 8),
+            "HINT": (0, 1, 2),
+        }
+
+    def legal(self, problem: Gemm, config: Config, device: Device) -> bool:
+        return bool(
+            _registers(config) <= min(255, _REGISTERS // (32 * config["WARPS"]))
+            and 64 * config["WARPS"] * config["TILE_N"] <= _STATIC_SHARED_BYTES
+        )
+
+    def safe(self, problem: Gemm, device: Device) -> Config:
+        return {"TILE_M": 8 if problem.m <= 8 else 16, "TILE_N": 16, "WARPS": 8, "DEPTH": 4, "HINT": 0}
+
+    def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
+        return {**config, "ELEMENT": problem.dtype, "OUT": problem.dtype}
+
+    def tiles(self, problem: Gemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
+        turn = 32 * config["DEPTH"]
+        return {"m": [config["TILE_M"]], "n": [config["TILE_N"]], "k": [8, turn, turn * config["WARPS"]]}
+
+    def launches(self, problem: Gemm, config: Config, device: Device) -> Plan:
+        args = (
+            *(Pointer("a"), Pointer("b"), *passes.unsigned(problem.lda, problem.ldb, problem.k)),
+            *(Pointer("c"), *passes.unsigned(problem.m, problem.n, problem.ldc)),
+        )
+        groups = (ceil_div(problem.n, config["TILE_N"]), ceil_div(problem.m, config["TILE_M"]), problem.batch)
+        return Plan((Launch("gemm", groups, (32 * config["WARPS"],), args),))
+
+    def cost_us(self, problem: Gemm, config: Config, device: Device) -> float:
+        blocks = problem.batch * ceil_div(problem.n, config["TILE_N"]) * ceil_div(problem.m, config["TILE_M"])
+        room = max(1, _REGISTERS // (32 * config["WARPS"] * _registers(config)))
+        turns = ceil_div(blocks, room * device.compute_units) * ceil_div(problem.k, 32 * config["DEPTH"] * config["WARPS"])
+        loaded_bytes = blocks * 2 * problem.k * (config["TILE_N"] + min(problem.m, config["TILE_M"]))
+        limits_us = (0.9 * turns, loaded_bytes / (0.7 * rates.L2_BYTES_PER_US), rates.reading_us(problem))
+        return rates.LAUNCH_US - 0.5 + 0.95 * max(limits_us) + 0.05 * sum(limits_us)
+
+
+def _registers(config: Config) -> int:
+    return int(config["DEPTH"] * (config["TILE_M"] + config["TILE_N"]) // 2 + config["TILE_N"] // 2 + 24)

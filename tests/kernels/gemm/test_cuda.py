@@ -1,0 +1,145 @@
+"""The CUDA families without a GPU: what they claim, what they plan, and that it compiles."""
+
+import math
+import re
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from tests.support.kernels import A100, ADA, H100, compile_cuda, sample_configs
+from tilewright.kernels.gemm.cuda import FAMILIES
+from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.plan import Pointer, Scalar, TensorMap
+from tilewright.kernels.space import Space
+
+WGMMA, MMA, FMA, SKINNY = FAMILIES
+TYPES = [("f16", "f16"), ("bf16", "bf16"), ("f32", "f32"), ("f32", "tf32"), ("f32", "f16"), ("f64", "f64")]
+
+
+def gemm(m, n, k, dtype="bf16", layout="nt", **more):
+    return Gemm(m=m, n=n, k=k, dtype=dtype, layout=layout, **more)
+
+
+def name_of(value):
+    return getattr(value, "model", None) or getattr(value, "name", None) or str(value)
+
+
+def ranked(family, problem):
+    configs = Space(family.params(problem, H100), lambda config: family.legal(problem, config, H100)).configs()
+    return sorted(configs, key=lambda config: family.cost_us(problem, config, H100))
+
+
+@st.composite
+def problems(draw):
+    sizes = st.one_of(st.integers(1, 300), st.integers(1, 20_000), st.sampled_from([1, 8, 4096, 500_000, 2**31 - 1]))
+    m, n, k, batch = draw(sizes), draw(sizes), draw(sizes), draw(st.sampled_from([1, 1, 3, 70_000]))
+    assume(8 * batch * (m * n + (m + n) * k) < 2**37)
+    dtype, compute = draw(st.sampled_from(TYPES))
+    dense = gemm(m, n, k, dtype, draw(st.sampled_from(["nn", "nt", "tn", "tt"])), compute=compute, batch=batch)
+    padding = st.sampled_from([0, 0, 1, 8])
+    padded = {name: min(2**31 - 1, getattr(dense, name) + draw(padding)) for name in ("lda", "ldb", "ldc")}
+    return Gemm(**dense.model_dump() | padded)
+
+
+def assert_launchable(plan, device):
+    buffers = {"a", "b", "c", *(scratch.name for scratch in plan.scratch)}
+    assert not plan.launches[0].overlaps
+    for launch in plan.launches:
+        assert 1 <= launch.groups[0] < 2**31
+        assert all(1 <= side < 2**16 for side in launch.groups[1:])
+        assert math.prod(launch.group) <= device.max_group_size
+        assert launch.shared_bytes <= device.shared_bytes
+        assert device.capability >= 90 or not launch.overlaps
+        for argument in launch.args:
+            if isinstance(argument, Scalar):
+                assert argument.type == "i64" or -(2**31) <= argument.value < 2**31
+            else:
+                assert isinstance(argument, Pointer | TensorMap)
+                assert argument.buffer in buffers
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(problems(), st.sampled_from([H100, A100, ADA]))
+def test_every_problem_has_a_safe_config(problem, device):
+    fitting = [family for family in FAMILIES if family.unfit(problem, device) is None]
+    assert fitting
+    for family in fitting:
+        safe, params = family.safe(problem, device), family.params(problem, device)
+        assert family.legal(problem, safe, device)
+        assert safe.keys() == params.keys()
+        assert all(safe[name] in values for name, values in params.items())
+        assert math.prod(map(len, params.values())) <= 20_000
+        assert_launchable(family.launches(problem, safe, device), device)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(problems(), st.sampled_from([H100, A100, ADA]), st.randoms(use_true_random=True))
+def test_legal_configs_stay_within_the_device(problem, device, generator):
+    for family in FAMILIES:
+        if family.unfit(problem, device) is None:
+            params = family.params(problem, device)
+            for _ in range(20):
+                config = {name: generator.choice(values) for name, values in params.items()}
+                if family.legal(problem, config, device):
+                    assert_launchable(family.launches(problem, config, device), device)
+                    assert 0 < family.cost_us(problem, config, device) < math.inf
+
+
+@pytest.mark.parametrize(
+    ("problem", "entries"),
+    [
+        (gemm(512, 512, 512), ["gemm"]),
+        (gemm(35, 8457, 4096), ["gemm"]),
+        (gemm(512, 512, 511, lda=512), ["repack", "gemm"]),
+        (gemm(4095, 4097, 4099), ["repack", "repack", "gemm"]),
+        (gemm(512, 512, 512, "f32", compute="f16"), ["repack", "repack", "gemm"]),
+        (gemm(8, 64, 500_000), ["gemm", "sum_slices"]),
+    ],
+    ids=str,
+)
+def test_extra_launches_come_only_where_needed(problem, entries):
+    plan = WGMMA.launches(problem, WGMMA.safe(problem, H100), H100)
+    assert [launch.entry for launch in plan.launches] == entries
+
+
+@pytest.mark.parametrize(("n", "ldc", "by_tma"), [(4096, 4096, True), (4095, 4096, False), (4096, 4100, False)])
+def test_tma_stores_only_rows_of_whole_vectors(n, ldc, by_tma):
+    problem = gemm(4096, n, 4096, ldc=ldc)
+    (launch,) = WGMMA.launches(problem, WGMMA.safe(problem, H100) | {"EPILOGUE": 1}, H100).launches
+    assert any(isinstance(argument, TensorMap) and argument.buffer == "c" for argument in launch.args) == by_tma
+
+
+@pytest.mark.parametrize(
+    ("family", "problem", "device"),
+    [
+        (WGMMA, gemm(4096, 4096, 4096), H100),
+        (WGMMA, gemm(2000, 3000, 999, "f16", "nn"), H100),
+        (WGMMA, gemm(256, 4096, 4096, "bf16", "tn"), H100),
+        (WGMMA, gemm(16, 4096, 4096, "f16", "tt"), H100),
+        (WGMMA, gemm(64, 512, 50_000, "f32", compute="f16"), H100),
+        (MMA, gemm(999, 999, 999, "bf16", "nn"), A100),
+        (MMA, gemm(100, 100, 9999, "f16", "tt"), ADA),
+        (MMA, gemm(999, 999, 999, "f32", "tn", compute="tf32"), A100),
+        (MMA, gemm(999, 999, 999, "f32", "nt", compute="f16"), ADA),
+        (MMA, gemm(999, 999, 999, "f64", "nn"), A100),
+        (MMA, gemm(100, 100, 9999, "f64", "nt"), H100),
+        (FMA, gemm(999, 999, 999, "f32", "nn"), H100),
+        (FMA, gemm(100, 100, 9999, "f32", "tt"), A100),
+        (FMA, gemm(30, 999, 999, "f32", "nt"), ADA),
+        (SKINNY, gemm(1, 4096, 4096), H100),
+        (SKINNY, gemm(16, 4096, 4096, "f16"), A100),
+        (SKINNY, gemm(7, 4096, 4096), ADA),
+    ],
+    ids=name_of,
+)
+def test_samples_compile(family, problem, device):
+    for config in sample_configs(family, problem, device, 4 if family is WGMMA else 2):
+        log = compile_cuda(family, problem, config, device).log
+        assert not re.search(r"warning|C75\d\d", log), config  # such as serialised wgmma, or an ignored setmaxnreg
+
+
+@pytest.mark.parametrize("problem", [gemm(4096, 4096, 4096), gemm(256, 6144, 4096), gemm(16, 4096, 4096)], ids=str)
+def test_the_best_estimates_keep_their_sums_in_registers(problem):
+    for config in ranked(WGMMA, problem)[:2]:
+        assert set(re.findall(r"(\d+) bytes stack frame", compile_cuda(WGMMA, problem, config, H100).log)) == {"0"}
