@@ -10,10 +10,10 @@ class Draws:
 
     def normal(self, shape: tuple[int, ...], dtype: str) -> Array:
         """Standard normal values that fill the precision of `dtype`."""
-        return self._generator.standard_normal(shape, dtype="float64" if dtype == "f64" else "float32")
+        return self._generator.standard_normal(shape, dtype=self.xp.float64 if dtype == "f64" else self.xp.float32)
 
     def uniform(self, shape: tuple[int, ...]) -> Array:
-        return self._generator.random(shape, dtype="float32")
+        return self._generator.random(shape, dtype=self.xp.float32)
 
     def integers(self, shape: tuple[int, ...], largest: int) -> Array:
         """±1 … ±largest. None is zero, so every term of a sum counts."""

@@ -13,7 +13,7 @@ from tilewright.kernels.plan import Build, Plan
 from tilewright.kernels.problem import Case, Problem
 from tilewright.protocol.results import Conditions
 from tilewright.runners.backend import Call, LocalDevice, Vendor
-from tilewright.runners.child import Step, announce
+from tilewright.runners.child import COMPILE, Step, announce
 from tilewright.runners.discovery import backend_type
 from tilewright.runners.faults import Fault
 from tilewright.runners.guards import FINITE, NAN, GuardedScratch
@@ -73,7 +73,7 @@ class Bench:
         """Load a config under a key, and give it the cheap checks."""
         problem = self._setup.problem
         if build.digest not in self._programs:
-            announce(Step(self._setup.compile_deadline_s, "compile"))
+            announce(Step(self._setup.compile_deadline_s, COMPILE))
             self._programs[build.digest] = self._backend.load(build, binary)
             if len(self._programs) > _PROGRAMS_KEPT:
                 del self._programs[next(iter(self._programs))]

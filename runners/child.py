@@ -16,11 +16,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+from tilewright.protocol.results import Status
 from tilewright.runners.faults import Breakdown, Fault, Interrupted
 
 T = TypeVar("T")
 R = TypeVar("R")
 Args = ParamSpec("Args")
+
+COMPILE = "compile"
 
 _PR_SET_PDEATHSIG = 1
 _POLL_S = 0.1
@@ -131,6 +134,11 @@ class Child(Generic[T]):
 def _blame(step: Step, fault: Fault) -> Exception:
     if step.check is None:
         return Breakdown(fault.message)
+    if step.check == COMPILE:  # says nothing of the kernel's results, so it names no check
+        if fault.status != "compile_error":
+            status: Status = "timeout" if fault.status == "timeout" else "compile_error"
+            return Fault(status, f"while compiling: {fault.message}", taints=fault.taints)
+        return fault
     fault.check, fault.problem = fault.check or step.check, step.problem
     return fault
 

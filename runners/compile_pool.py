@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.plan import Build
-from tilewright.runners.child import Child, Step, announce
+from tilewright.runners.child import COMPILE, Child, Step, announce
 
 if TYPE_CHECKING:
     from tilewright.runners.cuda.compiler import Compiler
@@ -24,7 +24,7 @@ def _compiler(capability: int) -> "Compiler":
 
 
 def _compile(compiler: "Compiler", build: Build, deadline_s: float) -> bytes:
-    announce(Step(deadline_s, "compile"))
+    announce(Step(deadline_s, COMPILE))
     return compiler.compile(build).cubin
 
 

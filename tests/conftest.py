@@ -1,12 +1,14 @@
-import importlib.util
-
 import pytest
+
+from tests.support.kernels import local_device, shared_rig
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
-        if not importlib.util.find_spec("cupy"):
-            pytest.skip("no cuda device")
-        from tests.support.kernels import local_device
-
         local_device("cuda")
+
+
+@pytest.fixture(params=["sycl", pytest.param("cuda", marks=pytest.mark.gpu)])
+def rig(request):
+    """Tests that take it run on both back ends."""
+    return shared_rig(request.param)

@@ -23,7 +23,12 @@ from tilewright.runners.sycl.baselines import numpy_vendors
 from tilewright.runners.sycl.devices import describe, usable_devices
 from tilewright.runners.sycl.program import build_program
 
-_SCALARS: Mapping[str, Any] = {"i32": ctypes.c_int32, "i64": ctypes.c_int64, "f32": ctypes.c_float, "f64": ctypes.c_double}
+_SCALARS: Mapping[str, Any] = {
+    "i32": ctypes.c_int32,
+    "i64": ctypes.c_int64,
+    "f32": ctypes.c_float,
+    "f64": ctypes.c_double,
+}
 _VECTOR_BYTES = 64
 _MOST_EVICTED_BYTES = 512 * 2**20
 

@@ -38,12 +38,17 @@ A100 = _nvidia("NVIDIA A100-SXM4-80GB", 80, 108, 166_912, 40, 79)
 ADA = _nvidia("NVIDIA GeForce RTX 4090", 89, 128, 101_376, 72, 23)
 
 
-def local_device(backend):
-    """The local `cuda` or `sycl` device; skips the test where there is none."""
+@cache
+def _found(backend):
     try:
         return choose(backend)
     except InvalidInput:
-        pytest.skip(f"no {backend} device")
+        return None
+
+
+def local_device(backend):
+    """The local `cuda` or `sycl` device; skips the test where there is none."""
+    return _found(backend) or pytest.skip(f"no {backend} device")
 
 
 @cache

@@ -1,0 +1,38 @@
+"""Runs the tuner without a service."""
+
+from tilewright.kernels.catalog import fitting
+from tilewright.kernels.user_family import UserFamily
+from tilewright.protocol.jobs import JobRequest
+from tilewright.runners.tuner import Tuner
+
+
+class Tuning:
+    """A finished job: its trials and its outcome."""
+
+    progress = None
+
+    def __init__(self, rig, problem, families=None, earlier=(), **options):
+        self.trials = []
+        request = JobRequest(problem=problem, **options)
+        if request.kernel:
+            families = [UserFamily(request.kernel, request.problem)]
+        self.outcome = Tuner(rig, request, families or fitting(request.problem, rig.device), self, earlier).run()
+
+    def record(self, trial):
+        self.trials.append(trial)
+        return len(self.trials) - 1
+
+    def interrupted(self):
+        return False
+
+    @property
+    def winner(self):
+        return None if self.outcome.winner is None else self.trials[self.outcome.winner]
+
+    @property
+    def ties(self):
+        return [self.trials[number] for number in self.outcome.ties]
+
+    def last_by(self, parameter):
+        """Each config's last trial, by its value of one parameter."""
+        return {trial.config[parameter]: trial for trial in self.trials}
