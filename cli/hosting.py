@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import uvicorn
+from sqlalchemy import URL
 
 from tilewright._address import DEFAULT_HOST
 from tilewright.cli.terminal import log_to_stderr, say
@@ -44,7 +45,7 @@ def home_database() -> str:
         home.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InvalidInput(f"cannot use {home} as TILEWRIGHT_HOME: {error.strerror}") from None
-    return f"sqlite:///{home / 'tilewright.db'}"
+    return URL.create("sqlite", database=str(home / "tilewright.db")).render_as_string()
 
 
 @contextmanager

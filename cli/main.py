@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports its work when it runs, so that none pays for another's libraries."""
 
+import io
 import signal
 import sys
 from enum import StrEnum
@@ -38,7 +39,7 @@ def _flag(name: str, description: str) -> Any:
     return Option(name, help=description)
 
 
-Words = Annotated[list[str] | None, Argument(metavar="OP FIELD=VALUE...", help="Such as: gemm m=512 n=512 k=512")]
+Words = Annotated[list[str] | None, Argument(metavar="OP FIELD=VALUE", help="Such as: gemm m=512 n=512 k=512")]
 Server = Annotated[str | None, _option("URL", "The service to use; by default TILEWRIGHT_SERVER.")]
 Device = Annotated[str | None, _option("D", "A device's name, cuda, sycl, cpu, gpu, or part of its model.")]
 Json = Annotated[bool, _flag("--json", "Print JSON alone on standard output.")]
@@ -183,9 +184,12 @@ def jobs(
 
 def main() -> None:
     # A request to end unwinds as Ctrl-C does, so that jobs are cancelled and workers stopped.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # which it is under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a result must not be lost for want of a µ in the locale
     try:
         app(prog_name="tilewright")
     except SystemExit:

@@ -81,22 +81,14 @@ def _print_failure(trial: StoredTrial, others: int) -> None:
 
 
 def print_jobs(jobs: Sequence[Job]) -> None:
-    titles = ("job", "state", "problem", "winner", "time", "rate", "baseline", "speed-up")
-    rows = table(*titles, right=("job", "time", "rate", "speed-up"))
+    rows = table("job", "problem", "winner", "time", "speed-up", right=("job", "time"))
     for job in jobs:
         if best := job.best:
             time = figures.duration(best.median_us) + ("*" if best.noisy else "")
-            baseline = f"{best.baseline} {figures.duration(best.baseline_us)}" if best.baseline_us else "–"
-            result = [
-                best.kernel,
-                time,
-                figures.rate(job.problem, best.median_us),
-                baseline,
-                figures.ratio(best.speedup),
-            ]
+            result = [best.kernel, time, f"{figures.ratio(best.speedup)} {best.baseline or ''}"]
         else:
-            result = [job.reason or "–"]
-        rows.add_row(*map(plain, (job.id, job.state, job.problem, *result)))
+            result = [f"({job.state}: {job.reason})" if job.reason else f"({job.state})"]
+        rows.add_row(*map(plain, (job.id, job.problem, *result)))
     out.print(rows)
     if any(job.best and job.best.noisy for job in jobs):
         out.print(plain("* a noisy measurement; `tilewright jobs ID` says why", "dim"))

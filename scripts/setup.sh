@@ -2,6 +2,8 @@
 # shellcheck shell=bash
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+# uv compiles nothing as it installs, and without cached bytecode each command and worker takes seconds to start.
+unset PYTHONDONTWRITEBYTECODE
 
 fail() {
     echo "error: $*" >&2
@@ -61,6 +63,5 @@ install() {
     find_uv "$python"
     [ -x .venv/bin/python ] || "$uv" venv --quiet --no-project --allow-existing --python "$python" .venv
     echo "Installing tilewright[$1] into .venv" >&2
-    # Without bytecode, which Python may be set never to write, each command and worker takes seconds to start.
-    "$uv" pip install --python .venv --compile-bytecode --constraints constraints.txt --editable ".[$1]" "${@:2}"
+    "$uv" pip install --python .venv --constraints constraints.txt --editable ".[$1]" "${@:2}"
 }

@@ -66,6 +66,12 @@ def test_serve_names_a_file_that_is_no_database(shell, tmp_path):
     assert notes.read_text() == "not a database\n" * 100
 
 
+def test_a_home_may_have_any_name(call, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_HOME", str(home := tmp_path / "what? 100%25 #1"))
+    assert call("jobs")[0] == 0
+    assert (home / "tilewright.db").is_file()
+
+
 def test_a_home_that_is_a_file_is_named(call, tmp_path):
     (tmp_path / "home").touch()
     code, _, err = call("jobs")
