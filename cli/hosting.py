@@ -16,10 +16,9 @@ from tilewright.cli.terminal import log_to_stderr, say
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.client import is_loopback
 from tilewright.protocol.settings import Settings
-from tilewright.service.app import create_app
+from tilewright.service.app import create_app, end_long_polls
 
-# Long polls would otherwise hold a shutdown for up to a minute.
-GRACE_S = 2
+_GRACE_S = 5  # for requests in flight at shutdown
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def hosted(listener: socket.socket, database_url: str | None = None, dashboard: 
             from tilewright.web import mount
 
             mount(app)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=GRACE_S))
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=_GRACE_S))
         host, port = listener.getsockname()[:2]
         thread = pool.submit(server.run, [listener])
         try:
@@ -67,6 +66,7 @@ def hosted(listener: socket.socket, database_url: str | None = None, dashboard: 
                 time.sleep(0.01)
             yield Hosted(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", thread)
         finally:
+            end_long_polls(app)
             server.should_exit = True
 
 
