@@ -51,7 +51,7 @@ class Api:
         except httpx.InvalidURL:
             address = httpx.URL()
         if address.scheme not in ("http", "https") or not address.host or not 0 <= (address.port or 0) < 2**16:
-            raise Rejected(0, "invalid_input", f"{url!r} is not a service's address, such as http://127.0.0.1:8000")
+            raise Rejected(0, "invalid_input", f"{url!r} is not a service's address, such as http://127.0.0.1:8420")
         self._http = httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {token}"} if token else {},

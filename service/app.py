@@ -59,6 +59,11 @@ def create_app(database_url: str, lease_s: float = LEASE_S) -> FastAPI:
     return app
 
 
+def end_long_polls(app: FastAPI) -> None:
+    """Call it, from any thread, before stopping the server: long polls then answer within half a second."""
+    app.state.context.closing.set()
+
+
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     context: Context = app.state.context

@@ -57,18 +57,21 @@ class Poll:
         shortlist = list(islice(self._servable(session, hopeless), SHORTLIST))
         return shortlist if shortlist or held else None
 
-    def _servable(self, session: Session, hopeless: dict[int, str]) -> Iterator[int]:
-        """Queued jobs that this runner can serve, in order. Those that nobody can serve go into `hopeless`."""
-        runner, only = self._claim.runner, self._claim.job_ids
+    def _addressed(self, session: Session) -> Iterator[int]:
+        """The queued jobs that are meant for this runner, in order. A long queue is read only as far as needed."""
         selectors = session.scalars(select(JobRow.selector).where(QUEUED).distinct())
-        mine = [each for each in selectors if each is not None and runner.device.answers_to(each)]
+        mine = [each for each in selectors if each is not None and self._claim.runner.device.answers_to(each)]
         queue = select(JobRow.id).where(QUEUED, JobRow.selector.is_(None) | JobRow.selector.in_(mine))
-        if only is not None:
-            queue = queue.where(JobRow.id.in_(only))
+        if self._claim.job_ids is not None:
+            queue = queue.where(JobRow.id.in_(self._claim.job_ids))
+        with session.execute(queue.order_by(*_QUEUE_ORDER).execution_options(yield_per=100)) as rows:
+            yield from (row.id for row in rows if row.id not in self._unfit)
+
+    def _servable(self, session: Session, hopeless: dict[int, str]) -> Iterator[int]:
+        """Those that it can serve. Those that nobody can serve go into `hopeless`."""
+        runner, only = self._claim.runner, self._claim.job_ids
         members = None
-        for job_id in session.scalars(queue.order_by(*_QUEUE_ORDER)).all():
-            if job_id in self._unfit:
-                continue
+        for job_id in self._addressed(session):
             need = Need.of(session.get_one(JobRow, job_id))
             if need.obstacle(runner.device):
                 members = members or fleet.members(session)

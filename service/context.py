@@ -1,6 +1,8 @@
 """What the routes of one process share. None of it is state: that is all in the database."""
 
 import asyncio
+import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -35,6 +37,11 @@ class Context:
     lease_s: float
     queued: Bell = field(default_factory=Bell)
     ended: Bell = field(default_factory=Bell)
+    closing: threading.Event = field(default_factory=threading.Event)
+
+    def patient(self, deadline: float) -> bool:
+        """Whether a long poll should go on waiting."""
+        return time.monotonic() < deadline and not self.closing.is_set()
 
 
 async def _context(request: Request) -> Context:

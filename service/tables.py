@@ -148,7 +148,7 @@ class JobRow(Row):
     __tablename__ = "jobs"
     __table_args__ = (
         Index("ix_jobs_one_a_device", "device_id", unique=True, sqlite_where=RUNNING, postgresql_where=RUNNING),
-        Index("ix_jobs_queue", "rank", "id", sqlite_where=QUEUED, postgresql_where=QUEUED),
+        Index("ix_jobs_queue", "state", "rank", "id", "selector", sqlite_where=QUEUED, postgresql_where=QUEUED),
         Index(None, "state", "id"),
         Index(None, "sweep_id", "id"),
         Index(None, "problem_key"),

@@ -50,7 +50,7 @@ async def get_job(
     while True:
         ring = service.ended.next
         job = await run_in_threadpool(service.database.read, views.job, job_id)
-        if job.ended or time.monotonic() >= deadline or await request.is_disconnected():
+        if job.ended or not service.patient(deadline) or await request.is_disconnected():
             return job
         await pause(ring, deadline - time.monotonic())
 

@@ -23,7 +23,7 @@ async def claim_job(service: Service, request: Request, claim: Claim) -> Lease |
         ring = service.queued.next
         if lease := await run_in_threadpool(poll.look):
             return lease
-        if time.monotonic() >= deadline:
+        if not service.patient(deadline):
             break
         await pause(ring, deadline - time.monotonic())
     else:

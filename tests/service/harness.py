@@ -15,7 +15,7 @@ from tilewright.protocol.client import Api
 from tilewright.protocol.fleet import Claim, Environment, Finish, Outcome, Report, Runner
 from tilewright.protocol.jobs import JobRequest
 from tilewright.protocol.results import Failure, Trial
-from tilewright.service.app import create_app
+from tilewright.service.app import create_app, end_long_polls
 from tilewright.service.tables import Row
 from tilewright.web import mount
 
@@ -60,7 +60,8 @@ GPU = Device(
 
 class Service:
     def __init__(self, app, url, api, http):
-        self.database, self.url, self.api, self.http = app.state.context.database, url, api, http
+        self.app, self.url, self.api, self.http = app, url, api, http
+        self.database = app.state.context.database
 
     def clear(self):
         self.database.write(lambda session: [session.execute(t.delete()) for t in Row.metadata.sorted_tables[::-1]])
@@ -87,6 +88,7 @@ def serving(database_url, **settings):
                 assert api.healthy()
                 yield Service(app, url, api, http)
         finally:
+            end_long_polls(app)
             server.should_exit = True
             thread.join()
 

@@ -1,13 +1,16 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import httpx
 import pytest
 from sqlalchemy import update
 
 from tests.service.harness import CPU, GEMM, GPU, KERNEL, eventually, final, serving, trial
 from tilewright.protocol.client import LeaseLost
+from tilewright.protocol.fleet import Claim
 from tilewright.protocol.jobs import SweepRequest
 from tilewright.protocol.results import Progress
+from tilewright.service.app import end_long_polls
 from tilewright.service.tables import JobRow, now
 
 
@@ -111,6 +114,23 @@ def test_long_polls_end_when_there_is_news(service):
         runner.finish(lease, state="failed", reason="out of memory")
         job = waiting.result(timeout=20)
     assert (job.state, job.reason) == ("failed", "out of memory")
+
+
+def test_long_polls_answer_when_the_service_is_about_to_stop(new_database):
+    with serving(new_database()) as service, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(service.api.job, service.submit(device="cuda"), wait_s=60)
+        claim = pool.submit(service.runner().claim, wait_s=60)
+        eventually(service.api.devices)
+        end_long_polls(service.app)
+        assert (claim.result(timeout=20), waiting.result(timeout=20).state) == (None, "queued")
+
+
+def test_a_runner_that_hangs_up_is_offline_and_is_given_nothing(service):
+    claim = Claim(runner=service.runner().identity, wait_s=60)
+    with pytest.raises(httpx.ReadTimeout):
+        service.http.post("/api/v1/claims", json=claim.model_dump(mode="json"), timeout=0.3)
+    eventually(lambda: [device.state for device in service.api.devices()] == ["offline"])
+    assert service.api.job(service.submit(), wait_s=0.1).state == "queued"
 
 
 def test_racing_runners_on_two_services_take_each_job_once(new_database):
