@@ -1,4 +1,4 @@
-"""What the OpenCL families have in common: the Python side of `include/elements.clh` and `include/cpu.clh`."""
+"""What the OpenCL families have in common: the Python side of the `.clh` headers in `include/`."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -6,14 +6,19 @@ from typing import Literal
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config
-from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, round_up
+from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, ceil_div, round_up
 
-OPTIONS = ("-cl-std=CL3.0",)
+OPTIONS = ("-cl-std=CL2.0",)
 
 # A typical core, for cost estimates.
 CYCLES_PER_US = 3000
 L1_BYTES = 32 * 1024
 L2_BYTES = 512 * 1024
+# A typical compute unit of an Intel GPU, which is one vector engine. From data sheets, not from measurement.
+GPU_UNIT_FMAS_PER_US = 16_000
+XMX_UNIT_FMAS_PER_US = 128_000
+GPU_UNIT_BYTES_PER_US = 4_000
+_GPU_UNIT_ITEMS = 16
 
 
 def real_type(dtype: str) -> Literal["f32", "f64"]:
@@ -41,6 +46,20 @@ def lanes(dtype: str, device: Device) -> int:
 
 def vector_registers(device: Device) -> int:
     return 32 if device.vector_bytes >= 64 else 16
+
+
+def matrix_sub_group(device: Device) -> int:
+    """The matrix instruction takes only a device's narrowest sub-group: 8 on Alchemist, and 16 since."""
+    return min(device.sub_group_sizes)
+
+
+def matrix_defines(device: Device) -> Config:
+    return {"SUB_GROUP": matrix_sub_group(device), "MATRIX_UNIT": 1}
+
+
+def gpu_time_us(groups: int, group: int, unit_us: float, device: Device) -> float:
+    """A launch of groups that would each keep one compute unit busy for `unit_us`."""
+    return 5 + groups * unit_us / min(device.compute_units, groups * ceil_div(group, _GPU_UNIT_ITEMS))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.dot.problem import Dot
 from tilewright.kernels.dtypes import size_of
 from tilewright.kernels.family import Config, Family
-from tilewright.kernels.plan import Launch, Plan, Pointer, Scalar, Scratch, ceil_div
+from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, ceil_div
 
 
 class Combine(IntEnum):
@@ -96,7 +96,7 @@ class Reduction(Family[Dot]):
         tile = config["GROUP"] * config["ITEMS"]
         group_step, round_step = (split.rounds * tile, tile) if config["CHUNKED"] else (tile, split.groups * tile)
         sizes = (problem.n, problem.incx, problem.incy, group_step, round_step)
-        args = (
+        args: tuple[Argument, ...] = (
             *map(Pointer, ("x", "y", "out", "partials", "counter")),
             *(Scalar(size, "i64") for size in sizes),
             Scalar(split.rounds),

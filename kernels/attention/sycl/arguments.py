@@ -8,13 +8,12 @@ from tilewright.kernels.dtypes import FORMATS
 from tilewright.kernels.family import Config
 from tilewright.kernels.plan import Argument, Pointer, Scalar
 
-_HALF_BITS = FORMATS["f16"].precision_bits
+HALF_BITS = FORMATS["f16"].precision_bits
 
 
-def exp_bits(problem: Attention) -> tuple[int, ...]:
-    """The precisions of the exponential: that of the sums, and half precision where the data have no more."""
-    full = FORMATS[opencl.real_type(problem.dtype)].precision_bits
-    return (full, _HALF_BITS) if FORMATS[problem.dtype].precision_bits <= _HALF_BITS else (full,)
+def full_bits(problem: Attention) -> int:
+    """The precision of the sums."""
+    return FORMATS[opencl.real_type(problem.dtype)].precision_bits
 
 
 def problem_defines(problem: Attention) -> Config:

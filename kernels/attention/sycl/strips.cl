@@ -6,8 +6,6 @@
 #include "scoring.clh"
 #include "exponential.clh"
 
-#define FOR_VECTORS(vector) UNROLL for (int vector = 0; vector < NV; ++vector)
-
 // What a strip knows of its queries, and their running softmax.
 typedef struct {
   lanes_t top[NV], total[NV], slope[NV];
@@ -40,7 +38,7 @@ static __attribute__((noinline)) void adjust_scores(__global lanes_t* scores, __
 INLINE void soften(lanes_t shrink[NV], __global lanes_t* scores, __global strip_t* strip, int keys) {
   lanes_t top[NV], total[NV];
   FOR_VECTORS(vector) top[vector] = strip->top[vector], total[vector] = 0;
-  _Pragma("unroll 2") for (long key = 0; key < keys; ++key) {
+  NO_UNROLL for (long key = 0; key < keys; ++key) {
     FOR_VECTORS(vector) top[vector] = LARGER(top[vector], scores[key * NV + vector]);
   }
   NO_UNROLL for (long key = 0; key < keys; ++key) {

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from tilewright.kernels import opencl
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.attention.sycl.arguments import (
-    exp_bits,
+    HALF_BITS,
+    full_bits,
     mean_keys,
     problem_args,
     problem_defines,
@@ -48,6 +49,11 @@ def _pitch(width: int, tile: RegisterTile) -> int:
     return (ceil_div(width, tile.lanes) | 1) * tile.lanes
 
 
+def _exp_bits(problem: Attention) -> tuple[int, ...]:
+    """16-bit data can do with a shorter polynomial."""
+    return (full_bits(problem), HALF_BITS) if problem.dtype in ("f16", "bf16") else (full_bits(problem),)
+
+
 class StripAttention(Family[Attention]):
     """MR × NV is the register tile. BLOCK_Q rows meet BLOCK_KV keys at a time; both are run-time arguments."""
 
@@ -65,16 +71,16 @@ class StripAttention(Family[Attention]):
             "NV": (1, 2, 3, 4),
             "BLOCK_Q": opencl.up_to_covering((16, 48, 96, 192, 384, 768), stack_rows(problem)),
             "BLOCK_KV": opencl.up_to_covering((32, 64, 96, 128, 192, 256), problem.kv_len),
-            "EXP_BITS": exp_bits(problem),
+            "EXP_BITS": _exp_bits(problem),
         }
 
     def legal(self, problem: Attention, config: Config, device: Device) -> bool:
-        return RegisterTile.of(config, problem.dtype, device).fits(device) and config["EXP_BITS"] in exp_bits(problem)
+        return RegisterTile.of(config, problem.dtype, device).fits(device) and config["EXP_BITS"] in _exp_bits(problem)
 
     def safe(self, problem: Attention, device: Device) -> Config:
         params = self.params(problem, device)
         blocks = {name: min(size, params[name][-1]) for name, size in (("BLOCK_Q", 192), ("BLOCK_KV", 128))}
-        return {"MR": 6, "NV": 2, **blocks, "EXP_BITS": exp_bits(problem)[0]}
+        return {"MR": 6, "NV": 2, **blocks, "EXP_BITS": _exp_bits(problem)[0]}
 
     def defines(self, problem: Attention, config: Config, device: Device) -> Config:
         tile = RegisterTile.of(config, problem.dtype, device)
@@ -95,7 +101,7 @@ class StripAttention(Family[Attention]):
         size, widths = opencl.real_bytes(problem.dtype), problem.head_dim + problem.v_dim
         tiles = (1 + ceil_div(problem.v_dim, tile.rows) * tile.rows / blocks.keys) / tile.rows
         steps = (problem.head_dim + round_up(problem.v_dim, tile.rows)) / tile.rows
-        key_cycles = steps * tile.step_cycles + 20 * tiles + tile.vectors * (3 + config["EXP_BITS"] / 8)
+        key_cycles: float = steps * tile.step_cycles + 20 * tiles + tile.vectors * (3 + config["EXP_BITS"] / 8)
         # A strip's scores and queries should stay in L1, and all of the worker's memory in L2.
         in_l1 = (blocks.keys + problem.head_dim) * tile.columns * size / opencl.L1_BYTES
         in_l2 = (blocks.keys + blocks.strips * tile.columns) * widths * size / opencl.L2_BYTES

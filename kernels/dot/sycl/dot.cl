@@ -93,15 +93,26 @@ __kernel __attribute__((SHAPE)) void dot_product(const __global element_t* x, co
   sum_t sums[ACCUMULATORS] = {0};
   const long vectors = n / VECTOR;
   long first = group * group_step + item;
+#if STREAMS
+  // The chunk is cut into ITEMS runs, which are read side by side. A core then keeps more cache lines in flight.
+  const long load_step = (long)rounds * GROUP;
+  round_step = GROUP;
+#else
+  const long load_step = GROUP;
+#endif
   int round = 0;
-  NO_UNROLL for (; round < rounds && first + (ITEMS - 1) * GROUP < vectors; ++round, first += round_step) {
+  NO_UNROLL for (; round < rounds && first + (ITEMS - 1) * load_step < vectors; ++round, first += round_step) {
     UNROLL for (int load = 0; load < ITEMS; ++load) {
-      const long at = first + load * GROUP;
+      const long at = first + load * load_step;
+#if PREFETCH
+      __builtin_prefetch((const __global char*)(x + at * incx) + PREFETCH, 0, 0);
+      __builtin_prefetch((const __global char*)(y + at * incy) + PREFETCH, 0, 0);
+#endif
       add(&sums[load % ACCUMULATORS], load_lanes(x + at * incx), load_lanes(y + at * incy));
     }
   }
-  if (round < rounds) {  // the last tile is ragged
-    NO_UNROLL for (long at = first; at < vectors; at += GROUP) {
+  NO_UNROLL for (; round < rounds && first < vectors; ++round, first += round_step) {  // the ragged end
+    NO_UNROLL for (long at = first; at < vectors; at += load_step) {
       add(&sums[0], load_lanes(x + at * incx), load_lanes(y + at * incy));
     }
   }

@@ -11,9 +11,12 @@ from tilewright.kernels.source import Source
 
 # OpenCL does not promise that one group makes progress while another waits, so there is no collector.
 _COMBINES = (Combine.SECOND_LAUNCH, Combine.LAST_GROUP, Combine.ATOMICS)
+_LINE_BYTES = 64
 
 
 class SyclDot(Reduction):
+    """For CPUs it adds STREAMS, which reads a chunk as ITEMS runs side by side, and a PREFETCH distance in bytes."""
+
     name = "dot_sycl"
     language = "opencl"
     source = Source.beside(__file__, "dot.cl")
@@ -24,20 +27,26 @@ class SyclDot(Reduction):
 
     def params(self, problem: Dot, device: Device) -> Params:
         cpu = device.kind == "cpu"
-        widest = opencl.lanes(problem.dtype, device) if cpu else 16 // size_of(problem.dtype)
+        widest = min(16, (_LINE_BYTES if cpu else device.vector_bytes) // size_of(problem.dtype))
         return {
             "GROUP": (1, 64) if cpu else (64, 128, 256, 512),
             "ITEMS": (1, 2, 4, 8),
             "VECTOR": sorted({1, widest // 2, widest}) if contiguous(problem) else (1,),
-            "ACCUMULATORS": (1, 4, 8) if cpu else (1, 4),
-            "GROUPS_PER_UNIT": (0, 1, 4, 16),
+            "ACCUMULATORS": (1, 2, 4),
+            "GROUPS_PER_UNIT": (0, 1, 4) if cpu else (0, 1, 4, 16),
             "CHUNKED": (0, 1),
             "SHUFFLE": (0, *sorted(device.sub_group_sizes)[-2:]),
             "COMBINE": tuple(map(int, _COMBINES)),
             "KAHAN": (0, 1),
+            "STREAMS": (0, 1) if cpu else (0,),
+            "PREFETCH": (0, 512) if cpu and contiguous(problem) else (0,),
         }
 
     def can_run(self, problem: Dot, config: Config, device: Device) -> bool:
+        if config["STREAMS"] and not config["CHUNKED"]:
+            return False
+        if config["PREFETCH"] and (device.kind != "cpu" or config["GROUP"] > 1):
+            return False
         # A CPU's compiler turns a group into vectors itself, and takes seconds over vectors of vectors.
         if device.kind == "cpu" and config["GROUP"] > 1 and config["VECTOR"] * config["ITEMS"] > 2:
             return False
@@ -55,6 +64,8 @@ class SyclDot(Reduction):
             "SHUFFLE": 0,
             "COMBINE": int(Combine.LAST_GROUP),
             "KAHAN": 0,
+            "STREAMS": int(cpu),
+            "PREFETCH": self.params(problem, device)["PREFETCH"][-1],
         }
 
     def cost_us(self, problem: Dot, config: Config, device: Device) -> float:
@@ -67,5 +78,6 @@ class SyclDot(Reduction):
         # Cores that take tiles in turn, and work-items that take vectors in turn, defeat the prefetcher.
         scattering = (1 if config["CHUNKED"] else split.groups**0.5) * (1 if config["GROUP"] == 1 else 4)
         streaming = problem.moved_bytes / 20_000 * scattering
+        streaming *= 1 - 0.02 * config["STREAMS"] * min(4, config["ITEMS"]) * (1 if config["PREFETCH"] else 0.5)
         launching = 10 * (1 + (split.combine in (Combine.SECOND_LAUNCH, Combine.ATOMICS))) + 5 * (split.groups > 1)
         return float(launching + 0.1 * split.groups + share * (max(adding, streaming) + 0.1 * min(adding, streaming)))

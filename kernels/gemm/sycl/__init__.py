@@ -3,5 +3,6 @@
 from tilewright.kernels.family import Family
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.gemm.sycl.packed import PackedGemm
+from tilewright.kernels.gemm.sycl.staged import TiledGemm, XmxGemm
 
-FAMILIES: tuple[Family[Gemm], ...] = (PackedGemm(),)
+FAMILIES: tuple[Family[Gemm], ...] = (PackedGemm(), XmxGemm(), TiledGemm())

@@ -85,13 +85,33 @@ WORKER void gemm_packed(const __global element_t* a, const __global element_t* b
       const int depth = min((long)block_k, k - front);
       pack_b(packed_b, panel_vectors, own_b + front * (TRANS_B ? 1 : ldb), ldb, columns, depth);
       __global lanes_t* rest = resting;
+      const __global element_t* ahead;
+      int lines_ahead;
+      const int share = ceil_div(TRANS_A ? depth : MR, A_ROWS / MR * ceil_div(columns, NR));
       for (int row = 0; row < rows; row += MR) {
         if (row % A_ROWS == 0) {
           const long corner = TRANS_A ? front * lda + row : row * lda + front;
           pack_a(packed_a, own_a + corner, lda, min(A_ROWS, rows - row), depth);
         }
         const __global lanes_t* panel = packed_b;
+        if (row % A_ROWS == 0) {
+          ahead = own_a + (TRANS_A ? front * lda + row + A_ROWS : (row + A_ROWS) * lda + front);
+          lines_ahead = row + A_ROWS >= rows ? 0 : TRANS_A ? depth : MR;
+        }
         for (int column = 0; column < columns; column += NR, panel += panel_vectors) {
+#if PF & 1 || !defined(PF)
+          NO_UNROLL for (int line = 0; line < share && lines_ahead > 0; ++line, --lines_ahead, ahead += lda) {
+            prefetch_bytes(ahead, (TRANS_A ? A_ROWS : depth) * sizeof(element_t) + LINE_BYTES - 1);
+          }
+#endif
+#if PF & 2
+          if (front + depth == k) {
+            UNROLL for (int r = 0; r < MR; ++r) prefetch_bytes(own_c + (row + r) * ldc + column + NR/2, NR * sizeof(element_t));
+          }
+#endif
+#if PF & 4
+          prefetch_bytes(rest, MR * NR * sizeof(real_t));
+#endif
           lanes_t sums[MR][NV];
           FOR_TILE(r, v) sums[r][v] = 0;
           multiply_tile(sums, packed_a + row % A_ROWS * A_PITCH, A_ROW_STRIDE, A_STEP_STRIDE, panel, depth);

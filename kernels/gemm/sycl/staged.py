@@ -1,0 +1,116 @@
+"""The two GEMM families for GPUs, which stage tiles in local memory: on the FMA units, and on Intel's XMX."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+
+from tilewright.kernels import opencl
+from tilewright.kernels.device import Device
+from tilewright.kernels.dtypes import size_of
+from tilewright.kernels.family import Config, Family, Params
+from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.gemm.sycl.arguments import problem_args, problem_defines
+from tilewright.kernels.plan import Launch, Plan, ceil_div
+from tilewright.kernels.source import Source
+
+_RUN = 4  # elements that a work-item fetches at once
+_MOST_FETCHED = 32  # of one operand; they wait in registers
+
+
+class _StagedGemm(Family[Gemm]):
+    """A group computes BM × BN of C, BK steps at a time, in parts of TM × TN."""
+
+    language = "opencl"
+    options = opencl.OPTIONS
+    fmas_per_us: int  # of one compute unit
+
+    @abstractmethod
+    def group(self, config: Config, device: Device) -> int: ...
+
+    @abstractmethod
+    def local_bytes(self, problem: Gemm, config: Config) -> int: ...
+
+    def legal(self, problem: Gemm, config: Config, device: Device) -> bool:
+        group = self.group(config, device)
+        return (
+            config["TM"] <= config["BM"]
+            and config["TN"] <= config["BN"]
+            and 16 <= group <= min(512, device.max_group_size)
+            and all(_RUN <= config[side] * config["BK"] // group <= _MOST_FETCHED for side in ("BM", "BN"))
+            and self.local_bytes(problem, config) <= device.shared_bytes
+        )
+
+    def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
+        return {**config, **problem_defines(problem)}
+
+    def launches(self, problem: Gemm, config: Config, device: Device) -> Plan:
+        groups = (ceil_div(problem.m, config["BM"]) * ceil_div(problem.n, config["BN"]), problem.batch)
+        return Plan((Launch(self.name, groups, (self.group(config, device), 1), problem_args(problem)),))
+
+    def cost_us(self, problem: Gemm, config: Config, device: Device) -> float:
+        groups = problem.batch * ceil_div(problem.m, config["BM"]) * ceil_div(problem.n, config["BN"])
+        steps = ceil_div(problem.k, config["BK"]) * config["BK"]
+        reading = 1 + 2 / config["TM"] + 2 / config["TN"] + 2 / config["BK"]  # local memory and barriers, beside FMAs
+        multiplying = steps * config["BM"] * config["BN"] * reading / self.fmas_per_us
+        fetching = steps * (config["BM"] + config["BN"]) * size_of(problem.dtype) / opencl.GPU_UNIT_BYTES_PER_US
+        return opencl.gpu_time_us(groups, self.group(config, device), multiplying + fetching, device)
+
+    def tiles(self, problem: Gemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
+        return {"m": (config["TM"], config["BM"]), "n": (config["TN"], config["BN"]), "k": (_RUN, config["BK"])}
+
+
+class TiledGemm(_StagedGemm):
+    """TM × TN are a work-item's sums."""
+
+    name = "gemm_tiled"
+    source = Source.beside(__file__, "tiled.cl")
+    fmas_per_us = opencl.GPU_UNIT_FMAS_PER_US
+
+    def unfit(self, problem: Gemm, device: Device) -> str | None:
+        return "is for GPUs" if device.kind != "gpu" else opencl.missing_type(problem.dtype, device)
+
+    def params(self, problem: Gemm, device: Device) -> Params:
+        sides = (16, 32, 64, 128)
+        return {"BM": sides, "BN": sides, "BK": (8, 16, 32), "TM": (2, 4, 8), "TN": (2, 4, 8)}
+
+    def safe(self, problem: Gemm, device: Device) -> Config:
+        return {"BM": 32, "BN": 32, "BK": 16, "TM": 4, "TN": 4}
+
+    def group(self, config: Config, device: Device) -> int:
+        return int(config["BM"] // config["TM"] * (config["BN"] // config["TN"]))
+
+    def local_bytes(self, problem: Gemm, config: Config) -> int:
+        return int(config["BK"] * (config["BM"] + config["BN"] + 2) * opencl.real_bytes(problem.dtype))
+
+
+class XmxGemm(_StagedGemm):
+    """TM × TN are a sub-group's sums."""
+
+    name = "gemm_xmx"
+    source = Source.beside(__file__, "xmx.cl")
+    fmas_per_us = opencl.XMX_UNIT_FMAS_PER_US
+
+    def unfit(self, problem: Gemm, device: Device) -> str | None:
+        if "xmx" not in device.features:
+            return "needs Intel's XMX units"
+        return None if problem.compute in ("f16", "bf16") else "needs f16 or bf16 data, or compute=f16"
+
+    def params(self, problem: Gemm, device: Device) -> Params:
+        return {
+            "BM": (16, 32, 64, 128, 256),
+            "BN": (32, 64, 128, 256),
+            "BK": (16, 32, 64),
+            "TM": (8, 16, 32),
+            "TN": (16, 32),
+        }
+
+    def safe(self, problem: Gemm, device: Device) -> Config:
+        return {"BM": 64, "BN": 64, "BK": 32, "TM": 16, "TN": 16}
+
+    def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
+        return {**super().defines(problem, config, device), **opencl.matrix_defines(device)}
+
+    def group(self, config: Config, device: Device) -> int:
+        return int(config["BM"] // config["TM"] * (config["BN"] // config["TN"]) * opencl.matrix_sub_group(device))
+
+    def local_bytes(self, problem: Gemm, config: Config) -> int:
+        return int((config["BK"] + 2) * (config["BM"] + config["BN"]) * 2)
