@@ -11,6 +11,8 @@ from tilewright.cli.workloads import columns
 from tilewright.cli.workloads.entry import Entry
 from tilewright.kernels.errors import InvalidInput
 
+MAX_LINES = 50_000
+
 _SEPARATORS = ",;\t| "
 _ROWS_ABOVE_HEADER = 100
 _NO_VALUE = ("", "-", "–", "—", "n/a", "na", "null", "none")
@@ -29,6 +31,8 @@ class _Header:
 
 def read(text: str) -> tuple[list[Entry], list[str]]:
     """An entry for each row under the header, and notes on what was assumed or ignored."""
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise InvalidInput(f"longer than the limit of {MAX_LINES:,} lines")
     header = _find_header(text)
     names = header.names
     if twice := [name for name in names if name and names.count(name) > 1]:

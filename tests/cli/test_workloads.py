@@ -108,6 +108,8 @@ def test_a_file_without_problems_is_refused_with_the_cause(read, content, cause)
 def test_a_file_past_the_limit_is_refused(read):
     with pytest.raises(InvalidInput, match="limit of 16 MiB"):
         read(b"x" * (workloads.MAX_FILE_BYTES + 1))
+    with pytest.raises(InvalidInput, match="limit of 50,000 lines"):
+        read("n\n" + "1\n" * 50_000)
 
 
 @pytest.mark.skipif(not (SHARED / "suites").is_dir(), reason="the suites are not beside the checkout")
