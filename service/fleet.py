@@ -111,7 +111,7 @@ def _member(row: DeviceRow, runners: list[RunnerRow], job_id: int | None) -> Mem
         environment=Environment.model_validate(row.environment.description),
         state="offline" if not live else "busy" if job_id else "idle",
         job_id=job_id,
-        allow_uploaded_kernels=row.allow_uploaded_kernels or any(runner.allow_uploaded_kernels for runner in live),
+        allow_uploaded_kernels=any(each.allow_uploaded_kernels for each in live or [row]),
         seen_at=max([row.seen_at, *(runner.seen_at for runner in runners)]),
     )
     return Member(Device.model_validate(row.description), live, status)
