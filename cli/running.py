@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from tilewright._address import DEFAULT_SERVER
 from tilewright.cli.connection import connect, remote_server
-from tilewright.cli.terminal import log_to_stderr
+from tilewright.cli.terminal import log_to_stderr, say
 from tilewright.runners.agent import Agent
 from tilewright.runners.discovery import choose
 
@@ -26,8 +26,8 @@ def run_until_signal(
 ) -> None:
     log_to_stderr()
     with suppress(KeyboardInterrupt), connect(remote_server(server) or DEFAULT_SERVER) as api:
-        agent = Agent(
-            api, choose(selector), allow_uploaded_kernels=allow_uploaded_kernels, exit_when_idle=exit_when_idle
-        )
+        local = choose(selector)
+        agent = Agent(api, local, allow_uploaded_kernels=allow_uploaded_kernels, exit_when_idle=exit_when_idle)
         with running(agent) as thread:
+            say(f"Taking jobs from {api.url} for {local.device.name} ({local.device.model}). Ctrl-C stops it.")
             thread.result()
