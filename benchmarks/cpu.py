@@ -1,0 +1,80 @@
+"""Tunes the CPU kernels on one pinned core, through a real service and runner, and prints them beside OpenBLAS.
+
+    python benchmarks/cpu.py [--seconds 10] [--core 1]
+
+GEMM and dot are timed in the same rounds as OpenBLAS. It has no attention, so that is given as a share of its SGEMM
+rate, the best of those measured in the same run.
+"""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+
+from suites import Fleet
+
+from tilewright.cli import figures
+from tilewright.kernels.attention.problem import Attention
+from tilewright.kernels.dot.problem import Dot
+from tilewright.kernels.gemm.problem import Gemm
+
+PROBLEMS = (
+    Gemm(m=1024, n=1024, k=1024),
+    Gemm(m=2048, n=2048, k=2048),
+    Gemm(m=1023, n=1531, k=769),
+    Gemm(m=1024, n=1024, k=1024, layout="nt"),
+    Gemm(m=1024, n=1024, k=1024, layout="tn"),
+    Gemm(m=1024, n=1024, k=1024, dtype="f64"),
+    Attention(q_heads=8, q_len=1024, kv_len=1024, head_dim=64),
+    Dot(n=2**25),
+    Dot(n=2**25, dtype="f64"),
+)
+
+# Some machines set these, and they make OpenBLAS use a slower kernel than it would choose.
+HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+ASK_BLAS = """
+import numpy, threadpoolctl
+for pool in threadpoolctl.threadpool_info():
+    print("{internal_api} {version}, {architecture} kernels, threads: {num_threads}".format(**pool))
+"""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seconds", type=float, default=10.0, help="the budget for each problem (default: 10)")
+    parser.add_argument("--core", type=int, choices=os.sched_getaffinity(0), default=max(os.sched_getaffinity(0)))
+    arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service and the runner end too
+
+    os.sched_setaffinity(0, {arguments.core})
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    for name in HANDICAPS:
+        os.environ.pop(name, None)
+    blas = subprocess.check_output([sys.executable, "-c", ASK_BLAS], text=True).strip()  # as the runner will find it
+
+    with ExitStack() as stack:
+        fleet = Fleet(stack, "cpu")
+        device = fleet.device()
+        print(f"{device.model}, core {arguments.core}; {device.environment.compiler}; {blas}.")
+        print(f"Method: {device.environment.timing}; {arguments.seconds:g} s for each problem.\n")
+        print("| problem | winner | time | rate | against OpenBLAS | load | noise |\n|---|---|--:|--:|--:|--:|---|")
+        sgemm_flops_per_us = 0.0
+        for problem in PROBLEMS:
+            row = fleet.tune(problem, seconds=arguments.seconds)
+            if not (row.job and (best := row.job.best) and best.baseline_us):
+                sys.exit(f"error: no result for {problem}: {row.refusal or (row.job and row.job.reason)}")
+            ratio = figures.ratio(best.speedup)
+            if problem.op == "gemm" and problem.dtype == "f32":
+                sgemm_flops_per_us = max(sgemm_flops_per_us, problem.flops / best.baseline_us)
+            if problem.op == "attention":
+                ratio = f"{problem.flops / best.median_us / sgemm_flops_per_us:.2f} of its SGEMM rate"
+            winner, load = f"`{figures.config(best.kernel, best.config)}`", f"{os.getloadavg()[0]:.1f}"
+            timing = (figures.duration(best.median_us), figures.rate(problem, best.median_us), ratio, load)
+            print("|", " | ".join([str(problem), winner, *timing, "; ".join(best.noisy)]), "|", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
