@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import Array
+from tilewright.kernels.masks import anywhere
 from tilewright.kernels.plan import Build, Plan
 from tilewright.kernels.problem import Case, Problem
 from tilewright.protocol.results import Conditions
@@ -90,7 +91,7 @@ class Bench:
         tuned, problem = self._entered[key], self._setup.problem
         self._stage(problem, problem.cases()[0])
         first = self._run(tuned, "repeated runs")
-        repeats = [bool((self._run(tuned, "repeated runs", FINITE) == first).all()) for _ in range(_REPEATS)]
+        repeats = [not anywhere(self._run(tuned, "repeated runs", FINITE) != first) for _ in range(_REPEATS)]
         del first
         for probe in probes:
             bound = self._bind(tuned.program, self._stage(probe.problem, probe.cases[0]), probe.plan)

@@ -1,6 +1,7 @@
 """Buffers with a halo on each side, which show what a kernel read or wrote out of bounds."""
 
 from tilewright.kernels.dtypes import FORMATS, Array, ArrayModule, decode, encode, size_of
+from tilewright.kernels.masks import anywhere, first_true
 from tilewright.kernels.plan import Scratch, round_up
 from tilewright.kernels.problem import Operand
 from tilewright.runners.backend import ALIGNMENT, Backend
@@ -22,10 +23,6 @@ def view(xp: ArrayModule, data: Array, operand: Operand) -> Array:
     strides = tuple(abs(stride) * size_of(operand.dtype) for stride in operand.strides)
     forwards = xp.lib.stride_tricks.as_strided(elements, operand.shape, strides)
     return forwards[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in operand.strides)]
-
-
-def _first_difference(raw: Array, clean: Array | int) -> int:
-    return int((raw != clean).argmax())
 
 
 class GuardedOperand:
@@ -70,10 +67,10 @@ class GuardedOperand:
         return values
 
     def verify(self) -> None:
-        if not (self._raw.view("uint64") != self._image.view("uint64")).any():
+        if not anywhere(self._raw.view("uint64") != self._image.view("uint64")):
             return
         operand = self.operand
-        offset = (_first_difference(self._raw, self._image) - self._halo) // size_of(operand.dtype)
+        offset = (first_true(self._raw != self._image) - self._halo) // size_of(operand.dtype)
         length = operand.span_bytes // size_of(operand.dtype)
         if not 0 <= offset < length:
             where = "before the start" if offset < 0 else "past the end"
@@ -103,9 +100,9 @@ class GuardedScratch:
         name, size = self._scratch.name, self._scratch.size_bytes
         for start, where in ((0, "before the start"), (_HALO_BYTES + size, "past the end")):
             halo = self._raw[start : start + _HALO_BYTES]
-            if (halo != FINITE).any():
-                offset = start + _first_difference(halo, FINITE) - _HALO_BYTES
+            if anywhere(halo != FINITE):
+                offset = start + first_true(halo != FINITE) - _HALO_BYTES
                 message = f"wrote {where} of the scratch buffer {name}, first at byte {offset} of {size}"
                 raise Fault("wrong", message, "canaries", taints=True)
-        if self._scratch.counter and self.data.any():
-            raise Fault("wrong", f"left byte {_first_difference(self.data, 0)} of {name} other than zero", "counters")
+        if self._scratch.counter and size and anywhere(self.data != 0):
+            raise Fault("wrong", f"left byte {first_true(self.data != 0)} of {name} other than zero", "counters")

@@ -1,6 +1,7 @@
 """One problem on the device: its guarded buffers, the inputs of each case, and the verdict on a run."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import Array
+from tilewright.kernels.masks import anywhere, count_true, first_true
 from tilewright.kernels.problem import Case, Expected, Problem
 from tilewright.runners.backend import Backend
 from tilewright.runners.faults import Fault
@@ -69,22 +71,22 @@ class Scene:
         got = self.output.take()
         for each in self._guarded:
             each.verify()
-        within = self._xp.abs(got - self._expected.values) <= self._expected.bound  # a NaN is never within
-        if not within.all():
-            raise Fault("wrong", self._describe(got, ~within))
+        wrong = ~(self._xp.abs(got - self._expected.values) <= self._expected.bound)  # a NaN is never within
+        if anywhere(wrong):
+            raise Fault("wrong", self._describe(got, wrong))
         return got
 
     def errors(self, got: Array) -> Errors | None:
         error = self._xp.abs(got.reshape(self._expected.values.shape) - self._expected.values)
-        ratio = float((error / self._xp.maximum(self._expected.bound, np.finfo("float64").tiny)).max())
-        return Errors(ratio, float(error.max())) if math.isfinite(ratio) else None
+        ratios = error / self._xp.maximum(self._expected.bound, sys.float_info.min)
+        return Errors(float(ratios.max()), float(error.max())) if math.isfinite(ratios.sum()) else None
 
     def _describe(self, got: Array, wrong: Array) -> str:
         xp, expected = self._xp, self._expected
         missing = xp.isnan(got)
         worst = int(xp.where(missing, math.inf, xp.abs(got - expected.values) - expected.bound).argmax())
         value, reference, bound = (float(array.ravel()[worst]) for array in (got, expected.values, expected.bound))
-        count = f"{int(wrong.sum()):,} of {wrong.size:,} elements wrong, the first at {self._place(wrong.argmax())}"
+        count = f"{count_true(wrong):,} of {wrong.size:,} elements wrong, the first at {self._place(first_true(wrong))}"
         if math.isnan(value):
             cause = "never written, or computed from memory out of bounds or uninitialised, or an overflow"
             return f"{self._place(worst)} is NaN, expected {reference:.9g} ({cause}); {count}"
@@ -94,5 +96,5 @@ class Scene:
 
     def _place(self, flat: int) -> str:
         operand = self.output.operand
-        index = [int(each) for each in np.unravel_index(int(flat), operand.shape)]
+        index = [int(each) for each in np.unravel_index(flat, operand.shape)]
         return f"{operand.name}{index[1:] if len(index) == 3 and operand.shape[0] == 1 else index}"

@@ -9,6 +9,7 @@ from tilewright.kernels import bounds
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import Array, ArrayModule, DType
 from tilewright.kernels.edges import edge_sizes
+from tilewright.kernels.masks import count_true
 from tilewright.kernels.problem import MAX_SIZE, Case, Expected, Operand, Problem, Size
 
 Increment = Annotated[int, Field(ge=-MAX_SIZE, le=MAX_SIZE)]
@@ -71,7 +72,7 @@ class Dot(Problem):
         total = terms.sum(keepdims=True)
         if case.kind.startswith("exact"):
             return Expected(total, bounds.exactly(xp, total, self.out_dtype))
-        count = int(xp.count_nonzero(terms))
+        count = count_true(terms != 0)
         share = bounds.summation(count, self.dtype, matrix_unit=self.dtype != self.out_dtype)
         size = xp.sqrt((terms * terms).sum(keepdims=True)) + xp.abs(total)
         return Expected(total, share * size + bounds.storing(xp, total, self.out_dtype))

@@ -35,6 +35,7 @@ class CudaBackend(Backend):
         return [_describe(index) for index in range(cupy.cuda.runtime.getDeviceCount())]
 
     def __init__(self, local: LocalDevice) -> None:
+        cupy._core.set_reduction_accelerators([])  # or it compiles for seconds at each new size of a reduction
         self._card = cupy.cuda.Device(local.index)
         self._card.use()
         self._card.synchronize()  # makes the context current for the driver API

@@ -99,10 +99,10 @@ def _pack(argument: Argument, addresses: Mapping[str, int]) -> Any:
 
 def _encode(tensor: TensorMap, address: int) -> Any:
     def named(enum: Any, prefix: str, size_bytes: int) -> Any:
-        return enum[f"{prefix}{size_bytes}B"] if size_bytes else enum[prefix.removesuffix("L2_") + "NONE"]
+        return getattr(enum, f"{prefix}{size_bytes}B" if size_bytes else prefix.removesuffix("L2_") + "NONE")
 
     reply = driver.cuTensorMapEncodeTiled(
-        driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[tensor.dtype]}"],
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[tensor.dtype]}"),
         len(tensor.shape),
         address,
         [driver.cuuint64_t(side) for side in tensor.shape],

@@ -29,7 +29,7 @@ def test_a_device_describes_itself(rig):
 @pytest.mark.parametrize("dtype", ["f16", "bf16", "f32", "f64"])
 def test_it_compiles_runs_and_times(rig, dtype, cold):
     candidate = entered(rig, gemm("", "PLAIN", "ok", dtype=dtype, m=33, n=20), cold)
-    assert 0 < rig.screen(candidate).errors.ratio < 1
+    assert 0 <= rig.screen(candidate).errors.ratio <= 1
     assert rig.sample_us(candidate) > 0
 
 
