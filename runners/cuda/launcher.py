@@ -3,6 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from tilewright.protocol.results import Status
 from tilewright.runners.faults import Fault
 
 _SCALARS = {"i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
-_MAP_TYPES = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "f64": "FLOAT64"}
+_MAP_TYPES = {"f16": 6, "f32": 7, "f64": 8, "bf16": 9}  # CUtensorMapDataType
 _TENSOR_MAP_BYTES = 128
 _Attribute = driver.CUfunction_attribute
 
@@ -98,21 +99,28 @@ def _pack(argument: Argument, addresses: Mapping[str, int]) -> Any:
 
 
 def _encode(tensor: TensorMap, address: int) -> Any:
-    def named(enum: Any, prefix: str, size_bytes: int) -> Any:
-        return getattr(enum, f"{prefix}{size_bytes}B" if size_bytes else prefix.removesuffix("L2_") + "NONE")
-
-    reply = driver.cuTensorMapEncodeTiled(
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[tensor.dtype]}"),
-        len(tensor.shape),
-        address,
-        [driver.cuuint64_t(side) for side in tensor.shape],
-        [driver.cuuint64_t(stride) for stride in tensor.strides_bytes or (0,)],
-        [driver.cuuint32_t(side) for side in tensor.box],
-        [driver.cuuint32_t(1) for _ in tensor.box],
-        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        named(driver.CUtensorMapSwizzle, "CU_TENSOR_MAP_SWIZZLE_", tensor.swizzle_bytes),
-        named(driver.CUtensorMapL2promotion, "CU_TENSOR_MAP_L2_PROMOTION_L2_", tensor.l2_promotion_bytes),
-        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    """Through ctypes, because the bindings do not align the descriptor as the driver demands."""
+    roomy = np.zeros(2 * _TENSOR_MAP_BYTES, "uint8")
+    descriptor = roomy[-roomy.ctypes.data % _TENSOR_MAP_BYTES :][:_TENSOR_MAP_BYTES]
+    rank, interleave, fill = len(tensor.shape), 0, 0
+    error = _library().cuTensorMapEncodeTiled(
+        ctypes.c_void_p(descriptor.ctypes.data),
+        _MAP_TYPES[tensor.dtype],
+        rank,
+        ctypes.c_void_p(address),
+        (ctypes.c_uint64 * rank)(*tensor.shape),
+        (ctypes.c_uint64 * rank)(*tensor.strides_bytes),
+        (ctypes.c_uint32 * rank)(*tensor.box),
+        (ctypes.c_uint32 * rank)(*[1] * rank),
+        interleave,
+        (0, 32, 64, 128).index(tensor.swizzle_bytes),
+        (0, 64, 128, 256).index(tensor.l2_promotion_bytes),
+        fill,
     )
-    descriptor = checked(reply, f"encoding {tensor}")
-    return np.frombuffer(ctypes.string_at(descriptor.getPtr(), _TENSOR_MAP_BYTES), "uint8")
+    checked((driver.CUresult(error),), f"encoding {tensor}")
+    return descriptor
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
