@@ -9,6 +9,6 @@ from tilewright.web import pages
 def mount(app: FastAPI) -> None:
     """Add the dashboard to the application that `tilewright.service.app.create_app` made."""
     app.include_router(pages.router, include_in_schema=False)
-    app.mount("/static/plotly", StaticFiles(packages=[("plotly", "package_data")]), name="plotly")
-    # An editable installation is made of links.
+    # Some installations, editable ones among them, are made of links.
+    app.mount("/static/plotly", StaticFiles(packages=[("plotly", "package_data")], follow_symlink=True), name="plotly")
     app.mount("/static", StaticFiles(directory=pages.FOLDER / "static", follow_symlink=True), name="static")

@@ -40,10 +40,21 @@ def search(job: Job, outcomes: pd.DataFrame) -> str:
             line={"dash": dash, "color": "var(--muted)", "width": 1.5},
             hovertemplate="%{y:,.2f} µs",
         )
-    failures = _thinned(outcomes[outcomes["status"] != "ok"])
+    if len(failures := outcomes[outcomes["status"] != "ok"]):
+        _add_failures(figure, _thinned(failures))
+    times_us = [*timed["median_us"], *(baseline.median_us for baseline in job.baselines)]
+    if times_us and 6 < max(times_us) / min(times_us) < 1000:  # left alone, Plotly labels every digit, and they overlap
+        figure.update_layout(yaxis_dtick="D2")
+    return str(figure.to_json())
+
+
+def _add_failures(figure: go.Figure, failures: pd.DataFrame) -> None:
+    """They have no time, so they get a strip of their own."""
+    strip = {"domain": [0.94, 1], "anchor": "x", "visible": False, "fixedrange": True}
+    figure.update_layout(yaxis_domain=[0, 0.92], yaxis2=strip)
     figure.add_scatter(
         x=failures["order"].tolist(),
-        y=[0.97] * len(failures),
+        y=[0] * len(failures),
         yaxis="y2",
         text=[f"{label}<br>{status}" for label, status in zip(_labels(failures), failures["status"], strict=True)],
         name="failed",
@@ -51,7 +62,6 @@ def search(job: Job, outcomes: pd.DataFrame) -> str:
         marker={"color": "var(--bad)", "size": 7, "symbol": "x"},
         hovertemplate="%{text}<extra></extra>",
     )
-    return str(figure.to_json())
 
 
 def _layout() -> go.Layout:
@@ -65,8 +75,7 @@ def _layout() -> go.Layout:
         legend={"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
         hoverlabel={"bgcolor": "var(--card)", "bordercolor": "var(--line)", "font": {"color": "var(--text)"}},
         xaxis={**_AXIS, "title": "configs, in the order tried", "showgrid": False},
-        yaxis={**_AXIS, "title": "median time (µs)", "type": "log", "tickformat": ",~r"},
-        yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
+        yaxis={**_AXIS, "title": "median time (µs)", "type": "log", "tickformat": ",~r", "nticks": 7},
     )
 
 

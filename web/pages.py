@@ -35,7 +35,8 @@ def _render(request: Request, template: str, status_code: int = 200, **values: A
         kept = {name: value for name, value in changes.items() if value is not None}
         return "?" + request.url.remove_query_params(list(changes)).include_query_params(**kept).query
 
-    page = _templates.get_template(template).render(path=request.url.path, link=link, **values)
+    server = str(request.base_url).rstrip("/")
+    page = _templates.get_template(template).render(path=request.url.path, server=server, link=link, **values)
     return HTMLResponse(page, status_code, {"Content-Security-Policy": _POLICY, "X-Content-Type-Options": "nosniff"})
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from tilewright.protocol.jobs import Budget
+from tilewright.protocol.jobs import DEFAULT_SECONDS, Budget
 
 
 def digits(value: float) -> str:
@@ -42,9 +42,15 @@ def settings(config: Mapping[str, object]) -> str:
     return " ".join(f"{name}={value}" for name, value in config.items())
 
 
+def headline(log: str) -> str:
+    """The line of a log that says most."""
+    lines = log.splitlines()
+    return next((line for line in lines if "error" in line.lower()), lines[0])
+
+
 def allowance(budget: Budget) -> str:
     limits = [budget.trials and f"{budget.trials:,} trials", budget.seconds and f"{budget.seconds:g} s"]
-    return " or ".join(limit for limit in limits if limit) or "the default"
+    return " or ".join(limit for limit in limits if limit) or f"{DEFAULT_SECONDS:g} s"
 
 
-FILTERS = {each.__name__: each for each in (duration, interval, rate, ago, settings, allowance)}
+FILTERS = {each.__name__: each for each in (duration, interval, rate, ago, settings, headline, allowance)}

@@ -36,7 +36,7 @@ def traces(text):
 
 def test_empty_pages_say_what_to_run(service):
     assert "tilewright tune" in page(service, "/jobs")
-    assert "tilewright runner" in page(service, "/devices")
+    assert f"tilewright runner --server {service.url}<" in page(service, "/devices")
     assert "tilewright runner" in page(service, "/")
     for path in ("/jobs/1", "/jobs?sweep=1"):
         reply = service.http.get(path)
@@ -101,6 +101,10 @@ def test_every_asset_is_served_from_here(service):
     for address in addresses:
         assert re.match("/(?!/)", address)
         assert service.http.get(address).status_code == 200
+
+
+def test_a_log_is_headed_by_its_first_error():
+    assert wording.headline("Compilation started\nk.cl:5: error: no such name\nfailed") == "k.cl:5: error: no such name"
 
 
 @pytest.mark.parametrize(
