@@ -1,4 +1,4 @@
-"""Intel GPUs on paper: their families run on the CPU device, and compile for the real thing with ocloc."""
+"""Intel's devices on paper: their families run on the local CPU, and compile for the real GPUs with ocloc."""
 
 import shutil
 import subprocess
@@ -29,37 +29,40 @@ MAX = _gpu("pvc", "Intel(R) Data Center GPU Max 1100", 448, 128, (16, 32), ("fp1
 ARC = _gpu("dg2", "Intel(R) Arc(TM) A770 Graphics", 512, 64, (8, 16, 32), ("fp16", "xmx"))
 # The least that OpenCL promises of local memory, and no matrix units.
 MODEST = _gpu("skl", "A modest GPU", 24, 32, (8, 16, 32), ("fp64",)).model_copy(update={"max_group_size": 256})
+WIDE_CPU = MAX.model_copy(
+    update={"name": "paper/avx512", "kind": "cpu", "compute_units": 56, "vector_bytes": 64, "features": ("fp64",)}
+)
 
 
 class AsIf(Family):
-    """A family as it would run on `gpu`, whatever the device, with shuffles in place of the matrix instruction."""
+    """A family as it would run on a paper device, with shuffles in place of the matrix instruction."""
 
-    def __init__(self, family, gpu):
-        self._family, self._gpu = family, gpu
+    def __init__(self, family, paper):
+        self._family, self._paper = family, paper
         self.name, self.language = family.name, family.language
         # Vectorising a GPU's kernel for the CPU takes seconds, far longer than running it at a test's sizes.
         self.source, self.options = family.source, (*family.options, "-cl-opt-disable")
 
     def unfit(self, problem, device):
-        return self._family.unfit(problem, self._gpu)
+        return self._family.unfit(problem, self._paper)
 
     def params(self, problem, device):
-        return self._family.params(problem, self._gpu)
+        return self._family.params(problem, self._paper)
 
     def safe(self, problem, device):
-        return self._family.safe(problem, self._gpu)
+        return self._family.safe(problem, self._paper)
 
     def legal(self, problem, config, device):
-        return self._family.legal(problem, config, self._gpu)
+        return self._family.legal(problem, config, self._paper)
 
     def launches(self, problem, config, device):
-        return self._family.launches(problem, config, self._gpu)
+        return self._family.launches(problem, config, self._paper)
 
     def tiles(self, problem, config, device):
-        return self._family.tiles(problem, config, self._gpu)
+        return self._family.tiles(problem, config, self._paper)
 
     def defines(self, problem, config, device):
-        return {**self._family.defines(problem, config, self._gpu), "MATRIX_UNIT": 0}
+        return {**self._family.defines(problem, config, self._paper), "MATRIX_UNIT": 0}
 
 
 def compile_with_ocloc(family, problem, config, gpu, folder):

@@ -64,6 +64,23 @@ INLINE void store_tile(__global element_t* c, long ldc, const __global lanes_t* 
   }
 }
 
+// The stored rows of a matrix that will be packed next. Each register tile prefetches its share of them.
+typedef struct {
+  const __global element_t* row;
+  long leading;
+  int rows, length, share;
+} upcoming_t;
+
+INLINE upcoming_t upcoming(const __global element_t* corner, long leading, int rows, int length, int tiles) {
+  return (upcoming_t){corner, leading, length > 0 ? rows : 0, length, ceil_div(rows, tiles)};
+}
+
+INLINE void prefetch_share(upcoming_t* next) {
+  NO_UNROLL for (int done = 0; done < next->share && next->rows > 0; ++done, --next->rows, next->row += next->leading) {
+    prefetch_bytes(next->row, next->length * sizeof(element_t) + LINE_BYTES - 1);
+  }
+}
+
 WORKER void gemm_packed(const __global element_t* a, const __global element_t* b, __global element_t* c, int m, int n,
                         int k, long lda, long ldb, long ldc, int batch, int block_m, int block_n, int block_k,
                         __global real_t* memory, long worker_reals, __global uint* counter) {
@@ -71,53 +88,49 @@ WORKER void gemm_packed(const __global element_t* a, const __global element_t* b
   __global real_t* packed_a = memory + get_group_id(0) * worker_reals;
   __global lanes_t* packed_b = (__global lanes_t*)(packed_a + A_ROWS * A_PITCH);
   __global lanes_t* resting = packed_b + block_n / NR * panel_vectors;
+  const long a_row = TRANS_A ? 1 : lda, a_step = TRANS_A ? lda : 1;
+  const long b_column = TRANS_B ? ldb : 1, b_step = TRANS_B ? 1 : ldb;
 
   const long blocks_m = ceil_div(m, block_m), blocks_n = ceil_div(n, block_n), tasks = batch * blocks_m * blocks_n;
   for (long task = get_group_id(0); task < tasks; task = next_task(counter, tasks)) {
     const long matrix = task / (blocks_m * blocks_n);
     const long top = task / blocks_n % blocks_m * block_m, left = task % blocks_n * block_n;
-    const int rows = min((long)block_m, m - top), columns = min((long)block_n, n - left);
-    const __global element_t* own_a = a + (TRANS_A ? matrix * k * lda + top : (matrix * m + top) * lda);
-    const __global element_t* own_b = b + (TRANS_B ? (matrix * n + left) * ldb : matrix * k * ldb + left);
+    const int rows = min((long)block_m, m - top), columns = min((long)block_n, n - left), panels = ceil_div(columns, NR);
+    const __global element_t* own_a = a + matrix * (TRANS_A ? k : m) * lda + top * a_row;
+    const __global element_t* own_b = b + matrix * (TRANS_B ? n : k) * ldb + left * b_column;
     __global element_t* own_c = c + (matrix * m + top) * ldc + left;
 
-    for (long front = 0; front < k; front += block_k) {
-      const int depth = min((long)block_k, k - front);
-      pack_b(packed_b, panel_vectors, own_b + front * (TRANS_B ? 1 : ldb), ldb, columns, depth);
+    for (long front = 0; front < k; front += block_k, own_a += block_k * a_step, own_b += block_k * b_step) {
+      const int depth = min((long)block_k, k - front), next_depth = min((long)block_k, k - front - depth);
+      pack_b(packed_b, panel_vectors, own_b, ldb, columns, depth);
+      upcoming_t next_a, next_b = upcoming(own_b + depth * b_step, ldb, TRANS_B ? columns : next_depth,
+                                           TRANS_B ? next_depth : columns, ceil_div(rows, MR) * panels);
       __global lanes_t* rest = resting;
-      const __global element_t* ahead;
-      int lines_ahead;
-      const int share = ceil_div(TRANS_A ? depth : MR, A_ROWS / MR * ceil_div(columns, NR));
       for (int row = 0; row < rows; row += MR) {
         if (row % A_ROWS == 0) {
-          const long corner = TRANS_A ? front * lda + row : row * lda + front;
-          pack_a(packed_a, own_a + corner, lda, min(A_ROWS, rows - row), depth);
+          pack_a(packed_a, own_a + row * a_row, lda, min(A_ROWS, rows - row), depth);
+          const int next_rows = min(A_ROWS, rows - row - A_ROWS);
+          next_a = upcoming(own_a + (row + A_ROWS) * a_row, lda, TRANS_A ? depth : next_rows,
+                            TRANS_A ? next_rows : depth, A_ROWS / MR * panels);
         }
         const __global lanes_t* panel = packed_b;
-        if (row % A_ROWS == 0) {
-          ahead = own_a + (TRANS_A ? front * lda + row + A_ROWS : (row + A_ROWS) * lda + front);
-          lines_ahead = row + A_ROWS >= rows ? 0 : TRANS_A ? depth : MR;
-        }
         for (int column = 0; column < columns; column += NR, panel += panel_vectors) {
-#if PF & 1 || !defined(PF)
-          NO_UNROLL for (int line = 0; line < share && lines_ahead > 0; ++line, --lines_ahead, ahead += lda) {
-            prefetch_bytes(ahead, (TRANS_A ? A_ROWS : depth) * sizeof(element_t) + LINE_BYTES - 1);
-          }
-#endif
 #if PF & 2
-          if (front + depth == k) {
-            UNROLL for (int r = 0; r < MR; ++r) prefetch_bytes(own_c + (row + r) * ldc + column + NR/2, NR * sizeof(element_t));
-          }
+          if (next_a.rows <= 0) prefetch_share(&next_b);
 #endif
+          prefetch_share(&next_a);
 #if PF & 4
-          prefetch_bytes(rest, MR * NR * sizeof(real_t));
+          if (next_depth == 0) UNROLL for (int r = 0; r < MR; ++r) __builtin_prefetch(own_c + (row + r) * ldc + column + NR - 1, 0, 3);
+#endif
+#if PF & 8
+          UNROLL for (int r = 0; r < MR * NV; r += 2) __builtin_prefetch(rest + r, 0, 3);
 #endif
           lanes_t sums[MR][NV];
           FOR_TILE(r, v) sums[r][v] = 0;
           multiply_tile(sums, packed_a + row % A_ROWS * A_PITCH, A_ROW_STRIDE, A_STEP_STRIDE, panel, depth);
           if (front > 0) FOR_TILE(r, v) sums[r][v] += rest[r * NV + v];
           FOR_TILE(r, v) rest[r * NV + v] = sums[r][v];
-          if (front + depth == k) store_tile(own_c + row * ldc + column, ldc, rest, rows - row, columns - column);
+          if (next_depth == 0) store_tile(own_c + row * ldc + column, ldc, rest, rows - row, columns - column);
           if (k > block_k) rest += MR * NV;
         }
       }
