@@ -7,8 +7,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.device import Label
+from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.user_spec import KernelSpec
-from tilewright.protocol.results import Baseline, Conditions, ConfigValues, Interval, Message, Progress, Status
+from tilewright.protocol.results import Baseline, Conditions, ConfigValues, Interval, Message, Progress, Status, as_log
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 Cache = Literal["cold", "warm"]
@@ -18,7 +19,10 @@ DEFAULT_SECONDS = 20.0
 
 
 def _parsed(fields: object) -> object:
-    return parse_problem(fields) if isinstance(fields, dict) else fields
+    try:
+        return parse_problem(fields) if isinstance(fields, dict) else fields
+    except InvalidInput as error:  # it quotes the input, and pydantic fails on a message that is not Unicode
+        raise InvalidInput(as_log(str(error))) from None
 
 
 # Read as on the command line: `op` in any letter case, and the same words for each mistake.

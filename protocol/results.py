@@ -20,7 +20,7 @@ Log = Annotated[str, Field(max_length=MAX_LOG_CHARS, pattern=r"^[^\x00]*$")]
 
 def as_log(text: str) -> str:
     """Any output, cut to what a trial can hold."""
-    return text.replace("\x00", "").strip()[:MAX_LOG_CHARS]
+    return text.replace("\x00", "").strip()[:MAX_LOG_CHARS].encode(errors="replace").decode()
 
 
 class Message(BaseModel):

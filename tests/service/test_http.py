@@ -41,6 +41,7 @@ BAD_BODIES = {
     "budgit is not a known field": job(budgit={}),
     "device": job(device="a\x00b"),
     "family": job(family="\ud800"),
+    "layout=?": job(problem=PROBLEM | {"layout": "\ud800"}),
     "NUL": job(kernel=KERNEL | {"code": "\x00"}),
     "problem is missing": "{}",
     "problem": job(problem=[]),
