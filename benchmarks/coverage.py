@@ -23,6 +23,7 @@ from suites import DEFAULT_SUITES, Fleet, Row
 
 from tilewright import InvalidInput, ServiceError
 from tilewright.cli import workloads
+from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 
 FILES = {"attention": "ggml_flash_attn_ext.csv", "gemm": "deepbench_gemm.csv"}
@@ -40,8 +41,8 @@ def read(name: str, folder: Path, gemm_dtype: str) -> list[AnyProblem]:
 
 def traits(problem: AnyProblem) -> set[tuple[object, ...]]:
     """What a sample must cover: each layout of a GEMM, and each option, on and off, at each head size."""
-    if problem.op != "attention":
-        return {(problem.layout,)}
+    if not isinstance(problem, Attention):
+        return {(getattr(problem, "layout", None),)}
     options = {name: getattr(problem, name) for name in ("mask", "sinks", "max_bias", "softcap")}
     options |= {"grouped": problem.group > 1, "batched": problem.batch > 1, "decoding": problem.q_len == 1}
     return {(problem.head_dim, problem.v_dim, *option) for option in options.items()}

@@ -21,8 +21,8 @@ class Combine(IntEnum):
     COLLECTOR = 3  # one more group, which waits for the others' sums
 
 
-_MEMORY_LATENCY_US = 0.6
-_COMBINE_US = {Combine.SECOND_LAUNCH: 2.0, Combine.LAST_GROUP: 1.0, Combine.ATOMICS: 2.0, Combine.COLLECTOR: 0.4}
+_TRIP_US = 0.4  # to memory and back
+_COMBINE_US = {Combine.SECOND_LAUNCH: 2.6, Combine.LAST_GROUP: 1.2, Combine.ATOMICS: 0.7, Combine.COLLECTOR: 0.6}
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,23 @@ def contiguous(problem: Dot) -> bool:
 
 def gpu_cost_us(problem: Dot, config: Config, device: Device) -> float:
     """A launch, the slowest of three limits on streaming, and the reductions. The figures are an H100's."""
-    split, size = Split.of(problem, config, device), size_of(problem.dtype)
-    resident = device.compute_units * max(1, min(2048 // config["GROUP"], 32))
-    by_memory = problem.moved_bytes / (23_500 * device.compute_units) + _MEMORY_LATENCY_US
-    by_unit = problem.moved_bytes / (100_000 * min(split.groups, device.compute_units)) + _MEMORY_LATENCY_US
-    by_latency = ceil_div(split.groups, resident) * split.rounds * _MEMORY_LATENCY_US
-    limits = (by_memory, by_unit, by_latency)
-    wear = 1 + 0.01 * (16 / (config["VECTOR"] * size) - 1 + config["KAHAN"] + 0.1 * config["CHUNKED"])
-    streaming = (max(limits) + 0.02 * sum(limits)) * wear
+    split, vector_bytes = Split.of(problem, config, device), config["VECTOR"] * size_of(problem.dtype)
+    resident = device.compute_units * min(1024 // config["GROUP"], 32)
+    by_memory = problem.moved_bytes / (24_600 * device.compute_units)
+    by_unit = problem.moved_bytes / (130_000 * min(split.groups, device.compute_units))
+    by_latency = (ceil_div(split.groups, resident) * split.rounds - 1) * _TRIP_US
+    # Narrow loads and compensation cost a little, and so do long runs, at whose end some units are idle.
+    wear = 16 / vector_bytes - 1 + config["KAHAN"] + 0.1 * config["CHUNKED"] + min(1, split.rounds / 200)
+    streaming = (max(by_memory, by_unit, by_latency) + 0.01 * by_latency) * (1 + 0.01 * wear)
     reducing = (0.015 if config["SHUFFLE"] else 0.04) * config["GROUP"].bit_length() + 0.002 * config["ACCUMULATORS"]
-    combining = 0.0 if split.combine is None else _COMBINE_US[split.combine] + reducing + split.groups / 5000
-    return float(4.5 + streaming + reducing + combining)
+    combining = 0.0 if split.combine is None else _COMBINE_US[split.combine] + reducing
+    if split.combine == Combine.COLLECTOR:  # it polls while the others stream
+        streaming = max(streaming, (ceil_div(split.groups, config["GROUP"]) - 1) * _TRIP_US)
+    elif split.combine != Combine.ATOMICS:
+        combining += split.groups / config["GROUP"] * _TRIP_US / 2
+    # These launch just what another config does, so they go to the back.
+    repeats = config["GROUPS_PER_UNIT"] > 0 and (split.groups == 1 or (split.rounds == 1 and config["CHUNKED"]))
+    return float(3.9 + streaming + reducing + combining) * (1.2 if repeats else 1)
 
 
 class Reduction(Family[Dot]):

@@ -26,8 +26,11 @@ _SOFTMAX_FMAS = 16  # what a score costs beside the products
 
 
 def _exp_bits(problem: Attention, device: Device) -> tuple[int, ...]:
-    """An exponent in half precision errs by more than f16 data allow, but by less than bf16 data do."""
-    half = problem.dtype == "bf16" and "fp16" in device.features
+    """An exponent in half precision errs by more than f16 data allow, but by less than bf16 data do.
+
+    Its range is too short where a sink may outweigh every key.
+    """
+    half = problem.dtype == "bf16" and not problem.sinks and "fp16" in device.features
     return (full_bits(problem), HALF_BITS) if half else (full_bits(problem),)
 
 

@@ -103,8 +103,8 @@ extern "C" __global__ void __launch_bounds__(GROUP, 1)
 #pragma unroll
     for (int item = 0; item < ITEMS; ++item) {
       if (const long long at = first + item * GROUP; at < vectors) {
-        xs[item] = load_vector(x + at * incx);
-        ys[item] = load_vector(y + at * incy);
+        xs[item] = *(const Vector*)(x + at * incx);
+        ys[item] = *(const Vector*)(y + at * incy);
       }
     }
 #pragma unroll

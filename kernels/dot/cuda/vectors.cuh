@@ -54,26 +54,6 @@ using Vector = unsigned;
 using Vector = unsigned short;
 #endif
 
-__device__ Vector load_vector(const Element* from) {
-#if HINT == 1
-  return __ldcs((const Vector*)from);
-#elif HINT == 2 && VECTOR_BYTES == 16
-  uint4 v;
-  asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
-               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "l"(from));
-  return v;
-#elif HINT == 3 && VECTOR_BYTES == 16
-  uint4 v;
-  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
-               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "l"(from));
-  return v;
-#else
-  return *(const Vector*)from;
-#endif
-}
-
 __device__ Real lane_of(Vector vector, int lane) {
   struct Lanes {
     Element at[VECTOR];
