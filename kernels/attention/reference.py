@@ -63,25 +63,31 @@ def _block(
         scores = scoring.softcap * xp.tanh(scores / scoring.softcap)
     if bias is not None:
         scores += bias
-    top = xp.maximum(scores.max(axis=-1, keepdims=True), sink)
-    top = xp.where(top == -math.inf, 0.0, top)
-    scores -= top
+    # Weights are taken against the best key rather than the sink, under which their squares could all underflow.
+    peak = scores.max(axis=-1, keepdims=True)
+    unmasked = peak > -math.inf
+    peak = xp.where(unmasked, peak, 0.0)
+    top = xp.maximum(peak, sink)
+    scores -= peak
     weights = xp.exp(scores, out=scores)
-    total = xp.maximum(weights.sum(axis=-1, keepdims=True) + xp.exp(sink - top), 1.0)  # under 1 only if all masked
-    out = _times(weights, v) / total
+    gain = xp.exp(peak - top)
+    total = xp.maximum(gain * weights.sum(axis=-1, keepdims=True) + xp.exp(sink - top), 1.0)  # less if all masked
+    share = gain / total
+    out = _times(weights, v) * share
 
     # Each weight has a relative error, from its own rounding and from that of its score.
     own, wide = FORMATS[dtype].roundoff, bounds.sum_roundoff(dtype)
     k_squares = (k * k).max(axis=1)[:, :, None]
     logit_terms = xp.sqrt(_times(q * q, k_squares))  # no q·k has terms with a larger root sum of squares
-    slip = own * (1 + logit_terms / 3) + wide * (_EXP_ROUNDOFFS + math.sqrt(width) * logit_terms + 2 * xp.abs(top))
-    slip = xp.minimum(slip, 1.0)
+    score_size = math.sqrt(width) * logit_terms + xp.abs(peak) + xp.abs(top)
+    slip = xp.minimum(own * (1 + logit_terms / 3) + wide * (_EXP_ROUNDOFFS + score_size), 1.0)
     # Those errors are independent, and reach the output through the numerator and through the denominator.
     weights *= weights
-    spread = xp.sqrt(_times(weights, v * v)) / total
-    size = spread + xp.abs(out) * xp.sqrt(weights.sum(axis=-1, keepdims=True)) / total
+    spread = xp.sqrt(_times(weights, v * v)) * share
+    size = spread + xp.abs(out) * xp.sqrt(weights.sum(axis=-1, keepdims=True)) * share
     summing = bounds.summation(keys, dtype, matrix_unit=own > wide) * (spread + xp.abs(out))
     # Weights too small for the type are lost; and where scores are too coarse to rank, any key may lead.
     lost = math.sqrt(keys) * 2.0 ** FORMATS[dtype].min_exponent * (2 * own if dtype == "f16" else 1.0) / total
-    unranked = (slip == 1.0) * xp.abs(v).max()
-    return Expected(out, bounds.MARGIN * (slip * size + lost + unranked) + summing + bounds.storing(xp, out, dtype))
+    unranked = (slip == 1.0) * gain * xp.abs(v).max()
+    independent = bounds.MARGIN * (slip * size + unmasked * (lost + unranked))
+    return Expected(out, independent + summing + bounds.storing(xp, out, dtype))

@@ -1,7 +1,8 @@
 // What timing needs on the device: a pass that empties the caches, and the clearing that a plan asks for.
 
 // Reads a buffer larger than the last-level cache. The buffer holds ones, so the store never happens.
-__kernel void evict(__global const uint16* data, long vectors_each, long item_stride, long step, __global uint16* sink) {
+__kernel void evict(__global const uint16* data, long vectors_each, long item_stride, long step,
+                    __global uint16* sink) {
   uint16 seen = 0;
   data += get_global_id(0) * item_stride;
   for (long i = 0; i < vectors_each; ++i) seen |= data[i * step];

@@ -2,7 +2,8 @@
 #include "portable.clh"
 
 #define TILE_K 16
-#define ARGUMENTS GLOBAL Element *a, GLOBAL Element *b, GLOBAL Element *c, int m, int n, int k, int lda, int ldb, int ldc
+#define ARGUMENTS \
+  GLOBAL Element *a, GLOBAL Element *b, GLOBAL Element *c, int m, int n, int k, int lda, int ldb, int ldc
 
 #if WORKS_ONCE || FAILS_LATE
 STATE int calls = 0;

@@ -1,0 +1,43 @@
+import pytest
+
+from tests.support.kernels import H100
+from tests.zoo.specimens import GEMM_ARGS, attention, dot, gemm, launch
+from tilewright.kernels.user_family import UserFamily
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.probes import Prober
+
+
+def probed(specimen):
+    spec = specimen.spec("cuda")
+    config = {name: values[0] for name, values in spec.params.items()}
+    probes = Prober(Candidate(UserFamily(spec, specimen.problem), config), specimen.problem, H100).probes()
+    return [probe.problem for probe in probes]
+
+
+def test_probes_find_the_tile_of_a_users_kernel():
+    tiled = {"launch": [launch("gemm", GEMM_ARGS, [4, 3], ["ceil_div(n, 4 * 5)", "ceil_div(m, 3 * 14)"])]}
+    problems = probed(gemm("", "PLAIN", "", tiled))
+    assert {1, 41, 42, 43, 84} <= {problem.m for problem in problems}
+    assert {1, 19, 20, 21, 40} <= {problem.n for problem in problems}
+    assert {(problem.batch, problem.ldc - problem.n) for problem in problems} == {(1, 0)}
+
+
+def test_probes_fill_a_dots_grid_exactly():
+    lengths = {problem.n for problem in probed(dot("", "PLAIN", ""))}
+    assert {1, 2047, 2048, 2049, 4096} <= lengths
+
+
+@pytest.mark.parametrize("where", ["m % 48 == 0 and k % 64 == 0", "m == n", "k == 192", "m >= 96 and n <= 200"])
+def test_a_kernel_that_claims_little_is_still_probed_within_its_claim(where):
+    problems = probed(gemm("", "PLAIN", "", {"where": [where]}, m=192, n=192, k=192))
+    assert all(eval(where, dict(problem)) for problem in problems)
+    assert all(len({getattr(problem, size) for problem in problems}) > 2 for size in "mn")
+
+
+def test_attention_probes_keep_the_options():
+    problems = probed(attention("", "PLAIN", "", q_heads=6, kv_heads=2, causal=1))
+    assert {(each.group, each.causal, each.batch, each.v_dim == each.head_dim) for each in problems} == {
+        (3, 1, 1, True)
+    }
+    assert any(each.q_len > each.kv_len for each in problems)
+    assert len({each.head_dim for each in problems}) > 4

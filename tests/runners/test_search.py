@@ -1,0 +1,49 @@
+"""One contract for every strategy."""
+
+import pytest
+
+from tests.support.kernels import H100
+from tests.support.simulation import Listed
+from tilewright.kernels.catalog import parse_problem
+from tilewright.runners.search import STRATEGIES, Field
+
+PROBLEM = parse_problem({"op": "dot", "n": 1})
+GRID = {"A": range(6), "B": range(5)}
+
+pytestmark = pytest.mark.parametrize("strategy", STRATEGIES)
+
+
+def walk(strategy, families, seed=0, most=1000):
+    search = STRATEGIES[strategy]([Field(family, PROBLEM, H100, seed) for family in families], seed)
+    tried = []
+    while len(tried) < most and (candidate := search.ask()):
+        tried.append(candidate)
+        search.tell(candidate, None if len(tried) % 4 == 0 else 1.0 + sum(candidate.config.values()))
+    return tried
+
+
+def test_every_legal_config_is_tried_once(strategy):
+    odd = Listed(GRID, "odd", legal=lambda config: config["A"] % 2)
+    tried = walk(strategy, [odd, Listed(GRID, cost=lambda config: 100.0 + config["B"])])
+    assert len(tried) == len(set(tried)) == 15 + 30
+
+
+@pytest.mark.parametrize("points", [0, 1, 2])
+def test_a_tiny_space_ends_cleanly(strategy, points):
+    assert len(walk(strategy, [Listed(GRID, legal=lambda config: config["A"] + 6 * config["B"] < points)])) == points
+
+
+def test_the_first_config_is_the_safe_one_of_the_most_promising_family(strategy):
+    slow = Listed(GRID, "slow", lambda config: 9.0, safe={"A": 0, "B": 0})
+    quick = Listed(GRID, "quick", lambda config: 1.0 + config["A"], safe={"A": 3, "B": 3})
+    first = walk(strategy, [slow, quick])[0]
+    assert (first.family.name, first.config) == ("quick", {"A": 3, "B": 3})
+
+
+def test_a_seed_repeats_a_search(strategy):
+    assert walk(strategy, [Listed(GRID)], 1) == walk(strategy, [Listed(GRID)], 1) != walk(strategy, [Listed(GRID)], 2)
+
+
+def test_a_huge_space_is_never_listed(strategy):
+    huge = Listed({f"P{index}": range(10) for index in range(12)})
+    assert len(set(walk(strategy, [huge], most=50))) == 50
