@@ -9,7 +9,8 @@ from tilewright.cli import figures
 from tilewright.cli.terminal import out, plain, table
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.client import Api
-from tilewright.protocol.jobs import Best, Job, Winner
+from tilewright.protocol.jobs import Job, Winner
+from tilewright.protocol.lookups import Best
 from tilewright.protocol.results import StoredTrial
 
 Fact = tuple[str, str]

@@ -9,7 +9,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.errors import ErrorReply, LeaseLost, NotFound, Rejected, ServiceError, Unreachable
 from tilewright.protocol.fleet import Claim, DeviceStatus, Finish, Lease, Report
-from tilewright.protocol.jobs import Best, Cache, Job, JobRequest, Page, State, Sweep, SweepRequest
+from tilewright.protocol.jobs import Cache, Job, JobRequest, Page, State, Sweep, SweepRequest
+from tilewright.protocol.lookups import Best
 from tilewright.protocol.results import Status, StoredTrial
 
 __all__ = ["Api", "LeaseLost", "NotFound", "Rejected", "ServiceError", "Unreachable", "is_loopback"]

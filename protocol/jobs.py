@@ -9,13 +9,25 @@ from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.device import Label
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.user_spec import KernelSpec
-from tilewright.protocol.results import Baseline, Conditions, ConfigValues, Interval, Message, Progress, Status, as_log
+from tilewright.protocol.results import (
+    Baseline,
+    Conditions,
+    ConfigValues,
+    Interval,
+    Message,
+    Progress,
+    Status,
+    TimeSplit,
+    as_log,
+)
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 Cache = Literal["cold", "warm"]
 Strategy = Literal["guided", "exhaustive", "random"]
 
 DEFAULT_SECONDS = 20.0
+MAX_PROBLEMS = 5000
+MAX_CALLS = 10**15
 
 
 def _parsed(fields: object) -> object:
@@ -42,7 +54,23 @@ class Budget(Request):
     seconds: float | None = Field(None, gt=0, le=7 * 86400)
 
 
-class JobOptions(Request):
+class Demands(Request):
+    """What a config must be besides correct."""
+
+    deterministic: bool = Field(False, description="Only configs whose repeated runs give the same bits.")
+    max_error: float | None = Field(None, ge=0, description="Only configs with no larger error on random inputs.")
+
+    def met_by(self, repeatable: bool | None, max_error: float | None) -> bool:
+        accurate = self.max_error is None or (max_error is not None and max_error <= self.max_error)
+        return accurate and (bool(repeatable) or not self.deterministic)
+
+
+class Choice(Request):
+    kernel: Label
+    config: ConfigValues
+
+
+class JobOptions(Demands):
     device: Label | None = Field(None, description="A device's name, `cuda`, `sycl`, `cpu`, `gpu` or part of a model.")
     budget: Budget = Budget()
     priority: int = Field(0, ge=-1000, le=1000, description="Higher runs sooner.")
@@ -50,6 +78,7 @@ class JobOptions(Request):
     check_only: bool = Field(False, description="Run every check, but skip the final timing and the baseline.")
     kernel: KernelSpec | None = Field(None, description="Search this kernel alone, instead of the built-in ones.")
     family: Label | None = Field(None, description="Search this built-in family alone.")
+    configs: list[Choice] = Field([], max_length=8, description="Check and time these, instead of searching.")
     kernel_timeout_s: float | None = Field(
         None, gt=0, le=3600, description="The longest that one call may take; by default it grows with the problem."
     )
@@ -71,7 +100,16 @@ class SweepRequest(JobOptions):
     """A named set of jobs with the same options."""
 
     name: Label
-    problems: list[WrittenProblem] = Field(min_length=1, max_length=5000)
+    problems: list[WrittenProblem] = Field(min_length=1, max_length=MAX_PROBLEMS)
+    counts: list[Annotated[int, Field(ge=1, le=MAX_CALLS)]] | None = Field(
+        None, max_length=MAX_PROBLEMS, description="How often the workload calls each problem; once by default."
+    )
+
+    @model_validator(mode="after")
+    def _one_count_each(self) -> Self:
+        if self.counts is not None and len(self.counts) != len(self.problems):
+            raise ValueError(f"there are {len(self.counts)} counts for {len(self.problems)} problems")
+        return self
 
 
 class Tie(Message):
@@ -90,20 +128,34 @@ class Winner(Tie):
     ties: list[Tie]
     checks: list[str] = Field(description="The checks that it passed.")
     repeatable: bool | None = Field(description="Whether repeated runs gave the same bits.")
+    max_error: float | None = Field(None, description="Its largest absolute error on random inputs.")
     noisy: list[str] = Field(description="Why the time deserves less trust; empty for a clean measurement.")
+
+
+class ImportedProblem(Message):
+    """What another tuner's recording was of. Tilewright has checked none of its trials, and serves none."""
+
+    op: Literal["imported"] = "imported"
+    file: str
+    kernel: str
+    size: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kernel} {self.size}" if self.size else self.kernel
 
 
 class Job(Message):
     id: int
     state: State
     reason: str | None = Field(description="Why it waits, why it failed, or why it has no winner.")
-    problem: AnyProblem
+    problem: AnyProblem | ImportedProblem
     device: str | None = Field(description="The device that ran it or, until then, the one asked for.")
     trials: dict[Status, int] = Field(description="Each config once, by its last outcome.")
     best: Winner | None
     baselines: list[Baseline]
     conditions: Conditions | None
     progress: Progress | None
+    time_split: TimeSplit | None = None
     sweep_id: int | None
     kernel: str | None = Field(description="The name of the user's kernel or the one family that it searches.")
     budget: Budget
@@ -120,27 +172,17 @@ class Job(Message):
         return self.state not in ("queued", "running")
 
 
+class Imported(Message):
+    job: Job
+    new: bool = Field(description="False if the same recording was there already, so that nothing was added.")
+
+
 class Sweep(Message):
     id: int
     name: str
     created_at: datetime
     job_ids: list[int] = Field(description="In the order of its problems.")
     states: dict[State, int]
-
-
-class Best(Winner):
-    """The answer to a lookup."""
-
-    match: Literal["exact", "nearest"]
-    measured_on: AnyProblem
-    verified: bool = Field(description="Whether it was checked on this very problem.")
-    stale: bool = Field(description="Whether the kernel's source or the device's environment has changed since.")
-    stale_reason: str | None = None
-    check_only: bool = Field(False, description="Whether its time comes from the few samples of a check-only job.")
-    expected_slowdown: float | None
-    device: str
-    job_id: int
-    measured_at: datetime
 
 
 T = TypeVar("T")

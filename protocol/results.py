@@ -86,6 +86,16 @@ class Conditions(Message):
     noisy: list[Label] = Field([], max_length=16, description="Why the times deserve less trust.")
 
 
+class TimeSplit(Message):
+    """Where a job's running time went. Compiling counts only while the device waited for it."""
+
+    compile_s: float = Field(ge=0)
+    check_s: float = Field(ge=0)
+    time_s: float = Field(ge=0)
+    search_s: float = Field(ge=0)
+    setup_s: float = Field(ge=0, description="Starting the worker, making inputs and reference, loading libraries.")
+
+
 class Progress(Message):
     phase: Literal["preparing", "searching", "finals"]
     fraction: float = Field(ge=0, le=1)

@@ -12,7 +12,8 @@ from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.client import Api, NotFound, Rejected
 from tilewright.protocol.fleet import DeviceStatus
-from tilewright.protocol.jobs import Best, Cache, Job, JobRequest
+from tilewright.protocol.jobs import Cache, Job, JobRequest
+from tilewright.protocol.lookups import Best
 from tilewright.protocol.results import StoredTrial
 from tilewright.protocol.settings import Settings
 

@@ -7,7 +7,8 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device
-from tilewright.protocol.jobs import Best, Cache, Winner
+from tilewright.protocol.jobs import Cache, Winner
+from tilewright.protocol.lookups import Best
 from tilewright.service.errors import AmbiguousDevice, NotFound
 from tilewright.service.routing import built_in
 from tilewright.service.tables import DeviceRow, EnvironmentRow, FaultRow, JobRow, ResultRow, UploadRow
@@ -46,6 +47,9 @@ def best(session: Session, problem: AnyProblem, selector: str | None, cache: Cac
         check_only=result.check_only,
         expected_slowdown=None,
         device=session.get_one(DeviceRow, result.device_id).name,
+        kernel_digest=result.kernel_digest,
+        environment=session.get_one(EnvironmentRow, result.environment_id).description,
+        environment_id=result.environment_id,
         job_id=result.job_id,
         measured_at=result.measured_at,
     )

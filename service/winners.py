@@ -15,7 +15,7 @@ FAULT_WORDS = {"wrong": "give a wrong answer", "crashed": "crash", "timeout": "h
 
 def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome) -> str | None:
     """Store the outcome, and give the job's reason."""
-    job.evidence = outcome.model_dump(mode="json", include={"baselines", "conditions"})
+    job.evidence = outcome.model_dump(mode="json", include={"baselines", "conditions", "time_split"})
     if outcome.winner is None:
         return outcome.reason or "no config passed every check"
     passed = _passed(session, attempt, [outcome.winner, *outcome.ties])

@@ -7,7 +7,8 @@ from fastapi import APIRouter, Query, Request
 from tilewright.kernels.catalog import OPERATIONS, parse_problem
 from tilewright.kernels.device import Label
 from tilewright.protocol.fleet import DeviceStatus
-from tilewright.protocol.jobs import Best, Cache
+from tilewright.protocol.jobs import Cache
+from tilewright.protocol.lookups import Best
 from tilewright.service import fleet, lookup
 from tilewright.service.context import Service
 from tilewright.service.replies import documented

@@ -1,0 +1,63 @@
+"""Asking which config to run, and the answer with its evidence."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.device import Label
+from tilewright.protocol.fleet import Environment
+from tilewright.protocol.jobs import Budget, Cache, Demands, Winner, WrittenProblem
+from tilewright.protocol.results import Message
+
+MAX_LOOKUPS = 1000
+
+
+class Question(Demands):
+    """All of a lookup but its problem."""
+
+    device: Label | None = Field(None, description="May be left out while one device model is known.")
+    cache: Cache = "cold"
+    kernel: Label | None = Field(None, description="Consider this kernel alone.")
+    built_in: bool = Field(False, description="Leave users' kernels out.")
+    exact: bool = Field(False, description="Borrow nothing from neighbouring problems.")
+
+
+class Lookups(Question):
+    problems: list[WrittenProblem] = Field(min_length=1, max_length=MAX_LOOKUPS)
+    queue_misses: bool = Field(False, description="Tune each problem that has no fresh, exact result, once.")
+    budget: Budget = Field(Budget(), description="Of the jobs that `queue_misses` makes.")
+
+
+class Best(Winner):
+    """The answer to a lookup."""
+
+    match: Literal["exact", "nearest"]
+    measured_on: AnyProblem
+    verified: bool = Field(description="Whether it was checked on this very problem.")
+    stale: bool = Field(description="Whether the kernel's source or the device's environment has changed since.")
+    stale_reason: str | None = None
+    check_only: bool = Field(False, description="Whether its time comes from the few samples of a check-only job.")
+    expected_slowdown: float | None = Field(
+        description="For a nearest match, its likely time over that of a tuned config; null without enough data."
+    )
+    distance: float = Field(0.0, description="From the problem to `measured_on`, in doublings of its sizes.")
+    vendor_faster: bool | None = Field(None, description="Whether the baseline won; null if none was timed.")
+    kernel_digest: str = Field(description="Of the source, headers and options that were measured.")
+    environment: Environment
+    environment_id: int
+    device: str
+    job_id: int
+    measured_at: datetime
+
+
+class Answer(Message):
+    problem: AnyProblem
+    best: Best | None
+    reason: str | None = Field(None, description="Why there is no config, or why no job could be queued.")
+    job_id: int | None = Field(None, description="The job that `queue_misses` made for it, now or earlier.")
+
+
+class Answers(Message):
+    answers: list[Answer]
