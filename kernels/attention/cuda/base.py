@@ -10,6 +10,7 @@ from tilewright.kernels.plan import Argument, Pointer, Scalar, ceil_div, round_u
 from tilewright.kernels.space import Space
 
 HALVES = ("f16", "bf16")
+ABSENT = Scalar(0, "i64")  # a null pointer
 _MOST_ROWS = 2**30  # positions are 32-bit, with room for a tile past the end
 
 
@@ -43,7 +44,6 @@ def problem_macros(problem: Attention) -> Config:
 
 def problem_arguments(problem: Attention) -> tuple[Argument, ...]:
     """In the order of PROBLEM_PARAMETERS."""
-    absent = Scalar(0, "i64")
     real: Literal["f32", "f64"] = "f64" if problem.dtype == "f64" else "f32"
     scale = 1 / math.sqrt(problem.head_dim)
     scale_over_softcap = min(scale / problem.softcap, 1e38) if problem.softcap else 0.0  # 0 × inf would be NaN
@@ -51,8 +51,8 @@ def problem_arguments(problem: Attention) -> tuple[Argument, ...]:
     counts = (problem.q_heads, problem.kv_heads, problem.group, problem.q_len, problem.kv_len)
     return (
         *map(Pointer, "qkv"),
-        Pointer("mask") if problem.mask else absent,
-        Pointer("sinks") if problem.sinks else absent,
+        Pointer("mask") if problem.mask else ABSENT,
+        Pointer("sinks") if problem.sinks else ABSENT,
         Pointer("out"),
         *map(Scalar, (*counts, problem.head_dim, problem.v_dim, problem.causal, int(problem.layout == "bshd"))),
         *(Scalar(value, real) for value in (scale, problem.softcap, scale_over_softcap, slope_step)),
@@ -62,7 +62,7 @@ def problem_arguments(problem: Attention) -> tuple[Argument, ...]:
 def exponent_legal(problem: Attention, config: Config, device: Device) -> bool:
     """Packed exponents are too coarse for a top that lags, and need sm_90 in bf16."""
     exists = problem.dtype == "f16" or device.capability >= 90
-    return config["exp_bits"] == 32 or (exists and not config["lazy"] and not config.get("exp_poly"))
+    return config["exp_bits"] == 32 or (exists and not config["lazy"])
 
 
 def rows_aligned(problem: Attention) -> bool:

@@ -1,7 +1,9 @@
-// Attention for a few queries over many keys, for sm_80 and later, in one launch.
+// Attention for a few queries over many keys, for sm_80 and later.
 // A unit is 16 packed rows of one KV head and V_WIDTH columns of their output. Its keys are split over `splits`
 // blocks, whose warps take turns at KEYS keys. Each warp streams K and V through a ring of its own, so the main loop
-// has no barrier. The warps' partial results merge in shared memory, and the last block of a unit merges the blocks'.
+// has no barrier. The warps' partial results merge in shared memory. The blocks' are merged by the last of them to
+// finish or, where they are many, by a second launch with a block for each row.
+#include "mbarrier.cuh"
 #include "warp_tiles.cuh"
 
 constexpr int THREADS = 32 * WARPS, ROWS = 16;
@@ -9,6 +11,16 @@ constexpr int STAGE_BYTES = KEYS * (QK_PITCH + V_PITCH), RING_BYTES = STAGES * S
 // A row's partial result: its weighted sums, then its top and its total.
 constexpr int RECORD = V_WIDTH + 8;
 static_assert(ROWS * RECORD * 4 <= RING_BYTES, "a warp leaves its records in its ring");
+
+struct Unit {
+  PackedRows rows;
+  int first_row, first_column;
+
+  static __device__ Unit at(const Problem& p, int index) {
+    const int slices = ceil_div(p.v_dim, V_WIDTH), row_tiles = ceil_div(p.q_len * p.group, ROWS);
+    return {{p, index / slices / row_tiles}, index / slices % row_tiles * ROWS, index % slices * V_WIDTH};
+  }
+};
 
 // Four columns of a row, over some of its keys.
 struct Partial {
@@ -73,6 +85,7 @@ __device__ __forceinline__ bool arrives_last(u32* counter, u32 blocks) {
   return __syncthreads_or(before == blocks - 1);
 }
 
+// Without `arrivals`, the records of several splits are left for merge_splits.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_decode(PROBLEM_PARAMETERS, int splits, float* partials, u32* arrivals) {
   const Problem p{PROBLEM_ARGUMENTS};
@@ -80,10 +93,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const u32 ring = shared_address(shared) + warp * RING_BYTES, q_tile = shared_address(shared) + WARPS * RING_BYTES;
 
-  const int slices = ceil_div(v_dim, V_WIDTH), row_tiles = ceil_div(q_len * group, ROWS);
   const int split = blockIdx.x % splits, unit = blockIdx.x / splits;
-  const int first_column = unit % slices * V_WIDTH, first_row = unit / slices % row_tiles * ROWS;
-  const PackedRows rows(p, unit / slices / row_tiles);
+  const auto [rows, first_row, first_column] = Unit::at(p, unit);
   const KeyRows<QK_WIDTH> keys(p, rows, k, head_dim);
   const KeyRows<V_WIDTH> values(p, rows, v, v_dim, first_column);
   const int steps = ceil_div(p.keys_seen(rows[first_row + ROWS - 1].position), KEYS);
@@ -137,6 +148,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     *reinterpret_cast<float2*>(record + V_WIDTH) = {softmax.top[row], softmax.row_total(row)};
   }
   __syncthreads();
+#if __CUDA_ARCH__ >= 900
+  launch_dependents();
+#endif
 
   const int pieces = min(ROWS, q_len * group - first_row) * (V_WIDTH / 4);
   float* const by_block = partials + i64(unit) * splits * ROWS * RECORD;
@@ -149,10 +163,37 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       block.write(by_block + (split * ROWS + row) * RECORD, column);
     }
   }
-  if (splits == 1 || !arrives_last(arrivals + unit, splits)) return;
+  if (!arrivals || !arrives_last(arrivals + unit, splits)) return;
   for (int piece = threadIdx.x; piece < pieces; piece += THREADS) {
     const int row = piece / (V_WIDTH / 4), column = piece % (V_WIDTH / 4) * 4;
     const Partial all = merge<16>(by_block + row * RECORD, splits, ROWS * RECORD, column, softmax.to_log2);
     store(p, rows[first_row + row], first_column + column, all);
+  }
+}
+
+// Each warp merges a share of one row's splits, and then the block merges those.
+constexpr int MERGING_WARPS = 8;
+
+extern "C" __global__ void __launch_bounds__(32 * MERGING_WARPS)
+    merge_splits(PROBLEM_PARAMETERS, int splits, const float* partials) {
+  const Problem p{PROBLEM_ARGUMENTS};
+  __shared__ __align__(16) float by_warp[MERGING_WARPS * RECORD];
+  const int unit = blockIdx.x / ROWS, row = blockIdx.x % ROWS, warp = threadIdx.x / 32;
+  const auto [rows, first_row, first_column] = Unit::at(p, unit);
+  const Query query = rows[first_row + row];
+  const int share = ceil_div(splits, MERGING_WARPS), count = min(share, splits - warp * share);
+  const float* records = partials + ((i64(unit) * splits + warp * share) * ROWS + row) * RECORD;
+  const float to_log2 = score_unit(p) * LOG2_E;
+#if __CUDA_ARCH__ >= 900
+  wait_for_previous_launch();
+#endif
+  if (query.position >= q_len) return;
+  for (int column = threadIdx.x % 32 * 4; column < V_WIDTH && count > 0; column += 128) {
+    merge<8>(records, count, ROWS * RECORD, column, to_log2).write(by_warp + warp * RECORD, column);
+  }
+  __syncthreads();
+  if (const int column = 4 * threadIdx.x; column < V_WIDTH) {
+    const Partial all = merge<MERGING_WARPS>(by_warp, ceil_div(splits, share), RECORD, column, to_log2);
+    store(p, query, first_column + column, all);
   }
 }

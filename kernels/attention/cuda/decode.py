@@ -5,7 +5,7 @@ from tilewright.kernels.attention.cuda.mma import slice_choices, slice_width, ti
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Params
-from tilewright.kernels.plan import Launch, Plan, Pointer, Scalar, Scratch, ceil_div
+from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, ceil_div
 from tilewright.kernels.source import Source
 
 _ROWS = 16
@@ -21,7 +21,8 @@ class Decode(base.TensorCoreAttention):
             "keys": (16, 32),
             "stages": (1, 2, 3, 4, 6),
             "v_slice": slice_choices(problem),
-            "blocks_per_sm": (0, 1, 2, 3, 4, 8),
+            "blocks_per_sm": (0, 1, 2, 4),
+            "merge_launch": (0, 1),
         }
 
     def legal(self, problem: Attention, config: Config, device: Device) -> bool:
@@ -29,7 +30,12 @@ class Decode(base.TensorCoreAttention):
         return records_fit and _shared_bytes(problem, config) <= device.shared_bytes
 
     def defines(self, problem: Attention, config: Config, device: Device) -> Config:
-        return {**tile_macros(problem, config), "STAGES": config["stages"]}
+        return {
+            **tile_macros(problem, config),
+            "STAGES": config["stages"],
+            "HINT": config.get("hint", 1),
+            "WIDE": config.get("wide", 0),
+        }
 
     def tiles(self, problem: Attention, config: Config, device: Device) -> Params:
         turn = config["keys"] * config["warps"]
@@ -37,13 +43,21 @@ class Decode(base.TensorCoreAttention):
 
     def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
         units, splits = _units(problem, config), _splits(problem, config, device)
-        arguments = (*base.problem_arguments(problem), Scalar(splits), Pointer("partials"), Pointer("arrivals"))
-        launch = Launch(
-            self.name, (units * splits,), (32 * config["warps"],), arguments, _shared_bytes(problem, config)
-        )
-        merged = units if splits > 1 else 1
-        partials = Scratch("partials", merged * splits * _ROWS * _record_bytes(problem, config))
-        return Plan((launch,), (partials, Scratch("arrivals", 4 * merged, counter=True)))
+        arguments = (*base.problem_arguments(problem), Scalar(splits), Pointer("partials"))
+        records = units * splits * _ROWS if splits > 1 else 1
+        scratch = [Scratch("partials", records * _record_bytes(problem, config))]
+        arrivals: Argument = base.ABSENT
+        merging = []
+        if splits > 1 and config["merge_launch"]:
+            merging.append(
+                Launch("merge_splits", (units * _ROWS,), (256,), arguments, overlaps=device.capability >= 90)
+            )
+        elif splits > 1:
+            arrivals = Pointer("arrivals")
+            scratch.append(Scratch("arrivals", 4 * units, counter=True))
+        threads, shared_bytes = 32 * config["warps"], _shared_bytes(problem, config)
+        launch = Launch(self.name, (units * splits,), (threads,), (*arguments, arrivals), shared_bytes)
+        return Plan((launch, *merging), tuple(scratch))
 
     def cost_us(self, problem: Attention, config: Config, device: Device) -> float:
         warps, keys, splits = config["warps"], config["keys"], _splits(problem, config, device)

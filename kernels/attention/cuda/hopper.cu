@@ -58,8 +58,9 @@ struct Consumer {
       for (int i = 0; i < (Q_REGISTERS ? QK_WIDTH / 16 : 0); ++i) {
         ldmatrix(q[i], queries.tile() + fragment_offset<ROWS>(i));
       }
+      fence_async_proxy();
       __syncwarp();
-      queries.release<1>();
+      queries.release();
     }
     return next;
   }
@@ -91,22 +92,23 @@ struct Consumer {
     values.wait_full();
     wgmma_fence();
 #pragma unroll
-    for (int i = 0; i < KEYS / 16; ++i)
+    for (int i = 0; i < KEYS / 16; ++i) {
       wgmma_from_registers<T, V_WIDTH, true>(sum, weights[i], advanced(b, 16 * i * 128), true);
+    }
     wgmma_commit();
   }
 
   __device__ __forceinline__ void finish_values() {
     wgmma_wait<0>();
     pin_registers(sum);
-    values.release<CLUSTER>();
+    values.release();
   }
 
   // From the finished product of Q and a tile of K to that tile's weights.
   __device__ __forceinline__ void weigh(int tile, bool first) {
     pin_registers(s);
-    if constexpr (!MASK) keys.release<CLUSTER>();
-    if (!Q_REGISTERS && tile + 1 == work.key_tiles) queries.release<1>();
+    if constexpr (!MASK) keys.release();
+    if (!Q_REGISTERS && tile + 1 == work.key_tiles) queries.release();
 #pragma unroll
     for (int step = 0; step < (SCORED ? KEYS / 16 : 0); ++step) {
       u32 mask[4] = {};
@@ -119,11 +121,11 @@ struct Consumer {
         pair[1] = p.score(pair[1], bias.y, slope[j % 2]);
       }
     }
-    if constexpr (MASK) __syncwarp(), keys.release<CLUSTER>();
     if (const int key = tile * KEYS; key + KEYS > seen_by_all) {
       hide_unseen(s, p.keys_seen(work[own_row(0)].position) - key, p.keys_seen(work[own_row(1)].position) - key);
     }
     softmax.weigh(s, first);
+    if constexpr (MASK) keys.release();  // only now, when every lane has used its part of the mask
     pin_registers(s);
   }
 
@@ -199,12 +201,9 @@ struct Consumer {
 };
 
 extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
-#if CLUSTER > 1
-    __cluster_dims__(CLUSTER, 1, 1)
-#endif
-        attention_hopper(const __grid_constant__ TensorMap q_map, const __grid_constant__ TensorMap k_map,
-                         const __grid_constant__ TensorMap v_map, const __grid_constant__ TensorMap mask_map,
-                         PROBLEM_PARAMETERS, int streams, int section, int spans, int skip_masked, u32* counter) {
+    attention_hopper(const __grid_constant__ TensorMap q_map, const __grid_constant__ TensorMap k_map,
+                     const __grid_constant__ TensorMap v_map, const __grid_constant__ TensorMap mask_map,
+                     PROBLEM_PARAMETERS, int streams, int section, int spans, int skip_masked, u32* counter) {
   const Problem p{PROBLEM_ARGUMENTS};
   extern __shared__ __align__(1024) uint4 shared[];
   const u32 base = shared_address(shared);
@@ -212,12 +211,11 @@ extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
   if (threadIdx.x == 0) {
     tma_prefetch_map(q_map), tma_prefetch_map(k_map), tma_prefetch_map(v_map);
     QRing{base}.init(4 * CONSUMERS);
-    KRing{base}.init(4 * CONSUMERS * CLUSTER);
-    VRing{base}.init(4 * CONSUMERS * CLUSTER);
+    KRing{base}.init(4 * CONSUMERS);
+    VRing{base}.init(4 * CONSUMERS);
     mbarrier_init_fence();
   }
   __syncthreads();
-  if constexpr (CLUSTER > 1) cluster_arrive(), cluster_wait();
 
   if (warp < 4) {
     if constexpr (CONSUMERS > 1) release_registers<CONSUMERS == 2 ? 24 : 32>();
@@ -227,7 +225,15 @@ extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
   } else {
     if constexpr (CONSUMERS > 1) acquire_registers<CONSUMERS == 2 ? 240 : 160>();
     Consumer{p, warp / 4 - 1, {base}, {base}, {base}}.run();
-    // A block's barriers must outlive the other block's last arrival at them.
-    if constexpr (CLUSTER > 1) cluster_arrive(), cluster_wait();
   }
 }
+
+#if MASK
+// TMA needs rows that start at multiples of 16 bytes. Each thread copies 16 bytes of a mask whose rows do not.
+extern "C" __global__ void pad_mask(const T* mask, uint4* padded, int q_len, int kv_len) {
+  const int chunks = ceil_div(kv_len, 8);
+  const i64 chunk = i64(blockIdx.x) * blockDim.x + threadIdx.x, row = chunk / chunks;
+  const int column = chunk % chunks * 8;
+  if (row < q_len) padded[chunk] = gather_chunk(mask + row * kv_len + column, kv_len - column);
+}
+#endif

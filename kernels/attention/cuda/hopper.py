@@ -5,7 +5,7 @@ from tilewright.kernels.attention.cuda.hopper_tiling import Tiling
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Params
-from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, TensorMap, ceil_div
+from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, TensorMap, ceil_div, round_up
 from tilewright.kernels.problem import Operand
 from tilewright.kernels.source import Source
 
@@ -21,8 +21,6 @@ class Hopper(base.TensorCoreAttention):
             return "needs sm_90"
         if not base.rows_aligned(problem) or max(problem.head_dim, problem.v_dim) > 256:
             return "takes head sizes in multiples of 8 up to 256"
-        if problem.mask and problem.kv_len % 8:
-            return "takes a mask only where kv_len is a multiple of 8"
         return super().unfit(problem, device)
 
     def params(self, problem: Attention, device: Device) -> Params:
@@ -30,16 +28,14 @@ class Hopper(base.TensorCoreAttention):
         return {
             "consumers": (1, 2, 3),
             "keys": (64, 128, 192) if widest <= 64 else (64, 96, 128, 176) if widest <= 128 else (64, 80, 96),
-            "stages": (2, 3),
+            "stages": (2, 3, 4),
             "pack": sorted({1, max(heads for heads in (1, 2, 4, 8) if problem.group % heads == 0)}),
-            "cluster": (1,) if problem.causal else (1, 2),
             "q_registers": (0, 1),
             "ping_pong": (1, 0),
             "overlap": (2, 1, 0),
             "lazy": (0, 1, 2),
             "exp_bits": (32, 16),
-            "exp_poly": (0, 1, 2) if widest <= 64 else (0,),
-            "section_mb": (16, 0) if problem.causal else (0,),
+            "section_mb": (16, 4, 0) if problem.causal else (0,),
             "skip_masked": (1, 0) if problem.causal else (1,),
         }
 
@@ -64,20 +60,20 @@ class Hopper(base.TensorCoreAttention):
 
     def tiles(self, problem: Attention, config: Config, device: Device) -> Params:
         positions, keys = Tiling.of(problem, config, device).positions, config["keys"]
-        return {"q_len": (positions, positions * config["cluster"]), "kv_len": (keys, keys * config["stages"])}
+        return {"q_len": (positions,), "kv_len": (keys, keys * config["stages"])}
 
     def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
-        tiling, cluster = Tiling.of(problem, config, device), config["cluster"]
+        tiling, padding = Tiling.of(problem, config, device), _mask_padding(problem)
         operands = {operand.name: operand for operand in problem.operands()}
         q_map = _tensor_map(operands["q"], (tiling.positions, config["pack"], 1))
-        k_map, v_map = (_tensor_map(operands[name], (config["keys"] // cluster, 1, 1)) for name in "kv")
-        mask_map = _tensor_map(operands["mask"], (tiling.positions,)) if problem.mask else k_map
+        k_map, v_map = (_tensor_map(operands[name], (config["keys"], 1, 1)) for name in "kv")
+        mask_map = _tensor_map(_aligned_mask(problem), (tiling.positions,)) if problem.mask else k_map
         schedule = (tiling.streams, _section(problem, config, tiling.streams), tiling.spans, config["skip_masked"])
         arguments: tuple[Argument, ...] = (q_map, k_map, v_map, mask_map, *base.problem_arguments(problem))
         arguments += (*map(Scalar, schedule), Pointer("counter"))
-        blocks = cluster * min(tiling.streams * tiling.spans, device.compute_units // cluster)
+        blocks = min(tiling.streams * tiling.spans, device.compute_units)
         launch = Launch(self.name, (blocks,), (128 * (config["consumers"] + 1),), arguments, tiling.shared_bytes)
-        return Plan((launch,), (Scratch("counter", 4, counter=True),))
+        return Plan((*padding.launches, launch), (*padding.scratch, Scratch("counter", 4, counter=True)))
 
     def cost_us(self, problem: Attention, config: Config, device: Device) -> float:
         return hopper_cost.estimate_us(problem, config, device)
@@ -86,6 +82,20 @@ class Hopper(base.TensorCoreAttention):
 def _tensor_map(operand: Operand, outer_box: tuple[int, ...]) -> TensorMap:
     strides_bytes = tuple(2 * stride for stride in operand.strides[-2::-1])
     return TensorMap(operand.name, operand.dtype, operand.shape[::-1], strides_bytes, (64, *outer_box))
+
+
+def _aligned_mask(problem: Attention) -> Operand:
+    name = "padded_mask" if problem.kv_len % 8 else "mask"
+    return Operand(name, problem.dtype, (problem.q_len, problem.kv_len), (round_up(problem.kv_len, 8), 1))
+
+
+def _mask_padding(problem: Attention) -> Plan:
+    """Copies a mask whose rows TMA cannot address."""
+    if not (problem.mask and problem.kv_len % 8):
+        return Plan(())
+    name, chunks = _aligned_mask(problem).name, problem.q_len * ceil_div(problem.kv_len, 8)
+    arguments = (Pointer("mask"), Pointer(name), Scalar(problem.q_len), Scalar(problem.kv_len))
+    return Plan((Launch("pad_mask", (ceil_div(chunks, 256),), (256,), arguments),), (Scratch(name, 16 * chunks),))
 
 
 def _section(problem: Attention, config: Config, streams: int) -> int:

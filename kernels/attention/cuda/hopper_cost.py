@@ -12,7 +12,7 @@ def estimate_us(problem: Attention, config: Config, device: Device) -> float:
     tiling, keys = Tiling.of(problem, config, device), config["keys"]
     longest = ceil_div(problem.kv_len, keys)
     mean = base.mean_key_tiles(problem, tiling.positions, keys) if config["skip_masked"] else longest
-    works, teams = tiling.streams * tiling.spans, device.compute_units // config["cluster"]
+    works, teams = tiling.streams * tiling.spans, device.compute_units
     between = 0.3 if tiling.q_stages + config["q_registers"] > 1 else 0.8
     if mean < longest:
         steps = max(longest, works * (mean + between) / teams + longest * (0.1 if config["section_mb"] else 0.5))

@@ -6,9 +6,10 @@
 #include "tma.cuh"
 
 constexpr int ROWS = 64 * CONSUMERS, POSITIONS = ROWS / PACK;
-static_assert(POSITIONS % 8 == 0 && KEYS % 16 == 0 && V_WIDTH % 64 == 0, "panels are whole swizzle atoms");
+static_assert(POSITIONS % 8 == 0 && KEYS % 16 == 0, "panels are whole swizzle atoms");
 
-constexpr int QK_PANELS = ceil_div(QK_WIDTH, 64), V_PANELS = V_WIDTH / 64, MASK_PANELS = MASK ? ceil_div(KEYS, 64) : 0;
+constexpr int QK_PANELS = ceil_div(QK_WIDTH, 64), V_PANELS = ceil_div(V_WIDTH, 64);
+constexpr int MASK_PANELS = MASK ? ceil_div(KEYS, 64) : 0;
 constexpr int Q_PANEL = ROWS * 128, KV_PANEL = KEYS * 128, MASK_PANEL = POSITIONS * 128;
 constexpr int Q_BYTES = QK_PANELS * Q_PANEL, V_BYTES = V_PANELS * KV_PANEL;
 constexpr int MASK_OFFSET = QK_PANELS * KV_PANEL, K_BYTES = MASK_OFFSET + MASK_PANELS * MASK_PANEL;
@@ -33,22 +34,12 @@ struct Ring {
 
   __device__ void advance() { turn = turn + 1 == 2 * Stages ? 0 : turn + 1; }
 
-  // A warp has finished with the tile, and tells the producers of the Blocks that fill it.
-  // A branch on the lane would cost the ring, and so the products' descriptors, their uniform registers.
-  template <int Blocks>
+  // A warp has finished with the tile. A predicate keeps the warp converged, where a branch might not.
   __device__ void release() {
-    const u32 lane = threadIdx.x % 32;
-    if constexpr (Blocks == 1) {
-      asm volatile("{\n.reg .pred p;\nsetp.eq.u32 p, %1, 0;\n@p mbarrier.arrive.shared::cta.b64 _, [%0];\n}"
-                   :
-                   : "r"(empty()), "r"(lane)
-                   : "memory");
-    } else {
-      asm volatile("{\n.reg .pred p;\nsetp.lt.u32 p, %1, %2;\n@p mbarrier.arrive.shared::cluster.b64 _, [%0];\n}"
-                   :
-                   : "r"(cluster_address(empty(), lane % Blocks)), "r"(lane), "n"(Blocks)
-                   : "memory");
-    }
+    asm volatile("{\n.reg .pred p;\nsetp.eq.u32 p, %1, 0;\n@p mbarrier.arrive.shared::cta.b64 _, [%0];\n}"
+                 :
+                 : "r"(empty()), "r"(threadIdx.x % 32)
+                 : "memory");
     advance();
   }
 };
@@ -71,7 +62,7 @@ struct Work {
 // A stream is all the works of PACK heads. A section is as many streams as have their keys in L2 together;
 // its works go from the last positions to the first, which under a causal mask is from the longest to the shortest.
 struct Schedule {
-  int streams, section, spans, skip_masked;  // a span is the positions of a cluster
+  int streams, section, spans, skip_masked;  // a span is POSITIONS positions
   u32* counter;
 
   __device__ int works() const { return streams * spans; }
@@ -79,34 +70,23 @@ struct Schedule {
   __device__ Work work(const Problem& p, int index) const {
     const u32 from_end = works() - 1 - index, first_stream = from_end / (section * spans) * section;
     const u32 within = from_end - first_stream * spans, size = min(section, streams - first_stream);
-    const u32 head = (first_stream + within % size) * PACK, position = within / size * (CLUSTER * POSITIONS);
-    const int keys = skip_masked ? p.keys_seen(position + CLUSTER * POSITIONS - 1) : p.kv_len;
-    const int own = CLUSTER > 1 ? cluster_rank() * POSITIONS : 0;
-    return {int(head / p.q_heads), int(head % p.q_heads), int(position + own), max(1, ceil_div(keys, KEYS))};
+    const u32 head = (first_stream + within % size) * PACK, position = within / size * POSITIONS;
+    const int keys = skip_masked ? p.keys_seen(position + POSITIONS - 1) : p.kv_len;
+    return {int(head / p.q_heads), int(head % p.q_heads), int(position), max(1, ceil_div(keys, KEYS))};
   }
 
-  // A lone block takes the next work that is free. There is one draw for each work, so the counter ends at zero.
-  __device__ int after(int index) const {
-    return CLUSTER > 1 ? index + gridDim.x / CLUSTER : gridDim.x + atomicInc(counter, works() - 1);
-  }
+  // The next work that is free. There is one draw for each work, so the counter ends at zero.
+  __device__ int draw() const { return gridDim.x + atomicInc(counter, works() - 1); }
 };
 
 struct Maps {
   const TensorMap &q, &k, &v, &mask;
 };
 
-// Each block of a cluster fetches its share of the keys for all of them.
 template <int Panels>
 __device__ __forceinline__ void load_keys(u32 tile, const TensorMap& map, u32 barrier, int key, int head, int batch) {
 #pragma unroll
-  for (int i = 0; i < Panels; ++i) {
-    if constexpr (CLUSTER == 1) {
-      tma_load(tile + i * KV_PANEL, map, barrier, 64 * i, key, head, batch);
-    } else {
-      const int own = cluster_rank() * (KEYS / CLUSTER);
-      tma_multicast(tile + i * KV_PANEL + own * 128, map, barrier, (1 << CLUSTER) - 1, 64 * i, key + own, head, batch);
-    }
-  }
+  for (int i = 0; i < Panels; ++i) tma_load(tile + i * KV_PANEL, map, barrier, 64 * i, key, head, batch);
 }
 
 __device__ __forceinline__ void prefetch_queries(const TensorMap& map, const Work& work) {
@@ -140,7 +120,7 @@ __device__ __forceinline__ void produce(const Problem& p, const Maps& maps, cons
     load_keys<V_PANELS>(values.tile(), maps.v, values.full(), owed_key, owed_head, owed_batch);
     values.advance();
   };
-  for (int index = blockIdx.x / CLUSTER; index < schedule.works(); index = schedule.after(index)) {
+  for (int index = blockIdx.x; index < schedule.works(); index = schedule.draw()) {
     const Work work = schedule.work(p, index);
     const int kv_head = u32(work.head) / p.group;
     prefetch_queries(maps.q, work);

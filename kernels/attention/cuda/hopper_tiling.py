@@ -28,8 +28,8 @@ class Tiling:
     def of(cls, problem: Attention, config: Config, device: Device) -> Self:
         rows, keys = 64 * config["consumers"], config["keys"]
         positions = rows // config["pack"]
-        qk_width, v_width = round_up(problem.head_dim, 64), round_up(problem.v_dim, 64)
-        stage_bytes = 2 * (keys * (qk_width + v_width) + problem.mask * positions * round_up(keys, 64))
+        qk_width, v_width = round_up(problem.head_dim, 64), round_up(problem.v_dim, 16)
+        stage_bytes = 2 * (keys * (qk_width + round_up(v_width, 64)) + problem.mask * positions * round_up(keys, 64))
         fixed_bytes, q_bytes = config["stages"] * stage_bytes + _BARRIER_BYTES, 2 * rows * qk_width
         q_stages = min(2 - config["q_registers"], (device.shared_bytes - fixed_bytes) // q_bytes)
         # Without overlap, the weights are spent before the next scores arrive.
@@ -38,7 +38,7 @@ class Tiling:
         return cls(
             positions=positions,
             streams=problem.batch * problem.q_heads // config["pack"],
-            spans=ceil_div(problem.q_len, positions * config["cluster"]),
+            spans=ceil_div(problem.q_len, positions),
             v_width=v_width,
             q_stages=q_stages,
             shared_bytes=fixed_bytes + q_stages * q_bytes,

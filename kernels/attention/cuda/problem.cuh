@@ -75,6 +75,17 @@ struct Problem {
   }
 };
 
+// Eight 16-bit values from any address, with zeros after the first `count`.
+template <class Element>
+__device__ __forceinline__ uint4 gather_chunk(const Element* from, int count) {
+  u32 r[4] = {};
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    if (i < count) r[i / 2] |= u32(from[i].bits) << i % 2 * 16;
+  }
+  return {r[0], r[1], r[2], r[3]};
+}
+
 // One row of Q and of the output.
 struct Query {
   int batch, head, position;

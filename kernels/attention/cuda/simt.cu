@@ -1,8 +1,9 @@
 // Attention on the FMA units, for f32 and f64, and for 16-bit types on GPUs without mma.sync.
 // A block takes ROWS packed rows of one KV head, and V_WIDTH columns of their output. Sixteen lanes share THREAD_ROWS
 // rows; each lane has every sixteenth key of a tile of 64, and four of every 64 output columns. Q, K and V pass
-// through shared memory DEPTH terms of a product at a time, so that any head size fits.
+// through shared memory DEPTH terms of a product at a time, so that any head size fits; with ASYNC, by cp.async.
 #include "problem.cuh"
+#include "shared.cuh"
 
 constexpr int THREADS = 32 * WARPS, ROWS = THREADS / 16 * THREAD_ROWS, KEYS = 64;
 constexpr int PAD = 16 / sizeof(Real);  // puts neighbouring rows in other banks
@@ -33,11 +34,23 @@ __device__ __forceinline__ Element narrow(float x) {
 // `row_at(r)` is a row's address. What lies past `rows` or `columns` becomes zero.
 template <int Width, int Rows, int Pitch, class RowAt>
 __device__ __forceinline__ void load_tile(Real (&tile)[Rows][Pitch], RowAt row_at, int rows, int columns) {
+  constexpr int CHUNK = ASYNC ? 16 / sizeof(Real) : 1, CHUNKS = Width / CHUNK;
 #pragma unroll 8
-  for (int first = 0; first < Rows * Width; first += THREADS) {
-    const int row = (first + threadIdx.x) / Width, column = (first + threadIdx.x) % Width;
-    tile[row][column] = row < rows && column < columns ? widen(row_at(row)[column]) : 0;
+  for (int first = 0; first < Rows * CHUNKS; first += THREADS) {
+    const int row = (first + threadIdx.x) / CHUNKS, column = (first + threadIdx.x) % CHUNKS * CHUNK;
+    if (Rows * CHUNKS % THREADS && row >= Rows) break;
+    const bool inside = row < rows && column < columns;
+    if constexpr (ASYNC) {
+      cp_async(shared_address(&tile[row][column]), row_at(row) + column, inside ? 16 : 0);
+    } else {
+      tile[row][column] = inside ? widen(row_at(row)[column]) : 0;
+    }
   }
+}
+
+__device__ __forceinline__ void wait_for_tiles() {
+  if constexpr (ASYNC) cp_async_commit(), cp_async_wait<0>();
+  __syncthreads();
 }
 
 struct Tiles {
@@ -75,9 +88,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) attention_simt(PROBLEM_
     for (int first = 0; first < head_dim; first += DEPTH) {
       const int columns = head_dim - first;
       __syncthreads();
-      load_tile<DEPTH>(tiles.q, [&](int row) { return tiles.q_rows[row] + first; }, q_len * group - first_row, columns);
+      const auto q_row = [&](int row) { return tiles.q_rows[row] + first; };
+      if (key == 0 || head_dim > DEPTH) load_tile<DEPTH>(tiles.q, q_row, q_len * group - first_row, columns);
       load_tile<DEPTH>(tiles.k, [&](int row) { return k + kv_row(key + row) * head_dim + first; }, end - key, columns);
-      __syncthreads();
+      wait_for_tiles();
 #pragma unroll 2
       for (int d = 0; d < DEPTH; d += 4) {
         Four b[4];
@@ -118,7 +132,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) attention_simt(PROBLEM_
       const auto v_row = [&](int row) { return v + kv_row(key + first + row) * v_dim + first_column; };
       __syncthreads();
       load_tile<V_WIDTH>(tiles.v, v_row, end - key - first, v_dim - first_column);
-      __syncthreads();
+      wait_for_tiles();
 #pragma unroll 1
       for (int d = 0; d < DEPTH; d += 4) {
         Four a[THREAD_ROWS];

@@ -28,7 +28,9 @@ class Simt(base.CudaAttention):
 
     def defines(self, problem: Attention, config: Config, device: Device) -> Config:
         macros = {name.upper(): config[name] for name in ("warps", "thread_rows", "depth")}
-        return {**base.problem_macros(problem), **macros, "V_WIDTH": config["v_slice"]}
+        aligned = all(width * _real_bytes(problem) % 16 == 0 for width in (problem.head_dim, problem.v_dim))
+        copies = aligned and problem.dtype not in base.HALVES and device.capability >= 80
+        return {**base.problem_macros(problem), **macros, "V_WIDTH": config["v_slice"], "ASYNC": copies}
 
     def tiles(self, problem: Attention, config: Config, device: Device) -> Params:
         return {"q_len": (max(1, _rows(config) // problem.group),), "kv_len": (config["depth"], _KEYS)}

@@ -1,6 +1,6 @@
 // Online softmax on tensor-core fragments, the same for mma.sync and wgmma. A thread holds parts of two rows:
 // element i of a fragment lies in row i / 2 % 2, and in column 8 * (i / 4) + 2 * (lane % 4) + i % 2.
-// Macros: LAZY, EXP_BITS and EXP_POLY, each explained where it is used.
+// Macros: LAZY (see Softmax), and EXP_BITS (32, or 16 for exponentials in packed pairs).
 #pragma once
 #include "problem.cuh"
 
@@ -15,15 +15,6 @@ __device__ constexpr int column_of(int element) { return element / 4 * 8 + eleme
 __device__ __forceinline__ float exp2_unit(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
-}
-
-// A cubic on the FMA units, within 1.1e-4, to relieve the special function unit. Exactly 0 from -127 down.
-__device__ __forceinline__ float exp2_cubic(float x) {
-  constexpr float ROUNDER = 12582912.0f;  // 1.5 * 2^23: adding it leaves the nearest integer in the low bits
-  x = fmaxf(x, -127.0f);
-  const float whole = __fadd_rn(x, ROUNDER), part = x - __fadd_rn(whole, -ROUNDER);
-  const float power = fmaf(fmaf(fmaf(0.05500893f, part, 0.24221096f), part, 0.69328293f), part, 1.0f);
-  return __uint_as_float(__float_as_uint(power) + (__float_as_uint(whole) << 23));
 }
 
 __device__ __forceinline__ u32 exp2_pair(u32 pair) {
@@ -71,7 +62,7 @@ struct Softmax {
   template <int N>
   __device__ __forceinline__ bool outgrown(const float (&s)[N], int row) const {
     const float limit = top[row] + __fdividef(SLACK, to_log2);
-    if (MASK && fabsf(top[row]) > 1024) return true;
+    const bool remote = MASK && fabsf(top[row]) > 1024;  // too large to fold into the exponent's offset
 #if LAZY == 2
     // Against a positive limit, floats compare as their bits do; and Hopper has an integer maximum of three.
     int bits[2] = {__float_as_int(s[2 * row]), __float_as_int(s[2 * row + 1])};
@@ -79,9 +70,9 @@ struct Softmax {
     for (int i = 4 + 2 * row; i < N; i += 4) {
       bits[i / 4 % 2] = __vimax3_s32(bits[i / 4 % 2], __float_as_int(s[i]), __float_as_int(s[i + 1]));
     }
-    return (max(bits[0], bits[1]) > __float_as_int(limit)) | (limit <= 0);
+    return (max(bits[0], bits[1]) > __float_as_int(limit)) | (limit <= 0) | remote;
 #else
-    return own_maximum(s, row) > limit;
+    return (own_maximum(s, row) > limit) | remote;
 #endif
   }
 
@@ -112,9 +103,8 @@ struct Softmax {
       if constexpr (EXP_BITS == 16) {
         const float2 pair = unpack2<T>(exp2_pair(pack2<T>(x, y)));
         s[i] = pair.x, s[i + 1] = pair.y;
-      } else {  // EXP_POLY of every eight take the cubic
-        s[i] = i % 8 < 4 * EXP_POLY && i % 4 == 0 ? exp2_cubic(x) : exp2_unit(x);
-        s[i + 1] = exp2_unit(y);
+      } else {
+        s[i] = exp2_unit(x), s[i + 1] = exp2_unit(y);
       }
       total[row] += s[i] + s[i + 1];
     }

@@ -48,7 +48,7 @@ def test_every_head_size_has_a_family_whose_first_config_fits_the_device(device,
         ({"q_len": 4096, "kv_len": 4096, "causal": 1}, A100, MMA),
         ({"q_len": 1, "kv_len": 65_536}, H100, DECODE),
         ({"q_len": 1, "kv_len": 4096, "batch": 32}, H100, DECODE),
-        ({"mask": 1, "kv_len": 1023}, H100, MMA),
+        ({"v_dim": 111}, H100, MMA),
         ({"dtype": "f32"}, H100, SIMT),
     ],
 )
@@ -69,9 +69,19 @@ def test_tensor_maps_follow_the_layout(layout, strides_bytes):
     assert q_map == TensorMap("q", "bf16", (128, 512, 32, 2), (*strides_bytes, 4_194_304), (64, 32, 4, 1))
 
 
+@pytest.mark.parametrize(
+    ("kv_len", "entries"), [(1024, ["attention_hopper"]), (1021, ["pad_mask", "attention_hopper"])]
+)
+def test_a_mask_is_copied_only_if_its_rows_are_unaligned(kv_len, entries):
+    problem = attention(head_dim=128, mask=1, kv_len=kv_len)
+    launches = HOPPER.launches(problem, HOPPER.safe(problem, H100), H100).launches
+    assert [launch.entry for launch in launches] == entries
+    assert launches[-1].args[3].strides_bytes == (2048,)
+
+
 @pytest.mark.parametrize(("kv_len", "blocks"), [(65_536, 128), (200, 32), (1, 8)])
 def test_decode_splits_the_keys_until_the_sms_or_the_keys_run_out(kv_len, blocks):
-    config = {"warps": 4, "keys": 16, "stages": 2, "v_slice": 128, "blocks_per_sm": 1}
+    config = {"warps": 4, "keys": 16, "stages": 2, "v_slice": 128, "blocks_per_sm": 1, "merge_launch": 0}
     plan = DECODE.launches(attention(head_dim=128, q_len=1, kv_len=kv_len), config, H100)
     assert plan.launches[0].groups == (blocks,)
 

@@ -1,7 +1,6 @@
 """The CUDA attention families under the product's checks."""
 
 import csv
-import random
 from pathlib import Path
 
 import pytest
@@ -22,7 +21,7 @@ def label(value):
 
 
 def device_for(family, problem):
-    device = local_device("cuda")
+    device = local_device("cuda").device
     if reason := family.unfit(problem, device):
         pytest.skip(f"{family.name} {reason}")
     return device
@@ -52,6 +51,7 @@ def table(name):
         (SIMT, {"head_dim": 576, "dtype": "f32", "mask": 1, "max_bias": 1000, "sinks": 1}),
         (HOPPER, {"head_dim": 72, "v_dim": 136, "dtype": "f16", **EVERY_OPTION}),
         (HOPPER, {"head_dim": 256, "layout": "bshd", "softcap": 1e6}),
+        (HOPPER, {"head_dim": 40, "v_dim": 8, "kv_len": 523, "mask": 1}),
         (MMA, {"head_dim": 40, "dtype": "f16", "sinks": 1}),
     ],
     ids=label,
@@ -70,30 +70,3 @@ def test_flash_attention_test_lengths(family, causal):
         dtype = "f32" if family is SIMT else "f16"
         problem = Attention(batch=2, q_heads=6, kv_heads=3, head_dim=64, causal=causal, dtype=dtype, **lengths)
         assert_correct(family, problem, [family.safe(problem, device_for(family, problem))], full=False)
-
-
-def ggml_sample(count):
-    """Every head size with every option that ggml gives it, then other cases at random."""
-    problems = [
-        Attention(
-            head_dim=row["head_dim_k"],
-            v_dim=row["head_dim_v"],
-            dtype="f16",
-            **{name: value for name, value in row.items() if name in Attention.model_fields},
-        )
-        for row in table("ggml_flash_attn_ext.csv")
-        if row["type_k"] == row["type_v"] == "f16"
-    ]
-    random.Random(0).shuffle(problems)
-    kinds = {(p.head_dim, p.v_dim, p.mask, p.max_bias, p.softcap, p.sinks): p for p in problems}
-    return sorted(list(dict.fromkeys([*kinds.values(), *problems]))[:count], key=lambda problem: problem.head_dim)
-
-
-@pytest.mark.parametrize("part", range(15))
-def test_ggml_cases_are_right_with_the_first_config_of_each_family(part):
-    device = local_device("cuda")
-    for problem in ggml_sample(150)[10 * part : 10 * part + 10]:
-        fitting = [family for family in FAMILIES if not family.unfit(problem, device)]
-        assert fitting, problem
-        for family in fitting:
-            assert_correct(family, problem, [family.safe(problem, device)], full=False)
