@@ -7,9 +7,10 @@ from pydantic import Field
 
 from tilewright.kernels.device import Device, Label
 from tilewright.protocol.jobs import JobRequest
-from tilewright.protocol.results import Baseline, Conditions, Log, Message, Progress, Trial
+from tilewright.protocol.results import Baseline, Conditions, ConfigValues, Log, Message, Progress, TimeSplit, Trial
 
 MAX_TRIALS_IN_REPORT = 500
+MAX_HINTS = 8
 Sequence = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -39,12 +40,20 @@ class Claim(Message):
     job_ids: list[Sequence] | None = Field(None, max_length=5000, description="Take none but these jobs.")
 
 
+class Hint(Message):
+    """A stored winner on a neighbouring problem or device."""
+
+    kernel: Label
+    config: ConfigValues
+
+
 class Lease(Message):
     job_id: int
     attempt: int = Field(description="Fences every later write.")
     lease_s: float = Field(description="The job goes back to the queue after this long without a report.")
     request: JobRequest
     trials: list[Trial] = Field(description="What earlier attempts stored on this device and environment, in order.")
+    hints: list[Hint] = Field([], description="Where the search looks first, nearest first.")
 
 
 class Report(Message):
@@ -66,6 +75,7 @@ class Outcome(Message):
     ties: list[Sequence] = Field([], max_length=32)
     baselines: list[Baseline] = Field([], max_length=8)
     conditions: Conditions | None = None
+    time_split: TimeSplit | None = None
 
 
 class Finish(Report):

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from tilewright.protocol.fleet import Claim, Lease
 from tilewright.protocol.jobs import JobRequest
-from tilewright.service import fleet, leases, trials
+from tilewright.service import fleet, hints, leases, trials
 from tilewright.service.database import Database
 from tilewright.service.fleet import Seat
 from tilewright.service.routing import Need, Prospects
@@ -122,6 +122,7 @@ def _take(session: Session, seat: Seat, shortlist: list[int], lease_s: float) ->
         started_at=now(),
     )
     session.add(attempt)
+    session.flush()
     return _lease(session, job, attempt, lease_s)
 
 
@@ -132,4 +133,5 @@ def _lease(session: Session, job: JobRow, attempt: AttemptRow, lease_s: float) -
         job.options | {"problem": job.problem, "kernel": job.upload and job.upload.spec}
     )
     stored = trials.resume(session, job, attempt)
-    return Lease(job_id=job.id, attempt=attempt.number, lease_s=lease_s, request=request, trials=stored)
+    near = hints.nearest(session, request, attempt.environment.device_model)
+    return Lease(job_id=job.id, attempt=attempt.number, lease_s=lease_s, request=request, trials=stored, hints=near)

@@ -10,6 +10,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from tilewright.service.database import Database
+from tilewright.service.scopes import OWNER, Caller
 
 POLL_S = 0.5
 
@@ -49,4 +50,10 @@ async def _context(request: Request) -> Context:
     return context
 
 
+async def _caller(request: Request) -> Caller:
+    caller: Caller = getattr(request.state, "caller", OWNER)
+    return caller
+
+
 Service = Annotated[Context, Depends(_context)]
+Asker = Annotated[Caller, Depends(_caller)]

@@ -1,5 +1,6 @@
 """Connections and transactions. All that differs between SQLite and PostgreSQL is here."""
 
+import secrets
 import sqlite3
 import time
 from collections.abc import Callable
@@ -14,7 +15,8 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.errors import InvalidInput
 from tilewright.migrations import upgrade
-from tilewright.service.tables import Row
+from tilewright.service.revisions import Changes, touched
+from tilewright.service.tables import RevisionRow, Row
 
 BUSY_TIMEOUT_S = 20.0
 
@@ -27,6 +29,7 @@ class Database:
 
     def __init__(self, url: str) -> None:
         """Open the database and bring its schema up to date. Raises InvalidInput if that cannot be done."""
+        self.changes = Changes()
         try:
             address = make_url(url)
         except (ArgumentError, ValueError):
@@ -47,7 +50,11 @@ class Database:
 
     def write(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
-            return work(session, *args, **kwargs)
+            result = work(session, *args, **kwargs)
+            if topics := touched(session):
+                _stamp(session, topics)
+        self.changes.notice(topics)
+        return result
 
     def close(self) -> None:
         self.engine.dispose()
@@ -56,6 +63,14 @@ class Database:
 def upsert(session: Session, table: type[Row]) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that takes ON CONFLICT, which both databases spell alike."""
     return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def _stamp(session: Session, topics: set[str]) -> None:
+    """Last in a transaction and in one order, so that these shared rows are locked briefly and never in a cycle."""
+    session.flush()
+    row = upsert(session, RevisionRow)
+    again = row.on_conflict_do_update(index_elements=["topic"], set_={"stamp": row.excluded.stamp})
+    session.connection().execute(again, [{"topic": topic, "stamp": secrets.token_hex(8)} for topic in sorted(topics)])
 
 
 def _engine(address: URL) -> Engine:

@@ -22,3 +22,23 @@ class CannotServe(Refusal):
 
 class AmbiguousDevice(Refusal):
     status, code = 422, "ambiguous_device"
+
+
+class Unauthorized(Refusal):
+    status, code = 401, "unauthorized"
+
+
+class Forbidden(Refusal):
+    status, code = 403, "forbidden"
+
+
+class TooLarge(Refusal):
+    status, code = 413, "too_large"
+
+
+class Compressed(Refusal):
+    status, code = 415, "compressed"
+
+
+class QueueFull(Refusal):
+    status, code = 429, "queue_full"

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.device import Device
 from tilewright.protocol.fleet import Claim, DeviceStatus, Environment
+from tilewright.service import revisions
 from tilewright.service.database import upsert
 from tilewright.service.tables import RUNNING, DeviceRow, EnvironmentRow, JobRow, RunnerRow, fingerprint, now
 
@@ -67,6 +68,7 @@ def register(session: Session, claim: Claim, live_s: float) -> Seat:
     }
     row = upsert(session, RunnerRow).values(device_id=device_id, id=runner.id, **fields)
     session.execute(row.on_conflict_do_update(index_elements=["device_id", "id"], set_=fields))
+    revisions.touch(session, revisions.DEVICES)
     return Seat(runner.id, device_id, environment_id)
 
 

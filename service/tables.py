@@ -27,7 +27,11 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from tilewright.protocol.tokens import Scope
+
 MAX_ID = 2**31 - 1
+# Spelt out, since a query uses a partial index only if it names the same constant.
+RUNNING, QUEUED, IN_FORCE = text("state = 'running'"), text("state = 'queued'"), text("revoked_at IS NULL")
 
 Json = dict[str, Any]
 Id = Annotated[int, mapped_column(primary_key=True)]
@@ -74,6 +78,39 @@ class Row(DeclarativeBase):
         Json: JSON(none_as_null=True),
         list[int]: JSON(none_as_null=True),
     }
+
+
+class RevisionRow(Row):
+    """What tells a process that its caches are out of date."""
+
+    __tablename__ = "revisions"
+
+    topic: Mapped[str] = mapped_column(primary_key=True)
+    stamp: Mapped[str]
+
+
+class TokenRow(Row):
+    """Never deleted, so that revoking the last one does not open the service."""
+
+    __tablename__ = "tokens"
+    __table_args__ = (Index("ix_tokens_name", "name", unique=True, sqlite_where=IN_FORCE, postgresql_where=IN_FORCE),)
+
+    id: Mapped[Id]
+    name: Mapped[str]
+    digest: Mapped[str] = mapped_column(unique=True)
+    scopes: Mapped[list[Scope]] = mapped_column(JSON)
+    created_at: Mapped[datetime]
+    revoked_at: Mapped[datetime | None]
+
+
+class LoginRow(Row):
+    """A browser that has shown a token."""
+
+    __tablename__ = "logins"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)  # of its cookie
+    token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
+    expires_at: Mapped[datetime]
 
 
 class EnvironmentRow(Row):
@@ -137,11 +174,8 @@ class SweepRow(Row):
 
     id: Mapped[Id]
     name: Mapped[str]
+    counts: Mapped[list[int] | None]  # how often the workload calls each problem, in the order of the jobs
     created_at: Mapped[datetime]
-
-
-# Spelt out, since a query uses a partial index only if it names the same constant.
-RUNNING, QUEUED = text("state = 'running'"), text("state = 'queued'")
 
 
 class JobRow(Row):
@@ -162,6 +196,8 @@ class JobRow(Row):
     selector: Mapped[str | None]  # the device that was asked for
     rank: Mapped[int]  # minus the priority, so that one ascending index orders the queue
     upload_id: Mapped[int | None] = mapped_column(ForeignKey("uploads.id"))
+    token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id"))  # that submitted it
+    once: Mapped[str | None] = mapped_column(unique=True)  # names an import or a lookup's miss: neither makes two jobs
 
     state: Mapped[str]
     reason: Mapped[str | None]
@@ -192,10 +228,12 @@ class AttemptRow(Row):
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
     runner_id: Mapped[str]
-    device_id: Mapped[int] = mapped_column(ForeignKey("devices.id"))
+    token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id"))  # that claimed it
+    device_id: Mapped[int] = mapped_column(ForeignKey("devices.id"), nullable=True)  # null only in an import
     environment_id: Mapped[int] = mapped_column(ForeignKey("environments.id"))
     started_at: Mapped[datetime]
     reported_at: Mapped[datetime | None]
+    next_number: Mapped[int] = mapped_column(BigInteger, default=0)  # no stored trial has this number or a later one
     ended_at: Mapped[datetime | None]
     ending: Mapped[str | None]  # done, failed, released, lost or cancelled
 
@@ -228,10 +266,14 @@ class TrialRow(Row):
 
 
 class ResultRow(Row):
-    """A job's winner or one of its ties: all that a lookup reads. Append-only."""
+    """A finalist that passed every check: all that a lookup reads. Append-only."""
 
     __tablename__ = "results"
-    __table_args__ = (Index(None, "problem_key", "device_model", "cache"), Index(None, "job_id"))
+    __table_args__ = (
+        Index(None, "problem_key", "device_model", "cache"),
+        Index(None, "device_model", "op", "dtype", "cache"),
+        Index(None, "job_id"),
+    )
 
     id: Mapped[LongId]
     problem_key: Mapped[str]
@@ -248,7 +290,8 @@ class ResultRow(Row):
     kernel_digest: Mapped[str]
     uploaded: Mapped[bool]
     check_only: Mapped[bool]
-    won: Mapped[bool]  # or else it tied
+    won: Mapped[bool]
+    tied: Mapped[bool] = mapped_column(default=False)  # true of the winner too
     median_us: Mapped[float]
     summary: Mapped[Json]  # a Winner, without its ties
     measured_at: Mapped[datetime]

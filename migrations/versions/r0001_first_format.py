@@ -9,6 +9,33 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "revisions",
+        sa.Column("topic", sa.Text(), nullable=False),
+        sa.Column("stamp", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("topic", name="pk_revisions"),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("scopes", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("revoked_at", sa.DateTime(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name="pk_tokens"),
+        sa.UniqueConstraint("digest", name="uq_tokens_digest"),
+    )
+    in_force = sa.text("revoked_at IS NULL")
+    op.create_index("ix_tokens_name", "tokens", ["name"], unique=True, sqlite_where=in_force, postgresql_where=in_force)
+    op.create_table(
+        "logins",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("token_id", sa.Integer(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(["token_id"], ["tokens.id"], name="fk_logins_token_id"),
+        sa.PrimaryKeyConstraint("digest", name="pk_logins"),
+    )
+    op.create_table(
         "environments",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("fingerprint", sa.Text(), nullable=False),
@@ -22,6 +49,7 @@ def upgrade() -> None:
         "sweeps",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("counts", sa.JSON(), nullable=True),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_sweeps"),
     )
@@ -62,6 +90,8 @@ def upgrade() -> None:
         sa.Column("selector", sa.Text(), nullable=True),
         sa.Column("rank", sa.Integer(), nullable=False),
         sa.Column("upload_id", sa.Integer(), nullable=True),
+        sa.Column("token_id", sa.Integer(), nullable=True),
+        sa.Column("once", sa.Text(), nullable=True),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=True),
         sa.Column("attempt", sa.Integer(), nullable=False),
@@ -77,7 +107,9 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["device_id"], ["devices.id"], name="fk_jobs_device_id"),
         sa.ForeignKeyConstraint(["sweep_id"], ["sweeps.id"], name="fk_jobs_sweep_id"),
         sa.ForeignKeyConstraint(["upload_id"], ["uploads.id"], name="fk_jobs_upload_id"),
+        sa.ForeignKeyConstraint(["token_id"], ["tokens.id"], name="fk_jobs_token_id"),
         sa.PrimaryKeyConstraint("id", name="pk_jobs"),
+        sa.UniqueConstraint("once", name="uq_jobs_once"),
     )
     op.create_index(
         "ix_jobs_one_a_device",
@@ -114,15 +146,18 @@ def upgrade() -> None:
         sa.Column("job_id", sa.Integer(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("runner_id", sa.Text(), nullable=False),
-        sa.Column("device_id", sa.Integer(), nullable=False),
+        sa.Column("token_id", sa.Integer(), nullable=True),
+        sa.Column("device_id", sa.Integer(), nullable=True),
         sa.Column("environment_id", sa.Integer(), nullable=False),
         sa.Column("started_at", sa.DateTime(), nullable=False),
         sa.Column("reported_at", sa.DateTime(), nullable=True),
+        sa.Column("next_number", sa.BigInteger(), nullable=False),
         sa.Column("ended_at", sa.DateTime(), nullable=True),
         sa.Column("ending", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["device_id"], ["devices.id"], name="fk_attempts_device_id"),
         sa.ForeignKeyConstraint(["environment_id"], ["environments.id"], name="fk_attempts_environment_id"),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_attempts_job_id"),
+        sa.ForeignKeyConstraint(["token_id"], ["tokens.id"], name="fk_attempts_token_id"),
         sa.PrimaryKeyConstraint("job_id", "number", name="pk_attempts"),
     )
     op.create_table(
@@ -175,6 +210,7 @@ def upgrade() -> None:
         sa.Column("uploaded", sa.Boolean(), nullable=False),
         sa.Column("check_only", sa.Boolean(), nullable=False),
         sa.Column("won", sa.Boolean(), nullable=False),
+        sa.Column("tied", sa.Boolean(), nullable=False),
         sa.Column("median_us", sa.Double(), nullable=False),
         sa.Column("summary", sa.JSON(), nullable=False),
         sa.Column("measured_at", sa.DateTime(), nullable=False),
@@ -184,5 +220,6 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["trial_id"], ["trials.id"], name="fk_results_trial_id"),
         sa.PrimaryKeyConstraint("id", name="pk_results"),
     )
+    op.create_index("ix_results_device_model_op_dtype_cache", "results", ["device_model", "op", "dtype", "cache"])
     op.create_index("ix_results_job_id", "results", ["job_id"])
     op.create_index("ix_results_problem_key_device_model_cache", "results", ["problem_key", "device_model", "cache"])

@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from tilewright.protocol.jobs import Job, JobRequest, Page, State, Sweep, SweepRequest
 from tilewright.protocol.results import Status, StoredTrial
 from tilewright.service import leases, submission, views
-from tilewright.service.context import Service, pause
+from tilewright.service.context import Asker, Service, pause
 from tilewright.service.replies import documented
 
 router = APIRouter(tags=["jobs"])
@@ -23,9 +23,9 @@ _SWEEP_EXAMPLE = {"name": "nightly", "problems": [_GEMM, {"op": "dot", "n": 2**2
 
 
 @router.post("/jobs", status_code=201)
-async def submit_job(service: Service, job: Annotated[JobRequest, Body(examples=[_JOB_EXAMPLE])]) -> Job:
+async def submit_job(service: Service, caller: Asker, job: Annotated[JobRequest, Body(examples=[_JOB_EXAMPLE])]) -> Job:
     """Queue one problem. It waits if no runner matches, and is refused if runners match but none can serve it."""
-    queued = await run_in_threadpool(submission.submit_job, service.database, job)
+    queued = await run_in_threadpool(submission.submit_job, service.database, job, caller)
     service.queued.ring()
     return queued
 
@@ -72,9 +72,9 @@ def list_trials(
 
 
 @router.post("/sweeps", status_code=201)
-async def submit_sweep(service: Service, sweep: Annotated[SweepRequest, Body(examples=[_SWEEP_EXAMPLE])]) -> Sweep:
+async def submit_sweep(service: Service, caller: Asker, sweep: Annotated[SweepRequest, Body(examples=[_SWEEP_EXAMPLE])]) -> Sweep:
     """Queue a job for each problem. If one is refused, none is queued."""
-    queued = await run_in_threadpool(submission.submit_sweep, service.database, sweep)
+    queued = await run_in_threadpool(submission.submit_sweep, service.database, sweep, caller)
     service.queued.ring()
     return queued
 

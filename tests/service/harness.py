@@ -15,6 +15,7 @@ from tilewright.protocol.client import Api
 from tilewright.protocol.fleet import Claim, Environment, Finish, Outcome, Report, Runner
 from tilewright.protocol.jobs import JobRequest
 from tilewright.protocol.results import Failure, Trial
+from tilewright.service import revisions
 from tilewright.service.app import create_app, end_long_polls
 from tilewright.service.tables import Row
 from tilewright.web import mount
@@ -65,6 +66,7 @@ class Service:
 
     def clear(self):
         self.database.write(lambda session: [session.execute(t.delete()) for t in Row.metadata.sorted_tables[::-1]])
+        self.database.changes.notice([revisions.DEVICES, revisions.TOKENS])
 
     def submit(self, problem=GEMM, **options):
         return self.api.submit(JobRequest(problem=problem, **options)).id
