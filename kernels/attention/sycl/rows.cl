@@ -1,7 +1,7 @@
 // Attention for a few queries on a CPU, as in decoding, where a query in each lane would leave most lanes idle.
 // A task is up to block_rows rows of a stack and one split of its keys. A worker reads K and V once, where they lie,
-// BLOCK_KV keys at a time, and takes one row after another through that block while it is in L1. The products are
-// vectorised along the head, and the softmax along the keys.
+// BLOCK_KV keys at a time, and takes one row after another through that block while it is in L1, prefetching the next.
+// The products are vectorised along the head, and the softmax along the keys.
 #include "cpu.clh"
 #define MERGE_SHAPE WORKER_SHAPE
 #include "exponential.clh"
@@ -40,6 +40,7 @@ INLINE lanes_t score_keys(const __global lanes_t* query, const __global element_
   }
   NO_UNROLL for (long at = 0; at < whole; ++at) {
     UNROLL for (int key = 0; key < LANES; ++key) {
+      __builtin_prefetch(keys[key] + BLOCK_KV * step + at * LANES);
       sums[key] = fma(query[at], load_lanes(keys[key] + at * LANES), sums[key]);
     }
   }
@@ -60,6 +61,7 @@ INLINE void add_values(__global lanes_t* sums, real_t shrink, const real_t* weig
   NO_UNROLL for (; at + NR <= v_dim; at += NR, sums += NV) {
     lanes_t part[NV] = {0};
     NO_UNROLL for (long key = 0; key < keys; ++key) {
+      prefetch_lines(v + (key + BLOCK_KV) * step + at, NR * sizeof(element_t));
       FOR_VECTORS(vector) {
         part[vector] = fma((lanes_t)weights[key], load_lanes(v + key * step + at + vector * LANES), part[vector]);
       }

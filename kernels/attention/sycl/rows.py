@@ -47,7 +47,7 @@ class RowAttention(Family[Attention]):
         return True
 
     def safe(self, problem: Attention, device: Device) -> Config:
-        return {"NV": 4, "BLOCK_KV": 32, "SPLITS": 1}
+        return {"NV": 8, "BLOCK_KV": 16, "SPLITS": 1}
 
     def defines(self, problem: Attention, config: Config, device: Device) -> Config:
         shape = {"MR": 1, "NV": config["NV"], "LANES": opencl.lanes(problem.dtype, device)}
@@ -64,9 +64,9 @@ class RowAttention(Family[Attention]):
     def cost_us(self, problem: Attention, config: Config, device: Device) -> float:
         splits, widths = Splits.of(problem, config["SPLITS"], config["BLOCK_KV"]), problem.head_dim + problem.v_dim
         key_bytes, lanes = widths * size_of(problem.dtype), opencl.lanes(problem.dtype, device)
-        loading = 1.5 if config["BLOCK_KV"] * key_bytes > opencl.L1_BYTES else 1.0
+        loading = 1.3 if 2 * config["BLOCK_KV"] * key_bytes > opencl.L1_BYTES else 1.0  # with the next block
         row_cycles = widths / lanes * (0.5 + 1 / config["NV"]) * loading + 6 + 80 / config["BLOCK_KV"]
-        key_cycles = min(_BLOCK_ROWS, stack_rows(problem)) * row_cycles + key_bytes / 10
+        key_cycles = min(_BLOCK_ROWS, stack_rows(problem)) * row_cycles + key_bytes / 5
         task_us = mean_keys(problem) / splits.count * key_cycles / opencl.CYCLES_PER_US
         return float(ceil_div(self._tasks(problem, splits), device.compute_units) * task_us + 10 * (splits.count > 1))
 

@@ -35,19 +35,21 @@ static __attribute__((noinline)) void adjust_scores(__global lanes_t* scores, __
 }
 
 // Turns scores into weights, and gives the factor by which everything summed so far shrinks.
-INLINE void soften(lanes_t shrink[NV], __global lanes_t* scores, __global strip_t* strip, int keys) {
-  lanes_t top[NV], total[NV];
-  FOR_VECTORS(vector) top[vector] = strip->top[vector], total[vector] = 0;
+static __attribute__((noinline)) void soften(__global lanes_t* shrink, __global lanes_t* scores, __global strip_t* strip,
+                                             long keys) {
+  lanes_t tops[NV];
+  FOR_VECTORS(vector) tops[vector] = strip->top[vector];
   NO_UNROLL for (long key = 0; key < keys; ++key) {
-    FOR_VECTORS(vector) top[vector] = LARGER(top[vector], scores[key * NV + vector]);
+    FOR_VECTORS(vector) tops[vector] = LARGER(tops[vector], scores[key * NV + vector]);
   }
-  NO_UNROLL for (long key = 0; key < keys; ++key) {
-    FOR_VECTORS(vector) total[vector] += scores[key * NV + vector] = weight_of(scores[key * NV + vector] - top[vector]);
-  }
-  FOR_VECTORS(vector) {
-    shrink[vector] = weight_of(strip->top[vector] - top[vector]);
-    strip->total[vector] = fma(strip->total[vector], shrink[vector], total[vector]);
-    strip->top[vector] = top[vector];
+  // One vector at a time: the exponential's constants leave no registers for more.
+  NO_UNROLL for (int vector = 0; vector < NV; ++vector) {
+    const lanes_t top = tops[vector];
+    lanes_t total = 0;
+    NO_UNROLL for (__global lanes_t* at = scores + vector; at < scores + keys * NV; at += NV) total += *at = weight_of(*at - top);
+    shrink[vector] = weight_of(strip->top[vector] - top);
+    strip->total[vector] = fma(strip->total[vector], shrink[vector], total);
+    strip->top[vector] = top;
   }
 }
 
@@ -75,6 +77,7 @@ WORKER void attention_strips(ATTENTION_ARGUMENTS, int block_strips, int block_ke
   __global real_t* own_v = own_k + block_keys * k_pitch;
   __global lanes_t* scores = (__global lanes_t*)(own_v + block_keys * v_pitch);
   __global lanes_t* biases = scores + (block_keys + LANES) * NV;
+  __global lanes_t* shrink = biases;  // never needed at the same time
   __global lanes_t* all_queries = biases + (block_keys + LANES) * NV;
   __global lanes_t* all_sums = all_queries + block_strips * k_pitch * NV;
   __global strip_t* all_strips = (__global strip_t*)(all_sums + block_strips * v_pitch * NV);
@@ -122,23 +125,20 @@ WORKER void attention_strips(ATTENTION_ARGUMENTS, int block_strips, int block_ke
         NO_UNROLL for (int key = 0; key < keys; key += MR) {
           lanes_t tile[MR][NV];
           FOR_TILE(row, vector) tile[row][vector] = 0;
-          multiply_tile(tile, own_k + key * k_pitch, k_pitch, 1, all_queries + s * k_pitch * NV, head_dim);
+          multiply_tile(tile, own_k + key * k_pitch, k_pitch, 1, all_queries + s * k_pitch * NV, head_dim, false);
           FOR_TILE(row, vector) scores[(key + row) * NV + vector] = tile[row][vector];
         }
         if (SOFTCAP || has_mask || strip->keys[0] < front + keys) {
           adjust_scores(scores, biases, strip, mask, has_mask, softcap, front, keys);
         }
-        lanes_t shrink[NV];
         soften(shrink, scores, strip, keys);
-        FOR_VECTORS(vector) biases[vector] = shrink[vector];  // out of the registers, which the tile needs
-
         NO_UNROLL for (int at = 0; at < v_dim; at += MR) {
           __global lanes_t* sums = all_sums + (s * v_pitch + at) * NV;
           lanes_t tile[MR][NV];
           FOR_TILE(row, vector) tile[row][vector] = 0;
-          multiply_tile(tile, own_v + at, 1, v_pitch, scores, keys);
+          multiply_tile(tile, own_v + at, 1, v_pitch, scores, keys, false);
           FOR_TILE(row, vector)
-          sums[row * NV + vector] = fma(sums[row * NV + vector], biases[vector], tile[row][vector]);
+          sums[row * NV + vector] = fma(sums[row * NV + vector], shrink[vector], tile[row][vector]);
         }
       }
     }

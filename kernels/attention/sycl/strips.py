@@ -106,7 +106,7 @@ class StripAttention(Family[Attention]):
         in_l1 = (blocks.keys + problem.head_dim) * tile.columns * size / opencl.L1_BYTES
         in_l2 = (blocks.keys + blocks.strips * tile.columns) * widths * size / opencl.L2_BYTES
         spilling = 1 + 0.03 * max(0.0, in_l1 - 0.6) + 0.05 * max(0.0, in_l2 - 0.6)
-        cycles = mean_keys(problem) * (blocks.strips * key_cycles * spilling + widths * size / 10)
+        cycles = mean_keys(problem) * (blocks.strips * key_cycles * spilling + widths * size / 7)
         return ceil_div(blocks.tasks, device.compute_units) * cycles / opencl.CYCLES_PER_US
 
     def tiles(self, problem: Attention, config: Config, device: Device) -> Mapping[str, Sequence[int]]:

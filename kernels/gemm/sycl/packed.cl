@@ -4,6 +4,8 @@
 // Between blocks of k the sums rest in the worker's own memory, at full precision and in the order of their use.
 #include "cpu.clh"
 
+#define STEPS_AHEAD 6
+
 #if TRANS_A
 // A is packed several panels at a time, to use whole cache lines of it.
 #define A_ROWS (A_PANELS * MR)
@@ -47,6 +49,8 @@ INLINE void pack_b(__global lanes_t* to, long panel_vectors, const __global elem
 #else
   NO_UNROLL for (int step = 0; step < depth; ++step, b += ldb) {
     NO_UNROLL for (int panel = 0; panel < panels; ++panel) {
+      // A core's own prefetcher does not follow short rows that lie far apart.
+      prefetch_lines(b + STEPS_AHEAD * ldb + panel * NR, NR * sizeof(element_t));
       UNROLL for (int vector = 0; vector < NV; ++vector) {
         const int column = panel * NR + vector * LANES;
         to[panel * panel_vectors + step * NV + vector] = load_up_to(b + column, columns - column);
@@ -64,7 +68,7 @@ INLINE void store_tile(__global element_t* c, long ldc, const __global lanes_t* 
   }
 }
 
-// The stored rows of a matrix that will be packed next. Each register tile prefetches its share of them.
+// The stored rows of A that will be packed next. Each register tile prefetches its share of them.
 typedef struct {
   const __global element_t* row;
   long leading;
@@ -77,7 +81,7 @@ INLINE upcoming_t upcoming(const __global element_t* corner, long leading, int r
 
 INLINE void prefetch_share(upcoming_t* next) {
   NO_UNROLL for (int done = 0; done < next->share && next->rows > 0; ++done, --next->rows, next->row += next->leading) {
-    prefetch_bytes(next->row, next->length * sizeof(element_t) + LINE_BYTES - 1);
+    prefetch_lines(next->row, next->length * sizeof(element_t) + LINE_BYTES - 1);
   }
 }
 
@@ -101,10 +105,9 @@ WORKER void gemm_packed(const __global element_t* a, const __global element_t* b
     __global element_t* own_c = c + (matrix * m + top) * ldc + left;
 
     for (long front = 0; front < k; front += block_k, own_a += block_k * a_step, own_b += block_k * b_step) {
-      const int depth = min((long)block_k, k - front), next_depth = min((long)block_k, k - front - depth);
+      const int depth = min((long)block_k, k - front);
       pack_b(packed_b, panel_vectors, own_b, ldb, columns, depth);
-      upcoming_t next_a, next_b = upcoming(own_b + depth * b_step, ldb, TRANS_B ? columns : next_depth,
-                                           TRANS_B ? next_depth : columns, ceil_div(rows, MR) * panels);
+      upcoming_t next_a;
       __global lanes_t* rest = resting;
       for (int row = 0; row < rows; row += MR) {
         if (row % A_ROWS == 0) {
@@ -115,22 +118,13 @@ WORKER void gemm_packed(const __global element_t* a, const __global element_t* b
         }
         const __global lanes_t* panel = packed_b;
         for (int column = 0; column < columns; column += NR, panel += panel_vectors) {
-#if PF & 2
-          if (next_a.rows <= 0) prefetch_share(&next_b);
-#endif
           prefetch_share(&next_a);
-#if PF & 4
-          if (next_depth == 0) UNROLL for (int r = 0; r < MR; ++r) __builtin_prefetch(own_c + (row + r) * ldc + column + NR - 1, 0, 3);
-#endif
-#if PF & 8
-          UNROLL for (int r = 0; r < MR * NV; r += 2) __builtin_prefetch(rest + r, 0, 3);
-#endif
           lanes_t sums[MR][NV];
           FOR_TILE(r, v) sums[r][v] = 0;
-          multiply_tile(sums, packed_a + row % A_ROWS * A_PITCH, A_ROW_STRIDE, A_STEP_STRIDE, panel, depth);
+          multiply_tile(sums, packed_a + row % A_ROWS * A_PITCH, A_ROW_STRIDE, A_STEP_STRIDE, panel, depth, true);
           if (front > 0) FOR_TILE(r, v) sums[r][v] += rest[r * NV + v];
           FOR_TILE(r, v) rest[r * NV + v] = sums[r][v];
-          if (next_depth == 0) store_tile(own_c + row * ldc + column, ldc, rest, rows - row, columns - column);
+          if (front + depth == k) store_tile(own_c + row * ldc + column, ldc, rest, rows - row, columns - column);
           if (k > block_k) rest += MR * NV;
         }
       }

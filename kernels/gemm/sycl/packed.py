@@ -12,7 +12,7 @@ from tilewright.kernels.opencl import RegisterTile
 from tilewright.kernels.plan import Plan, Scalar, ceil_div, round_up
 from tilewright.kernels.source import Source
 
-_DEPTHS = (128, 192, 256, 384, 512)
+_DEPTHS = (64, 128, 192, 256, 384, 512)
 _A_PITCH = max(_DEPTHS) + 16  # fixed, so that the rows of A are constant offsets from one pointer
 _A_PANELS = 8
 
@@ -56,7 +56,7 @@ class PackedGemm(Family[Gemm]):
             "MR": (1, 2, 4, 6, 8, 12, 14) if wide else (1, 2, 3, 4, 5, 6, 8),
             "NV": (1, 2, 3, 4),
             "MC": opencl.up_to_covering((32, 64, 128, 256, 512, 1024, 2048), problem.m),
-            "NC": opencl.up_to_covering((32, 64, 128, 192, 256, 384, 512), problem.n),
+            "NC": opencl.up_to_covering((32, 64, 128, 192, 256, 384, 512, 1024), problem.n),
             "KC": opencl.up_to_covering(_DEPTHS, problem.k),
         }
 
