@@ -35,7 +35,7 @@ _ARITHMETIC: Mapping[type, Callable[..., Any]] = {
 }  # fmt: skip
 _COMPARISONS: Mapping[type, Callable[..., Any]] = {
     ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
+    ast.GtE: operator.ge, ast.In: lambda a, b: a in b, ast.NotIn: lambda a, b: a not in b,
 }  # fmt: skip
 
 _Term = Callable[[Mapping[str, Any]], Any]
@@ -73,6 +73,12 @@ class Expression:
         used = ", ".join(f"{name}={values[name]}" for name in sorted(self.names))
         return f"{self.text!r} with {used}" if used else repr(self.text)
 
+    def _list(self, node: ast.expr, depth: int) -> _Term:
+        if not isinstance(node, ast.Tuple | ast.List | ast.Set):
+            raise InvalidInput(f"`in` takes a list, as in `head_dim in (64, 128)`, in {self.text!r}")
+        terms = [self._read(element, depth + 1) for element in node.elts]
+        return lambda values: [term(values) for term in terms]
+
     def _read(self, node: ast.expr, depth: int) -> _Term:
         if depth > _MAX_DEPTH:
             raise InvalidInput(f"{self.text[:60]!r}… nests deeper than the limit of {_MAX_DEPTH}")
@@ -98,7 +104,8 @@ class Expression:
                 join, terms = all if isinstance(joint, ast.And) else any, read(*parts)
                 return lambda values: join(term(values) for term in terms)
             case ast.Compare(left=left, ops=ops, comparators=rest) if all(type(op) in _COMPARISONS for op in ops):
-                sides = read(left, *rest)
+                listed = (self._list if isinstance(op, ast.In | ast.NotIn) else self._read for op in ops)
+                sides = [*read(left), *(reader(side, depth + 1) for reader, side in zip(listed, rest, strict=True))]
                 links = [(_COMPARISONS[type(op)], a, b) for op, a, b in zip(ops, sides, sides[1:], strict=False)]
                 return lambda values: all(holds(a(values), b(values)) for holds, a, b in links)
             case ast.IfExp(test=test, body=body, orelse=orelse):

@@ -83,7 +83,10 @@ class Prober:
 
     def _roundings(self, size: int, tuned: int, tiles: Sequence[int]) -> Iterator[int]:
         steps = {*(2**power for power in range(14)), *tiles, *self._numbers}
-        yield from sorted({round_up(size, step) for step in steps if step <= max(2 * tuned, 512)})
+        roundings = sorted({round_up(size, step) for step in steps if step <= max(2 * tuned, 512)})
+        yield from (rounded for rounded in roundings if rounded <= _LONGEST_GUESS)
+        yield from (size, tuned + size)  # a kernel for large sizes only must meet ragged ones too
+        yield from roundings
 
     def _guess_tiles(self, size: str) -> list[int]:
         launch = plan_for(self._candidate, self._problem, self._device).launches[0]

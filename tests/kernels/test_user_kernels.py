@@ -90,7 +90,12 @@ def test_a_mistake_in_the_file_is_named(load, old, new, words):
 
 @pytest.mark.parametrize(
     ("text", "value"),
-    [("ceil_div(n, 4) * 2 - 1", 5), ("1 < n <= 10 and not n % 2", True), ("max(1, n // 3, 2) if n else 0", 3)],
+    [
+        ("ceil_div(n, 4) * 2 - 1", 5),
+        ("n in (5, 2 * 5) and n not in [1]", True),
+        ("1 < n <= 10 and not n % 2", True),
+        ("max(1, n // 3, 2) if n else 0", 3),
+    ],
 )
 def test_expressions(text, value):
     assert Expression(text, ["n"])({"n": 10}) == value

@@ -34,6 +34,11 @@ def test_a_kernel_that_claims_little_is_still_probed_within_its_claim(where):
     assert all(len({getattr(problem, size) for problem in problems}) > 2 for size in "mn")
 
 
+def test_a_kernel_for_large_sizes_only_meets_ragged_ones():
+    problems = probed(gemm("", "PLAIN", "", {"where": ["m >= 1000"]}, m=1024))
+    assert any(problem.m % 2 for problem in problems)
+
+
 def test_attention_probes_keep_the_options():
     problems = probed(attention("", "PLAIN", "", q_heads=6, kv_heads=2, causal=1))
     assert {(each.group, each.causal, each.batch, each.v_dim == each.head_dim) for each in problems} == {

@@ -91,6 +91,7 @@ REFERENCE, EXACT = "float64 reference", "exact integers"
 LONG = {"m": 8, "n": 8, "k": 32768}
 FLOOR = _gemm(None, groups=["ceil_div(n, 8)", "m // 8"])
 ONE_ITEM = {"launch": [launch("gemm", GEMM_ARGS, [1], [1])], "where": ["m == 1 and n == 1"]}
+ONE_SIZE = {"where": ["n == 2 ** 24"]}  # so that no small probe gives it away
 
 FAULTY = [
     gemm("Drops the last k mod 16 terms", "DROPS_K_TAIL", REFERENCE),
@@ -118,7 +119,7 @@ FAULTY = [
     gemm("Never ends", "ENDLESS", "timeout"),
     gemm("Asks for a group of 65,536", "HUGE_GROUP", "launch_error", _gemm(None, group=[256, 256])),
     gemm("Does not compile", "SYNTAX_ERROR", "compile_error"),
-    dot("Counts 8 of 2^24 elements twice, when n fills the grid", "COUNTS_TWICE", f"{REFERENCE}|exact count", n=2**24),
+    dot("Counts 8 of 2^24 elements twice, when n fills the grid", "COUNTS_TWICE", "exact count", ONE_SIZE, n=2**24),
     dot("The same, tuned at an n that hides it", "COUNTS_TWICE", REFERENCE, _dot(None, 96, 11, 7), n=1_000_003),
     dot("Drops the last n mod 16 terms", "DROPS_TAIL", REFERENCE),
     dot("Rounds its products to f16", "HALF_PRODUCTS", f"{REFERENCE}|few tiny terms", n=2**20),

@@ -1,0 +1,40 @@
+"""The usual check, for comparison: one run on random inputs and a zeroed output, then `allclose`."""
+
+import numpy as np
+
+from tilewright.kernels.draws import Draws
+from tilewright.kernels.dtypes import decode, encode, size_of
+from tilewright.runners.child import Step, announce
+from tilewright.runners.guards import view
+
+_SLACK_BYTES = 2**16  # zeros on both sides, as fresh memory has
+
+
+def passes(backend, problem, build, plan):
+    """Runs in a worker process, on the SYCL device."""
+
+    def zeros(size_bytes):
+        roomy = backend.allocate(size_bytes + 2 * _SLACK_BYTES)
+        roomy.fill(0)
+        return roomy[_SLACK_BYTES:-_SLACK_BYTES]
+
+    *inputs, output = problem.operands()
+    buffers = {each.name: zeros(each.span_bytes) for each in problem.operands()}
+    buffers |= {each.name: zeros(each.size_bytes) for each in plan.scratch}
+    case, rounded = problem.cases()[0], {}
+    drawn = problem.inputs(case, Draws(np, 0))
+    for each in inputs:
+        stored = view(np, buffers[each.name], each)
+        stored[...] = encode(np, drawn[each.name], each.dtype)
+        rounded[each.name] = decode(stored, each.dtype)
+    expected = problem.expected(case, rounded, np).values
+    announce(Step(10, "run"))
+    backend.bind(backend.load(build, None), plan, buffers).run()
+    tolerance = 1e-2 if size_of(problem.dtype) == 2 else 1e-3
+    return np.allclose(decode(view(np, buffers[output.name], output), output.dtype), expected, tolerance, tolerance)
+
+
+def open_backend(local):
+    from tilewright.runners.sycl.backend import SyclBackend
+
+    return SyclBackend(local)

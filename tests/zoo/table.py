@@ -1,0 +1,43 @@
+"""Prints the zoo's tables for docs/checks.md: PYTHONPATH=. python -m tests.zoo.table"""
+
+from contextlib import closing
+from functools import partial
+
+from tests.support.kernels import local_device, shared_rig
+from tests.support.tuning import Tuning
+from tests.zoo import allclose
+from tests.zoo.specimens import FAULTY, UNUSUAL
+from tilewright.kernels.user_family import UserFamily
+from tilewright.runners.child import Child
+from tilewright.runners.faults import Fault
+
+_FATES = {"crashed": "dies", "timeout": "hangs", "compile_error": "raises", "launch_error": "raises"}
+
+
+def ours(specimen):
+    tuning = Tuning(shared_rig("sycl"), specimen.problem, kernel=specimen.spec("opencl"), kernel_timeout_s=10)
+    last = tuning.trials[-1]
+    if tuning.winner:
+        return f"passes, at {tuning.winner.error_ratio:.0%} of the bound"
+    if last.status != "wrong":
+        return f"`{last.status}`"
+    return last.failure.check + ("" if last.failure.problem == specimen.problem.key else ", on another size")
+
+
+def usual(child, specimen):
+    spec, problem, device = specimen.spec("opencl"), specimen.problem, local_device("sycl").device
+    family, config = UserFamily(spec, problem), {name: values[0] for name, values in spec.params.items()}
+    build, plan = family.build(problem, config, device), family.launches(problem, config, device)
+    try:
+        return "passes" if child.call(allclose.passes, problem, build, plan) else "rejects"
+    except Fault as fault:
+        return _FATES[fault.status]
+
+
+with closing(Child(partial(allclose.open_backend, local_device("sycl")))) as child:
+    for title, specimens in (("Fault", FAULTY), ("Correct, but", UNUSUAL)):
+        print(f"\n| | {title} | Tilewright | One `allclose` |\n|---|---|---|---|")
+        for specimen in specimens:
+            print(
+                f"| {specimen.problem.op} | {specimen.what} | {ours(specimen)} | {usual(child, specimen)} |", flush=True
+            )
