@@ -109,7 +109,8 @@ WORKER void attention_rows(ATTENTION_ARGUMENTS, __global real_t* records, int sp
         lanes_t scores[KEY_VECTORS], tops = state->top;
         NO_UNROLL for (int key = 0; key < keys; key += LANES) {
           const __global element_t* first = k + (index + key * step) * head_dim;
-          lanes_t score = CAPPED(scale * score_keys(queries + row * q_vectors, first, step * head_dim, keys - key, head_dim));
+          lanes_t score = score_keys(queries + row * q_vectors, first, step * head_dim, keys - key, head_dim);
+          score = CAPPED(score * scale);
           if (has_mask) {
             const lanes_t bias = load_up_to(mask + (long)state->query.position * kv_len + front + key, keys - key);
             score = MASKED(score, (lanes_t)state->slope, bias);

@@ -35,8 +35,8 @@ static __attribute__((noinline)) void adjust_scores(__global lanes_t* scores, __
 }
 
 // Turns scores into weights, and gives the factor by which everything summed so far shrinks.
-static __attribute__((noinline)) void soften(__global lanes_t* shrink, __global lanes_t* scores, __global strip_t* strip,
-                                             long keys) {
+static __attribute__((noinline)) void soften(__global lanes_t* shrink, __global lanes_t* scores,
+                                             __global strip_t* strip, long keys) {
   lanes_t tops[NV];
   FOR_VECTORS(vector) tops[vector] = strip->top[vector];
   NO_UNROLL for (long key = 0; key < keys; ++key) {
@@ -46,7 +46,9 @@ static __attribute__((noinline)) void soften(__global lanes_t* shrink, __global 
   NO_UNROLL for (int vector = 0; vector < NV; ++vector) {
     const lanes_t top = tops[vector];
     lanes_t total = 0;
-    NO_UNROLL for (__global lanes_t* at = scores + vector; at < scores + keys * NV; at += NV) total += *at = weight_of(*at - top);
+    NO_UNROLL for (__global lanes_t* at = scores + vector; at < scores + keys * NV; at += NV) {
+      total += *at = weight_of(*at - top);
+    }
     shrink[vector] = weight_of(strip->top[vector] - top);
     strip->total[vector] = fma(strip->total[vector], shrink[vector], total);
     strip->top[vector] = top;
@@ -59,8 +61,9 @@ static __attribute__((noinline)) void store_strip(__global element_t* out, const
     const lanes_t normaliser = NORMALISER(strip->total[vector]);
     NO_UNROLL for (int at = 0; at < v_dim; at += LANES) {
       lanes_t square[LANES];
-      UNROLL for (int column = 0; column < LANES; ++column) square[column] =
-          sums[(at + column) * NV + vector] * normaliser;
+      UNROLL for (int column = 0; column < LANES; ++column) {
+        square[column] = sums[(at + column) * NV + vector] * normaliser;
+      }
       transpose(square);
       NO_UNROLL for (int lane = 0; lane < min(LANES, rows - vector * LANES); ++lane) {
         store_up_to(out + strip->index[vector * LANES + lane] * v_dim + at, square[lane], v_dim - at);

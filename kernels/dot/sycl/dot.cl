@@ -123,8 +123,9 @@ __kernel __attribute__((SHAPE)) void dot_product(const __global element_t* x, co
   VSTORE(together, each);
   UNROLL for (int lane = 0; lane < VECTOR; ++lane) value += each[lane];
   if (group == 0) {
-    NO_UNROLL for (long at = vectors * VECTOR + item; at < n; at += GROUP) value =
-        fma(widen(x[at]), widen(y[at]), value);
+    NO_UNROLL for (long at = vectors * VECTOR + item; at < n; at += GROUP) {
+      value = fma(widen(x[at]), widen(y[at]), value);
+    }
   }
   value = group_sum(value, slots);
 

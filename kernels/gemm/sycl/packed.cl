@@ -99,7 +99,8 @@ WORKER void gemm_packed(const __global element_t* a, const __global element_t* b
   for (long task = get_group_id(0); task < tasks; task = next_task(counter, tasks)) {
     const long matrix = task / (blocks_m * blocks_n);
     const long top = task / blocks_n % blocks_m * block_m, left = task % blocks_n * block_n;
-    const int rows = min((long)block_m, m - top), columns = min((long)block_n, n - left), panels = ceil_div(columns, NR);
+    const int rows = min((long)block_m, m - top), columns = min((long)block_n, n - left);
+    const int panels = ceil_div(columns, NR);
     const __global element_t* own_a = a + matrix * (TRANS_A ? k : m) * lda + top * a_row;
     const __global element_t* own_b = b + matrix * (TRANS_B ? n : k) * ldb + left * b_column;
     __global element_t* own_c = c + (matrix * m + top) * ldc + left;
