@@ -19,6 +19,7 @@ def upgrade(engine: Engine) -> None:
             connection.detach()
         with connection.begin():
             if engine.dialect.name == "postgresql":
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
                 connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", __path__[0].replace("%", "%%"))

@@ -1,17 +1,20 @@
 """The HTTP client that runners, the command line and the SDK share."""
 
 import ipaddress
+from functools import lru_cache
 from typing import Any, Self, TypeVar
 
 import httpx
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.errors import ErrorReply, LeaseLost, NotFound, Rejected, ServiceError, Unreachable
-from tilewright.protocol.fleet import Claim, DeviceStatus, Finish, Lease, Report
-from tilewright.protocol.jobs import Cache, Job, JobRequest, Page, State, Sweep, SweepRequest
-from tilewright.protocol.lookups import Best
+from tilewright.protocol.fleet import HELD_HEADER, MISMATCH_HEADER, Claim, DeviceStatus, Finish, Lease, Offer, Report
+from tilewright.protocol.jobs import Imported, Job, JobRequest, Page, State, Sweep, SweepRequest
+from tilewright.protocol.lookups import Answer, Answers, Best, Lookups
 from tilewright.protocol.results import Status, StoredTrial
+from tilewright.protocol.reviews import Comparison, ImportBatch, RetestRequest, SweepSummary
+from tilewright.protocol.tokens import NewToken, Token, TokenRequest
 
 __all__ = ["Api", "LeaseLost", "NotFound", "Rejected", "ServiceError", "Unreachable", "is_loopback"]
 
@@ -24,14 +27,15 @@ _ERRORS: dict[int, type[ServiceError]] = {
     409: LeaseLost,
     413: Rejected,
     422: Rejected,
+    429: Rejected,
     502: Unreachable,
     503: Unreachable,
     504: Unreachable,
 }
-_DEVICES = TypeAdapter(list[DeviceStatus])
 M = TypeVar("M", bound=BaseModel)
 
 
+@lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
     """Whether a host name or address can only mean this machine."""
     try:
@@ -45,6 +49,7 @@ class Api:
 
     def __init__(self, url: str, token: str | None = None) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        token = token and token.strip()  # as read from a file, it may end in a newline
         if token and not (token.isascii() and token.isprintable()):
             raise Rejected(0, "invalid_input", "the token holds characters that no token has")
         try:
@@ -108,26 +113,51 @@ class Api:
         return self._read(Page[StoredTrial], reply)
 
     def devices(self) -> list[DeviceStatus]:
-        try:
-            return _DEVICES.validate_json(self._send("GET", "/api/v1/devices").content)
-        except ValidationError:
-            raise self._foreign(200) from None
+        return self._read(RootModel[list[DeviceStatus]], self._send("GET", "/api/v1/devices")).root
 
-    def best(
-        self, problem: Problem, device: str | None = None, cache: Cache = "cold", kernel: str | None = None
-    ) -> Best:
-        reply = self._send("GET", "/api/v1/best", device=device, cache=cache, kernel=kernel, **problem.own_fields())
-        return self._read(Best, reply)
+    def best(self, problem: Problem, device: str | None = None, **question: Any) -> Best:
+        """Takes the other fields of a `Question` too."""
+        return self._read(Best, self._send("GET", "/api/v1/best", device=device, **question, **problem.own_fields()))
 
-    def claim(self, claim: Claim) -> Lease | None:
+    def look_up(self, lookups: Lookups, timeout_s: float = SWEEP_TIMEOUT_S) -> list[Answer]:
+        return self._read(Answers, self._send("POST", "/api/v1/best", lookups, timeout_s=timeout_s)).answers
+
+    def sweep_summary(self, sweep_id: int) -> SweepSummary:
+        return self._read(SweepSummary, self._send("GET", f"/api/v1/sweeps/{sweep_id}/summary"))
+
+    def compare(self, before: str | None, after: str, tolerance: float | None = None) -> Comparison:
+        reply = self._send("GET", "/api/v1/comparison", before=before, after=after, tolerance=tolerance)
+        return self._read(Comparison, reply)
+
+    def retest(self, request: RetestRequest) -> Sweep:
+        return self._read(Sweep, self._send("POST", "/api/v1/retests", request, timeout_s=SWEEP_TIMEOUT_S))
+
+    def import_trials(self, batch: ImportBatch) -> Imported:
+        return self._read(Imported, self._send("POST", "/api/v1/imports", batch))
+
+    def download(self, path: str, **query: Any) -> bytes:
+        """An export, as the service wrote it."""
+        return self._send("GET", f"/api/v1/{path}", timeout_s=SWEEP_TIMEOUT_S, **query).content
+
+    def claim(self, claim: Claim) -> Offer:
         reply = self._send("POST", "/api/v1/claims", claim, timeout_s=REPLY_TIMEOUT_S + claim.wait_s)
-        return None if reply.status_code == 204 else self._read(Lease, reply)
+        lease = None if reply.status_code == 204 else self._read(Lease, reply)
+        return Offer(lease=lease, mismatch=reply.headers.get(MISMATCH_HEADER), held_for=reply.headers.get(HELD_HEADER))
 
     def report(self, job_id: int, report: Report) -> None:
         self._send("POST", f"/api/v1/jobs/{job_id}/reports", report)
 
     def finish(self, job_id: int, finish: Finish) -> None:
         self._send("POST", f"/api/v1/jobs/{job_id}/finish", finish)
+
+    def create_token(self, request: TokenRequest) -> NewToken:
+        return self._read(NewToken, self._send("POST", "/api/v1/tokens", request))
+
+    def tokens(self) -> list[Token]:
+        return self._read(RootModel[list[Token]], self._send("GET", "/api/v1/tokens")).root
+
+    def revoke_token(self, token_id: int) -> Token:
+        return self._read(Token, self._send("POST", f"/api/v1/tokens/{token_id}/revoke"))
 
     def _send(
         self, method: str, path: str, body: BaseModel | None = None, timeout_s: float = REPLY_TIMEOUT_S, **query: Any
@@ -139,7 +169,7 @@ class Api:
                 params={name: value for name, value in query.items() if value is not None},
                 content=body.model_dump_json() if body else None,
                 headers={"Content-Type": "application/json"} if body else None,
-                timeout=httpx.Timeout(timeout_s, connect=CONNECT_TIMEOUT_S),
+                timeout=httpx.Timeout(timeout_s, connect=min(timeout_s, CONNECT_TIMEOUT_S)),
             )
         except httpx.RequestError as error:
             cause = str(error) or type(error).__name__

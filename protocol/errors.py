@@ -32,7 +32,7 @@ class Unreachable(ServiceError):
 
 
 class Rejected(ServiceError):
-    """422 or 413: the input is at fault."""
+    """422, 413 or 429: the input is at fault, or is past a limit."""
 
 
 class NotFound(ServiceError):

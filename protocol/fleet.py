@@ -11,6 +11,7 @@ from tilewright.protocol.results import Baseline, Conditions, ConfigValues, Log,
 
 MAX_TRIALS_IN_REPORT = 500
 MAX_HINTS = 8
+MISMATCH_HEADER, HELD_HEADER = "Tilewright-Mismatch", "Tilewright-Held"
 Sequence = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -56,6 +57,14 @@ class Lease(Message):
     hints: list[Hint] = Field([], description="Where the search looks first, nearest first.")
 
 
+class Offer(Message):
+    """The answer to a claim, with its headers."""
+
+    lease: Lease | None
+    mismatch: str | None
+    held_for: str | None  # the job for which another runner holds the device
+
+
 class Report(Message):
     """A heartbeat, with the trials since the last one. Sending it twice stores nothing twice."""
 
@@ -91,3 +100,4 @@ class DeviceStatus(Device):
     job_id: int | None
     allow_uploaded_kernels: bool
     seen_at: datetime
+    mismatch: str | None = Field(None, description="How its runner differs from the service, if it does.")

@@ -97,7 +97,7 @@ class Agent:
 
         def poll() -> None:
             try:
-                answer.set_result(self._api.claim(claim))
+                answer.set_result(self._api.claim(claim).lease)
             except Exception as error:
                 answer.set_exception(error)
 
@@ -111,7 +111,9 @@ class Agent:
         _log.info("job %d, attempt %d: %s", lease.job_id, lease.attempt, lease.request.problem)
         reporter = self._reporter = Reporter(self._api, lease, self._runner.id, lambda: self._stopping)
         try:
-            outcome = Tuner(rig, lease.request, self._families(lease.request), reporter, lease.trials, lease.hints).run()
+            outcome = Tuner(
+                rig, lease.request, self._families(lease.request), reporter, lease.trials, lease.hints
+            ).run()
         except Interrupted:
             outcome = Outcome(state="released")
         except InvalidInput as error:

@@ -2,23 +2,27 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 from fastapi.concurrency import run_in_threadpool
 from fastapi_offline import FastAPIOffline
 from sqlalchemy.exc import SQLAlchemyError
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from tilewright.service import leases
+from tilewright.protocol import release
+from tilewright.service import leases, scopes
+from tilewright.service.bodies import BodyLimits
 from tilewright.service.context import Context
 from tilewright.service.database import Database
+from tilewright.service.gate import Access, Gate
 from tilewright.service.guard import Guard
+from tilewright.service.lookup_cache import LookupCache
 from tilewright.service.metrics import TimeRequests, create_registry
-from tilewright.service.replies import MAX_BODY_BYTES, documented, handle_errors
-from tilewright.service.routes import health, jobs, results, runners
+from tilewright.service.replies import documented, handle_errors
+from tilewright.service.routes import health, jobs, results, reviews, runners, tokens
 
 LEASE_S = 15.0
 
@@ -30,17 +34,18 @@ _TAGS = [
     {"name": "jobs", "description": "A job tunes one problem on one device. A sweep is a named set of jobs."},
     {"name": "results", "description": "What has been found, and on which devices."},
     {"name": "runners", "description": "How `tilewright runner` gets work and reports on it."},
+    {"name": "tokens", "description": "Who gets in. A service on loopback that never had a token needs none."},
     {"name": "operations", "description": "Health and metrics."},
 ]
 _log = logging.getLogger(__name__)
 
 
-def create_app(database_url: str, lease_s: float = LEASE_S) -> FastAPI:
+def create_app(database_url: str, lease_s: float = LEASE_S, access: Access | None = None) -> FastAPI:
     """Open and migrate the database; InvalidInput says why if that fails."""
-    context = Context(Database(database_url), lease_s)
+    context, access = Context(Database(database_url), lease_s), access or Access()
     app = FastAPIOffline(  # serves the assets of /docs itself: GPU machines are often offline
         title="Tilewright",
-        version=version("tilewright"),
+        version=release.version(),
         description=_DESCRIPTION,
         openapi_tags=_TAGS,
         redoc_url=None,
@@ -49,14 +54,34 @@ def create_app(database_url: str, lease_s: float = LEASE_S) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.context, app.state.metrics = context, create_registry(context.database)
-    for part in (jobs, results, runners):
+    for part in (jobs, results, reviews, runners, tokens):
         app.include_router(part.router, prefix="/api/v1", responses=documented(422, "default"))
     app.include_router(health.router, responses=documented("default"))
     handle_errors(app)
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)  # for bodies of no stated length
-    app.add_middleware(Guard)
+    _document_scopes(app)
+    # A request meets these from the last to the first.
+    app.add_middleware(BodyLimits)
+    app.add_middleware(LookupCache, changes=context.database.changes)
+    app.add_middleware(Gate, database=context.database, access=access)
+    app.add_middleware(Guard, allowed_hosts=access.allowed_hosts)
     app.add_middleware(TimeRequests, registry=app.state.metrics)
     return app
+
+
+def _document_scopes(app: FastAPI) -> None:
+    """FastAPI cannot know of them, since they are checked before routing."""
+    describe = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        spec = describe()
+        spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        for path, operations in spec["paths"].items():
+            for method, operation in operations.items():
+                if scope := scopes.needed(method.upper(), path):
+                    operation["security"] = [{"token": [scope]}]
+        return spec
+
+    app.openapi = openapi  # type: ignore[method-assign]
 
 
 def end_long_polls(app: FastAPI) -> None:
@@ -67,12 +92,12 @@ def end_long_polls(app: FastAPI) -> None:
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     context: Context = app.state.context
-    reaper = asyncio.create_task(_expire_leases(context))
+    chores = asyncio.gather(_expire_leases(context), context.dispatcher.run())
     yield
-    reaper.cancel()
+    chores.cancel()
     with suppress(asyncio.CancelledError):
-        await reaper
-    context.database.close()
+        await chores
+    context.close()
 
 
 async def _expire_leases(context: Context) -> None:
@@ -81,9 +106,13 @@ async def _expire_leases(context: Context) -> None:
         await asyncio.sleep(context.lease_s)
         try:
             while True:
-                for job_id in await run_in_threadpool(context.database.read, leases.overdue):
+                began = time.monotonic()
+                await asyncio.sleep(context.lease_s / 15)
+                overdue = await run_in_threadpool(context.database.read, leases.overdue)
+                if time.monotonic() - began > context.lease_s / 2:  # frozen is as good as away
+                    break
+                for job_id in overdue:
                     await run_in_threadpool(context.database.write, leases.expire, job_id)
                     context.queued.ring()
-                await asyncio.sleep(context.lease_s / 15)
         except SQLAlchemyError as error:
             _log.warning("cannot expire leases: %s", getattr(error, "orig", error))

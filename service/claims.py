@@ -1,44 +1,72 @@
 """Handing a runner the next job that it can serve."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from itertools import islice
+from typing import NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from tilewright.protocol.fleet import Claim, Lease
 from tilewright.protocol.jobs import JobRequest
-from tilewright.service import fleet, hints, leases, trials
+from tilewright.service import fleet, hints, leases, tokens, trials
 from tilewright.service.database import Database
 from tilewright.service.fleet import Seat
 from tilewright.service.routing import Need, Prospects
-from tilewright.service.tables import QUEUED, RUNNING, AttemptRow, DeviceRow, JobRow, now
+from tilewright.service.tables import QUEUED, RUNNING, AttemptRow, DeviceRow, JobRow, TokenRow, now
 
 # Runners that claim together would all go for the first job; with a few in hand, most succeed at once.
 SHORTLIST = 4
 _QUEUE_ORDER = (JobRow.rank, JobRow.id)
 
 
+class Pile(NamedTuple):
+    """The queued jobs that ask for the same device. The sums change whenever one comes, goes or comes back."""
+
+    jobs: int
+    id_sum: int
+    attempt_sum: int
+
+
+@dataclass(frozen=True)
+class Outlook:
+    piles: dict[str | None, Pile]
+    busy_devices: set[int | None]
+
+
+def outlook(session: Session) -> Outlook:
+    sums = select(JobRow.selector, func.count(), func.sum(JobRow.id), func.sum(JobRow.attempt)).where(QUEUED)
+    piles = {selector: Pile(*rest) for selector, *rest in session.execute(sums.group_by(JobRow.selector))}
+    return Outlook(piles, set(session.scalars(select(JobRow.device_id).where(RUNNING))) if piles else set())
+
+
 class Poll:
     """One claim, which may look at the queue many times. A look that finds nothing takes no lock."""
 
-    def __init__(self, database: Database, claim: Claim, lease_s: float) -> None:
+    def __init__(self, database: Database, claim: Claim, token_id: int | None, lease_s: float) -> None:
         self._database, self._claim, self._lease_s = database, claim, lease_s
+        self._seat = database.write(fleet.register, claim, token_id, claim.wait_s + lease_s)
         self._unfit: set[int] = set()
-        self._register()
-
-    def _register(self) -> None:
-        self._seat = self._database.write(fleet.register, self._claim, self._lease_s)
-        self._renew_at = now() + timedelta(seconds=self._lease_s / 3)
+        self._seen: dict[str | None, Pile] = {}
+        self._means_me = cache(lambda selector: selector is None or claim.runner.device.answers_to(selector))
+        self.held_for: int | None = None  # the job for which another runner held the device at the last look
 
     def leave(self) -> None:
         """The runner hung up."""
-        self._database.write(fleet.keep_alive, self._seat.device_id, self._seat.runner_id, 0)
+        self._database.write(fleet.keep_alive, [(self._seat.device_id, self._seat.runner_id)], 0)
+
+    def worth_a_look(self, outlook: Outlook, selectors: Iterable[str | None]) -> list[str | None]:
+        """Those of the piles that may hold something new for this runner. It will be taken to have seen them."""
+        if self._seat.device_id in outlook.busy_devices:
+            return []
+        new = [each for each in selectors if self._means_me(each) and self._seen.get(each) != outlook.piles[each]]
+        self._seen.update({each: outlook.piles[each] for each in new})
+        return new
 
     def look(self) -> Lease | None:
-        if now() > self._renew_at:
-            self._register()
         while True:
             hopeless: dict[int, str] = {}
             shortlist = self._database.read(self._shortlist, hopeless)
@@ -47,12 +75,15 @@ class Poll:
             if shortlist is None:
                 return None
             if lease := self._database.write(_take, self._seat, shortlist, self._lease_s):
-                return lease
+                model = self._claim.runner.environment.device_model
+                return lease.model_copy(update={"hints": self._database.read(hints.nearest, lease.request, model)})
 
     def _shortlist(self, session: Session, hopeless: dict[int, str]) -> list[int] | None:
         """The jobs to try for, or None if there is no point in trying."""
         held = session.scalar(select(JobRow).where(RUNNING, JobRow.device_id == self._seat.device_id))
-        if held and not _unanswered(session, held, self._seat) and not held.lapsed:
+        self.held_for = held.id if held and not _unanswered(session, held, self._seat) and not held.lapsed else None
+        if self.held_for:
+            self._seen.clear()
             return None
         shortlist = list(islice(self._servable(session, hopeless), SHORTLIST))
         return shortlist if shortlist or held else None
@@ -60,7 +91,7 @@ class Poll:
     def _addressed(self, session: Session) -> Iterator[int]:
         """The queued jobs that are meant for this runner, in order. A long queue is read only as far as needed."""
         selectors = session.scalars(select(JobRow.selector).where(QUEUED).distinct())
-        mine = [each for each in selectors if each is not None and self._claim.runner.device.answers_to(each)]
+        mine = [each for each in selectors if each is not None and self._means_me(each)]
         queue = select(JobRow.id).where(QUEUED, JobRow.selector.is_(None) | JobRow.selector.in_(mine))
         if self._claim.job_ids is not None:
             queue = queue.where(JobRow.id.in_(self._claim.job_ids))
@@ -93,10 +124,13 @@ def _fail(session: Session, reasons: dict[int, str]) -> None:
 def _unanswered(session: Session, job: JobRow, seat: Seat) -> AttemptRow | None:
     """The job's attempt, if it went to this runner and may never have arrived."""
     attempt = session.get_one(AttemptRow, (job.id, job.attempt))
-    return attempt if attempt.runner_id == seat.runner_id and attempt.reported_at is None else None
+    own = (attempt.runner_id, attempt.token_id) == (seat.runner_id, seat.token_id)
+    return attempt if own and attempt.reported_at is None else None
 
 
 def _take(session: Session, seat: Seat, shortlist: list[int], lease_s: float) -> Lease | None:
+    if seat.token_id:  # it may have been revoked while the poll waited
+        tokens.caller(session.get_one(TokenRow, seat.token_id))
     # Claims for one device take turns. The lock leaves the key free, for rows that refer to the device.
     session.execute(select(DeviceRow.id).where(DeviceRow.id == seat.device_id).with_for_update(key_share=True))
     if held := session.scalar(select(JobRow).where(RUNNING, JobRow.device_id == seat.device_id).with_for_update()):
@@ -117,21 +151,20 @@ def _take(session: Session, seat: Seat, shortlist: list[int], lease_s: float) ->
         job_id=job.id,
         number=job.attempt,
         runner_id=seat.runner_id,
+        token_id=seat.token_id,
         device_id=seat.device_id,
         environment_id=seat.environment_id,
         started_at=now(),
     )
     session.add(attempt)
-    session.flush()
     return _lease(session, job, attempt, lease_s)
 
 
 def _lease(session: Session, job: JobRow, attempt: AttemptRow, lease_s: float) -> Lease:
     job.lease_until = now() + timedelta(seconds=lease_s)
-    fleet.keep_alive(session, attempt.device_id, attempt.runner_id, lease_s)
+    fleet.keep_alive(session, [(attempt.device_id, attempt.runner_id)], lease_s)
     request = JobRequest.model_validate(
         job.options | {"problem": job.problem, "kernel": job.upload and job.upload.spec}
     )
     stored = trials.resume(session, job, attempt)
-    near = hints.nearest(session, request, attempt.environment.device_model)
-    return Lease(job_id=job.id, attempt=attempt.number, lease_s=lease_s, request=request, trials=stored, hints=near)
+    return Lease(job_id=job.id, attempt=attempt.number, lease_s=lease_s, request=request, trials=stored)

@@ -3,46 +3,44 @@
 import asyncio
 import threading
 import time
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Annotated
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, TypeVar, TypeVarTuple
 
 from fastapi import Depends, Request
 
+from tilewright.service.bell import Bell
 from tilewright.service.database import Database
-from tilewright.service.scopes import OWNER, Caller
+from tilewright.service.dispatch import Dispatcher
+from tilewright.service.reports import Inbox
+from tilewright.service.scopes import Caller
 
-POLL_S = 0.5
+# Python runs one thread at a time, so more would only take turns from the lookups.
+_RUNNER_THREADS = 2
 
-
-class Bell:
-    """Wakes this process's long polls early. They see what other processes do within `POLL_S`."""
-
-    def __init__(self) -> None:
-        self.next = asyncio.Event()
-
-    def ring(self) -> None:
-        self.next.set()
-        self.next = asyncio.Event()
+A = TypeVarTuple("A")
+T = TypeVar("T")
 
 
-async def pause(ring: asyncio.Event, at_most_s: float) -> None:
-    """`ring` is the bell's `next` from before the last look, so that nothing since then is missed."""
-    with suppress(TimeoutError):
-        await asyncio.wait_for(ring.wait(), min(at_most_s, POLL_S))
-
-
-@dataclass(frozen=True)
 class Context:
-    database: Database
-    lease_s: float
-    queued: Bell = field(default_factory=Bell)
-    ended: Bell = field(default_factory=Bell)
-    closing: threading.Event = field(default_factory=threading.Event)
+    def __init__(self, database: Database, lease_s: float) -> None:
+        self.database, self.lease_s = database, lease_s
+        self.queued, self.ended, self.closing = Bell(), Bell(), threading.Event()
+        self.inbox = Inbox(database, lease_s)
+        self.dispatcher = Dispatcher(database, self.queued, self.closing.is_set)
+        self._runner_threads = ThreadPoolExecutor(_RUNNER_THREADS, "runners")
 
     def patient(self, deadline: float) -> bool:
         """Whether a long poll should go on waiting."""
         return time.monotonic() < deadline and not self.closing.is_set()
+
+    async def for_runner(self, work: Callable[[*A], T], *args: *A) -> T:
+        """Claims and finishes have threads of their own, so that no fleet can use up those that answer people."""
+        return await asyncio.get_running_loop().run_in_executor(self._runner_threads, work, *args)
+
+    def close(self) -> None:
+        self._runner_threads.shutdown(cancel_futures=True)
+        self.database.close()
 
 
 async def _context(request: Request) -> Context:
@@ -51,7 +49,7 @@ async def _context(request: Request) -> Context:
 
 
 async def _caller(request: Request) -> Caller:
-    caller: Caller = getattr(request.state, "caller", OWNER)
+    caller: Caller = request.state.caller
     return caller
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
@@ -19,6 +19,11 @@ from tilewright.service.revisions import Changes, touched
 from tilewright.service.tables import RevisionRow, Row
 
 BUSY_TIMEOUT_S = 20.0
+AWAY = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)  # or busy, full or read-only
+
+_POOL = {"pool_size": 10, "max_overflow": 10}
+# Without these, a server that has vanished from the network holds a request for many minutes.
+_PATIENCE = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5", "keepalives_interval": "2"}
 
 A = ParamSpec("A")
 T = TypeVar("T")
@@ -75,19 +80,28 @@ def _stamp(session: Session, topics: set[str]) -> None:
 
 def _engine(address: URL) -> Engine:
     if address.get_backend_name() in ("postgresql", "postgres"):
+        address = address.set(drivername="postgresql+psycopg", query={**_PATIENCE, **address.query})
         try:
-            return create_engine(address.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+            engine = create_engine(address, pool_pre_ping=True, **_POOL)
         except ImportError:
             raise InvalidInput("PostgreSQL needs its driver: install tilewright[postgres]") from None
+        event.listen(engine, "begin", _begin_postgresql)
+        return engine
     if address.get_backend_name() != "sqlite" or address.database in (None, "", ":memory:"):
         raise InvalidInput(f"the database must be a SQLite file or PostgreSQL, not {address}")
     Path(str(address.database)).parent.mkdir(parents=True, exist_ok=True)
     engine = create_engine(
-        address.set(drivername="sqlite"), connect_args={"timeout": BUSY_TIMEOUT_S, "isolation_level": None}
+        address.set(drivername="sqlite"), connect_args={"timeout": BUSY_TIMEOUT_S, "isolation_level": None}, **_POOL
     )
     event.listen(engine, "connect", _prepare_sqlite)
     event.listen(engine, "begin", _begin_sqlite)
     return engine
+
+
+def _begin_postgresql(connection: Connection) -> None:
+    """A service process that freezes in a transaction must give up its locks before the leases behind them end."""
+    if connection.get_execution_options().get("writes"):
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: Any) -> None:

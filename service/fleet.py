@@ -1,17 +1,25 @@
 """The devices that the service knows, and the runners that serve them now."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import Row, bindparam, delete, select, update
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.device import Device
-from tilewright.protocol.fleet import Claim, DeviceStatus, Environment
-from tilewright.service import revisions
+from tilewright.protocol import release
+from tilewright.protocol.fleet import Claim, DeviceStatus, Environment, Runner
+from tilewright.service import revisions, roster
 from tilewright.service.database import upsert
 from tilewright.service.tables import RUNNING, DeviceRow, EnvironmentRow, JobRow, RunnerRow, fingerprint, now
+
+_DEVICE = select(DeviceRow.__table__).where(DeviceRow.name == bindparam("name"))
+_KEEP_ALIVE = update(RunnerRow).where(RunnerRow.device_id == bindparam("device"), RunnerRow.id == bindparam("runner"))
+_LIVE = select(RunnerRow.device_id, RunnerRow.allow_uploaded_kernels, RunnerRow.job_ids, RunnerRow.version).where(
+    RunnerRow.live_until > bindparam("now")
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,7 @@ class Seat:
     """Where a runner sits."""
 
     runner_id: str
+    token_id: int | None
     device_id: int
     environment_id: int
 
@@ -27,6 +36,7 @@ class Seat:
 class LiveRunner:
     allow_uploaded_kernels: bool
     job_ids: frozenset[int] | None
+    version: str
 
     def wants(self, job_id: int | None) -> bool:
         return self.job_ids is None or job_id in self.job_ids
@@ -36,43 +46,51 @@ class LiveRunner:
 class Member:
     """A known device. It is offline if it has no runners."""
 
+    id: int
     device: Device
     runners: tuple[LiveRunner, ...]
-    status: DeviceStatus
+    job_id: int | None
 
 
-def register(session: Session, claim: Claim, live_s: float) -> Seat:
+def register(session: Session, claim: Claim, token_id: int | None, live_s: float) -> Seat:
     """Store the runner, its device and its environment as they are now."""
     runner, seen_at = claim.runner, now()
-    environment_id = _environment_id(session, runner.environment)
-    shared = {"allow_uploaded_kernels": runner.allow_uploaded_kernels, "seen_at": seen_at}
-    device = shared | {
+    environment_id = environment_id_of(session, runner.environment)
+    device_id = _device_id(session, runner, environment_id)
+    others = (RunnerRow.device_id == device_id) & (RunnerRow.id != runner.id)
+    session.connection().execute(delete(RunnerRow).where(others, RunnerRow.live_until < seen_at))
+    fields = {
+        "version": runner.version,
+        "allow_uploaded_kernels": runner.allow_uploaded_kernels,
+        "job_ids": claim.job_ids,
+        "seen_at": seen_at,
+        "live_until": seen_at + timedelta(seconds=live_s),
+    }
+    row = upsert(session, RunnerRow).values(device_id=device_id, id=runner.id, **fields)
+    session.connection().execute(row.on_conflict_do_update(index_elements=["device_id", "id"], set_=fields))
+    return Seat(runner.id, token_id, device_id, environment_id)
+
+
+def _device_id(session: Session, runner: Runner, environment_id: int) -> int:
+    fields = {
         "description": runner.device.model_dump(mode="json"),
         "environment_id": environment_id,
         "kernel_digests": runner.kernel_digests,
     }
-    # An insert that meets a conflict still uses up an id on PostgreSQL, and runners come here every few seconds.
-    known = update(DeviceRow).where(DeviceRow.name == runner.device.name).values(device)
-    new = upsert(session, DeviceRow).values(name=runner.device.name, **device)
-    device_id = (
-        session.scalar(known.returning(DeviceRow.id))
-        or session.scalars(
-            new.on_conflict_do_update(index_elements=["name"], set_=device).returning(DeviceRow.id)
-        ).one()
-    )
-    session.execute(delete(RunnerRow).where(RunnerRow.device_id == device_id, RunnerRow.live_until < seen_at))
-    fields = shared | {
-        "version": runner.version,
-        "job_ids": claim.job_ids,
-        "live_until": seen_at + timedelta(seconds=live_s),
-    }
-    row = upsert(session, RunnerRow).values(device_id=device_id, id=runner.id, **fields)
-    session.execute(row.on_conflict_do_update(index_elements=["device_id", "id"], set_=fields))
+    known = session.connection().execute(_DEVICE, {"name": runner.device.name}).mappings().first()
+    if known and all(known[name] == value for name, value in fields.items()):
+        return int(known["id"])
     revisions.touch(session, revisions.DEVICES)
-    return Seat(runner.id, device_id, environment_id)
+    if known:  # an insert that meets a conflict still uses up an id on PostgreSQL
+        session.execute(update(DeviceRow).where(DeviceRow.id == known["id"]).values(fields))
+        return int(known["id"])
+    new = upsert(session, DeviceRow).values(name=runner.device.name, **fields)
+    return session.scalars(
+        new.on_conflict_do_update(index_elements=["name"], set_=fields).returning(DeviceRow.id)
+    ).one()
 
 
-def _environment_id(session: Session, environment: Environment) -> int:
+def environment_id_of(session: Session, environment: Environment) -> int:
     # Defaults are left out, so that a field added later leaves the stored environments as they are.
     description = environment.model_dump(exclude_defaults=True)
     key = fingerprint(sorted(description.items()))
@@ -86,38 +104,44 @@ def _environment_id(session: Session, environment: Environment) -> int:
     return session.scalars(stored).one()
 
 
-def keep_alive(session: Session, device_id: int, runner_id: str, live_s: float) -> None:
-    """Count on the runner for so much longer; with 0, no longer."""
-    runner = update(RunnerRow).where(RunnerRow.device_id == device_id, RunnerRow.id == runner_id)
-    session.execute(runner.values(seen_at=now(), live_until=now() + timedelta(seconds=live_s)))
+def keep_alive(session: Session, seats: Sequence[tuple[int, str]], live_s: float) -> None:
+    """Count on the runners, each given by its device and id, for so much longer; with 0, no longer."""
+    times = {"seen_at": now(), "live_until": now() + timedelta(seconds=live_s)}
+    session.connection().execute(
+        _KEEP_ALIVE, [times | {"device": device, "runner": runner} for device, runner in seats]
+    )
 
 
 def members(session: Session) -> list[Member]:
-    runners: dict[int, list[RunnerRow]] = defaultdict(list)
-    for runner in session.scalars(select(RunnerRow)):
-        runners[runner.device_id].append(runner)
-    running = {job.device_id: job.id for job in session.execute(select(JobRow.device_id, JobRow.id).where(RUNNING))}
-    devices = session.scalars(select(DeviceRow).order_by(DeviceRow.name))
-    return [_member(row, runners[row.id], running.get(row.id)) for row in devices]
+    return _members(session, roster.of(session))
 
 
-def _member(row: DeviceRow, runners: list[RunnerRow], job_id: int | None) -> Member:
-    live = tuple(
-        LiveRunner(runner.allow_uploaded_kernels, None if runner.job_ids is None else frozenset(runner.job_ids))
-        for runner in runners
-        if runner.live_until > now()
-    )
-    status = DeviceStatus(
-        **row.description,
-        id=row.id,
-        environment=Environment.model_validate(row.environment.description),
-        state="offline" if not live else "busy" if job_id else "idle",
-        job_id=job_id,
-        allow_uploaded_kernels=any(each.allow_uploaded_kernels for each in live or [row]),
-        seen_at=max([row.seen_at, *(runner.seen_at for runner in runners)]),
-    )
-    return Member(Device.model_validate(row.description), live, status)
+def _members(session: Session, known: roster.Roster) -> list[Member]:
+    connection, live = session.connection(), defaultdict(list)
+    for device_id, uploads, job_ids, version in connection.execute(_LIVE, {"now": now()}):
+        live[device_id].append(LiveRunner(uploads, None if job_ids is None else frozenset(job_ids), version))
+    running = dict(connection.execute(select(JobRow.device_id, JobRow.id).where(RUNNING)).all())
+    return [Member(each.id, each.device, tuple(live[each.id]), running.get(each.id)) for each in known.devices]
 
 
 def statuses(session: Session) -> list[DeviceStatus]:
-    return [member.status for member in members(session)]
+    known = roster.of(session)
+    runners = select(RunnerRow.device_id, RunnerRow.allow_uploaded_kernels, RunnerRow.seen_at)
+    # A device's last runner stays on record until another comes.
+    latest = {row.device_id: row for row in session.execute(runners.order_by(RunnerRow.seen_at))}
+    return [_status(each, known.by_id[each.id], latest[each.id]) for each in _members(session, known)]
+
+
+def _status(member: Member, known: roster.KnownDevice, latest: Row[int, bool, datetime]) -> DeviceStatus:
+    live = member.runners
+    mismatches = (release.mismatch(each.version, member.device.backend, known.kernel_digests) for each in live)
+    return DeviceStatus(
+        **dict(member.device),
+        id=member.id,
+        environment=known.environment,
+        state="offline" if not live else "busy" if member.job_id else "idle",
+        job_id=member.job_id,
+        allow_uploaded_kernels=any(each.allow_uploaded_kernels for each in live or [latest]),
+        seen_at=latest.seen_at,
+        mismatch=next(filter(None, mismatches), None),
+    )

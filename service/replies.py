@@ -8,22 +8,21 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy import exc
 from starlette.exceptions import HTTPException
 
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.protocol.errors import ErrorReply
-from tilewright.service.errors import Refusal
+from tilewright.service.database import AWAY
+from tilewright.service.errors import Refusal, Unauthorized
 
-MAX_BODY_BYTES = 32 * 2**20
 MAX_MESSAGE_CHARS = 4000
-DATABASE_AWAY = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
 
 _MEANINGS = {
     404: "`not_found`: the message says what is missing.",
     409: "`lease_lost`: the attempt expired, or the job was cancelled. Stop working on it.",
     422: "`invalid_input`, `cannot_serve` or `ambiguous_device`: the message names the cause.",
-    "default": "`forbidden` (403), `too_large` (413), or `unavailable` (503), which is worth another try.",
+    "default": "`unauthorized` (401), `forbidden` (403), `too_large` (413), `compressed` (415), `queue_full` (429), "
+    "or `unavailable` (503), which is worth another try.",
 }
 _log = logging.getLogger(__name__)
 
@@ -38,17 +37,19 @@ def error_reply(status: int, code: str, message: str, headers: Mapping[str, str]
     return Response(json.dumps({"error": {"code": code, "message": message}}), status, headers, "application/json")
 
 
-def too_large() -> Response:
-    return error_reply(413, "too_large", f"the body is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB")
-
-
 def handle_errors(app: FastAPI) -> None:
-    for kind in (Refusal, InvalidInput, RequestValidationError, HTTPException, *DATABASE_AWAY, Exception):
+    for kind in (Refusal, InvalidInput, RequestValidationError, HTTPException, *AWAY, Exception):
         app.add_exception_handler(kind, _reply)
 
 
 async def _reply(request: Request, error: Exception) -> Response:
+    return reply_to(request, error)
+
+
+def reply_to(request: Request, error: Exception) -> Response:
     match error:
+        case Unauthorized():
+            return error_reply(error.status, error.code, str(error), {"WWW-Authenticate": "Bearer"})
         case Refusal():
             return error_reply(error.status, error.code, str(error))
         case InvalidInput():
@@ -56,14 +57,12 @@ async def _reply(request: Request, error: Exception) -> Response:
         case RequestValidationError():
             return error_reply(422, "invalid_input", _explain(error))
         case HTTPException(status_code=400):
-            return error_reply(422, "invalid_input", "the body is not JSON in UTF-8, or is nested too deeply")
-        case HTTPException(status_code=413):
-            return too_large()
+            return error_reply(422, "invalid_input", "the body is not JSON in UTF-8")
         case HTTPException():
             phrase = HTTPStatus(error.status_code).phrase.lower()
-            message = f"{request.method} {request.url.path}: {phrase}; /docs lists the routes"
+            message = f"{request.method} {request.scope['path']}: {phrase}; /docs lists the routes"
             return error_reply(error.status_code, phrase.replace(" ", "_"), message, error.headers)
-    if isinstance(error, DATABASE_AWAY):
+    if isinstance(error, AWAY):
         _log.warning("the database failed: %s", getattr(error, "orig", error))
         return error_reply(503, "unavailable", "the database is away, busy or full; try again", {"Retry-After": "1"})
     return error_reply(500, "internal", "the service failed; its log has the details")

@@ -139,10 +139,10 @@ def _turn_reason(need: Need, able: list[Member]) -> str:
             f"no runner for {_names(able)} allows uploaded kernels; "
             "start one with `tilewright runner --allow-uploaded-kernels`"
         )
-    if idle := [member for member in willing if member.status.job_id is None]:
+    if idle := [member for member in willing if member.job_id is None]:
         return f"waiting for its turn on {_names(idle)}"
     if len(willing) == 1:
-        return f"{_names(willing)} is busy with job {willing[0].status.job_id}"
+        return f"{_names(willing)} is busy with job {willing[0].job_id}"
     return f"every device that can serve it is busy: {_names(willing)}"
 
 

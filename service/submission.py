@@ -39,9 +39,10 @@ def submit_job(database: Database, request: JobRequest, caller: Caller) -> Job:
 def submit_once(database: Database, request: JobRequest, once: str, caller: Caller) -> int:
     """The id of the job of this name, which is queued unless it ever was."""
     caller.require("submit")
-    return database.read(_named, once) or database.write(
-        _queue_once, *_admit(database, [(request, [request.problem])], caller), once, caller
-    )
+    if job_id := database.read(_named, once):
+        return job_id
+    (admitted,) = _admit(database, [(request, [request.problem])], caller)
+    return database.write(_queue_once, admitted, once, caller)
 
 
 def submit_sweep(database: Database, request: SweepRequest, caller: Caller) -> Sweep:

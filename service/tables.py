@@ -133,8 +133,6 @@ class DeviceRow(Row):
     description: Mapped[Json]
     environment_id: Mapped[int] = mapped_column(ForeignKey("environments.id"))
     kernel_digests: Mapped[Json]
-    allow_uploaded_kernels: Mapped[bool]
-    seen_at: Mapped[datetime]
 
     environment: Mapped[EnvironmentRow] = relationship(lazy="joined", innerjoin=True)
 

@@ -1,18 +1,28 @@
 """Storing trials once each, with what follows from them: a job's counts, and the faults that bar a config."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import ColumnElement, insert, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, insert, select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.family import config_key
 from tilewright.protocol.fleet import Report
 from tilewright.protocol.results import StoredTrial, Trial
+from tilewright.service import revisions
 from tilewright.service.database import upsert
-from tilewright.service.tables import AttemptRow, FaultRow, JobRow, TrialRow, fingerprint
+from tilewright.service.tables import AttemptRow, FaultRow, JobRow, Json, TrialRow, fingerprint
 
 _COLUMNS = {"kernel", "stage", "status", "median_us", "elapsed_s", "config"}
+_STORED_NUMBERS = select(TrialRow.number).where(
+    TrialRow.job_id == bindparam("job"),
+    TrialRow.attempt == bindparam("nth"),
+    TrialRow.number.between(bindparam("low"), bindparam("high")),
+)
+_OF_CANDIDATES = select(TrialRow.id, TrialRow.attempt, TrialRow.candidate, TrialRow.status).where(
+    TrialRow.job_id == bindparam("job"), TrialRow.candidate.in_(bindparam("keys", expanding=True))
+)
 
 
 def candidate(trial: Trial) -> str:
@@ -25,12 +35,15 @@ def message(row: TrialRow) -> StoredTrial:
 
 def comparable(attempt: AttemptRow) -> ColumnElement[bool]:
     """Selects the job's trials from this attempt's device and environment."""
-    alike = select(AttemptRow.number).where(
+    return (TrialRow.job_id == attempt.job_id) & TrialRow.attempt.in_(_alike(attempt))
+
+
+def _alike(attempt: AttemptRow) -> Select[int]:
+    return select(AttemptRow.number).where(
         AttemptRow.job_id == attempt.job_id,
         AttemptRow.device_id == attempt.device_id,
         AttemptRow.environment_id == attempt.environment_id,
     )
-    return (TrialRow.job_id == attempt.job_id) & TrialRow.attempt.in_(alike)
 
 
 def resume(session: Session, job: JobRow, attempt: AttemptRow) -> list[Trial]:
@@ -40,47 +53,60 @@ def resume(session: Session, job: JobRow, attempt: AttemptRow) -> list[Trial]:
     return [message(row) for row in rows]
 
 
-def store(session: Session, job: JobRow, attempt: AttemptRow, report: Report) -> None:
-    """The caller holds the job's lock."""
-    if not report.trials:
-        return
-    seen = select(TrialRow.number).where(
-        TrialRow.job_id == job.id,
-        TrialRow.attempt == attempt.number,
-        TrialRow.number.between(report.first, report.first + len(report.trials)),
-    )
-    repeated = set(session.scalars(seen))
-    new = {number: trial for number, trial in enumerate(report.trials, report.first) if number not in repeated}
-    if not new:
-        return
-    rows = [
-        {
-            **trial.model_dump(include=_COLUMNS),
-            "job_id": job.id,
-            "attempt": attempt.number,
-            "number": number,
-            "candidate": candidate(trial),
-            "details": trial.model_dump(exclude=_COLUMNS, exclude_defaults=True),
-        }
-        for number, trial in new.items()
-    ]
-    _count(session, job, attempt, {row["candidate"]: row["status"] for row in rows})
-    session.connection().execute(insert(TrialRow), rows)
-    _record_faults(session, job, attempt, new.values())
+class Intake:
+    """Gathers the new trials of several reports, and stores them together. The caller holds the jobs' locks."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._connection = session, session.connection()
+        self._rows: list[Json] = []
+        self._faults: dict[tuple[str, str, str], Json] = {}
+
+    def add(
+        self, job: Row[*tuple[Any, ...]], attempt: Row[*tuple[Any, ...]], alike: Sequence[int], report: Report
+    ) -> Json:
+        """Gives the job's new counts. `alike` numbers its attempts on the same device and environment."""
+        new = dict(enumerate(report.trials, report.first))
+        if new and report.first < attempt.next_number:
+            span = {"job": job.id, "nth": attempt.number, "low": report.first, "high": max(new)}
+            for number in self._connection.scalars(_STORED_NUMBERS, span):
+                del new[number]
+        statuses = {}
+        for number, trial in new.items():
+            key, details = candidate(trial), trial.model_dump(exclude=_COLUMNS, exclude_defaults=True)
+            place = {"job_id": job.id, "attempt": attempt.number, "number": number, "candidate": key}
+            self._rows.append({**place, **{name: getattr(trial, name) for name in _COLUMNS}, "details": details})
+            statuses[key] = trial.status
+            if is_fault(trial, own_timeout=job.options["kernel_timeout_s"] is not None):
+                fault = {"problem_key": job.problem_key, "device_model": attempt.device_model, "candidate": key}
+                self._faults[job.problem_key, attempt.device_model, key] = fault | {
+                    "job_id": job.id,
+                    "status": trial.status,
+                }
+        counts = Counter(job.trial_counts)
+        if statuses and counts:
+            counts.subtract(_last_statuses(self._connection, job.id, alike, list(statuses)).values())
+        counts.update(statuses.values())
+        return dict(counts)
+
+    def store(self) -> None:
+        if self._rows:
+            self._connection.execute(insert(TrialRow), self._rows)
+        if self._faults:
+            # In one order, so that two jobs on the same problem cannot deadlock.
+            rows = [self._faults[key] for key in sorted(self._faults)]
+            self._connection.execute(upsert(self._session, FaultRow).on_conflict_do_nothing(), rows)
+        for problem_key, _, _ in self._faults:
+            revisions.touch(self._session, revisions.of_problem(problem_key))
 
 
 def last_statuses(session: Session, attempt: AttemptRow, candidates: Sequence[str]) -> dict[str, str]:
-    query = select(TrialRow.id, TrialRow.candidate, TrialRow.status)
-    rows = session.execute(query.where(comparable(attempt), TrialRow.candidate.in_(candidates)))
+    return _last_statuses(session.connection(), attempt.job_id, session.scalars(_alike(attempt)).all(), candidates)
+
+
+def _last_statuses(connection: Connection, job_id: int, alike: Sequence[int], keys: Sequence[str]) -> dict[str, str]:
+    rows = connection.execute(_OF_CANDIDATES, {"job": job_id, "keys": keys})
     # Sorted here: asked for the order, SQLite walks all of the job's trials instead of using the index of candidates.
-    return {row.candidate: row.status for row in sorted(rows, key=lambda row: row.id)}
-
-
-def _count(session: Session, job: JobRow, attempt: AttemptRow, statuses: dict[str, str]) -> None:
-    counts = Counter(job.trial_counts)
-    counts.subtract(last_statuses(session, attempt, list(statuses)).values())
-    counts.update(statuses.values())
-    job.trial_counts = dict(counts)
+    return {row.candidate: row.status for row in sorted(rows, key=lambda row: row.id) if row.attempt in alike}
 
 
 def is_fault(trial: Trial, own_timeout: bool) -> bool:
@@ -92,12 +118,3 @@ def is_fault(trial: Trial, own_timeout: bool) -> bool:
     if trial.status == "timeout":
         return not own_timeout and trial.failure is not None and trial.failure.check is not None
     return trial.status in ("wrong", "crashed")
-
-
-def _record_faults(session: Session, job: JobRow, attempt: AttemptRow, new: Iterable[Trial]) -> None:
-    own_timeout = job.options["kernel_timeout_s"] is not None
-    if faults := {candidate(trial): trial.status for trial in new if is_fault(trial, own_timeout)}:
-        shared = {"problem_key": job.problem_key, "device_model": attempt.environment.device_model, "job_id": job.id}
-        # In one order, so that two jobs on the same problem cannot deadlock.
-        rows = [shared | {"candidate": key, "status": status} for key, status in sorted(faults.items())]
-        session.connection().execute(upsert(session, FaultRow).on_conflict_do_nothing(), rows)

@@ -74,8 +74,6 @@ def upgrade() -> None:
         sa.Column("description", sa.JSON(), nullable=False),
         sa.Column("environment_id", sa.Integer(), nullable=False),
         sa.Column("kernel_digests", sa.JSON(), nullable=False),
-        sa.Column("allow_uploaded_kernels", sa.Boolean(), nullable=False),
-        sa.Column("seen_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(["environment_id"], ["environments.id"], name="fk_devices_environment_id"),
         sa.PrimaryKeyConstraint("id", name="pk_devices"),
         sa.UniqueConstraint("name", name="uq_devices_name"),

@@ -9,7 +9,8 @@ from fastapi.concurrency import run_in_threadpool
 from tilewright.protocol.jobs import Job, JobRequest, Page, State, Sweep, SweepRequest
 from tilewright.protocol.results import Status, StoredTrial
 from tilewright.service import leases, submission, views
-from tilewright.service.context import Asker, Service, pause
+from tilewright.service.bell import pause
+from tilewright.service.context import Asker, Service
 from tilewright.service.replies import documented
 
 router = APIRouter(tags=["jobs"])
@@ -72,7 +73,9 @@ def list_trials(
 
 
 @router.post("/sweeps", status_code=201)
-async def submit_sweep(service: Service, caller: Asker, sweep: Annotated[SweepRequest, Body(examples=[_SWEEP_EXAMPLE])]) -> Sweep:
+async def submit_sweep(
+    service: Service, caller: Asker, sweep: Annotated[SweepRequest, Body(examples=[_SWEEP_EXAMPLE])]
+) -> Sweep:
     """Queue a job for each problem. If one is refused, none is queued."""
     queued = await run_in_threadpool(submission.submit_sweep, service.database, sweep, caller)
     service.queued.ring()

@@ -3,42 +3,53 @@
 import time
 
 from fastapi import APIRouter, Request, Response
-from fastapi.concurrency import run_in_threadpool
 
-from tilewright.protocol.fleet import Claim, Finish, Lease, Report
+from tilewright.protocol import release
+from tilewright.protocol.fleet import HELD_HEADER, MISMATCH_HEADER, Claim, Finish, Lease, Report
 from tilewright.service import leases
 from tilewright.service.claims import Poll
-from tilewright.service.context import Service, pause
+from tilewright.service.context import Asker, Service
 from tilewright.service.replies import documented
+from tilewright.service.reports import Delivery
 
 router = APIRouter(tags=["runners"])
 
 
 @router.post("/claims", response_model=Lease, responses={204: {"description": "No job came within `wait_s`."}})
-async def claim_job(service: Service, request: Request, claim: Claim) -> Lease | Response:
-    """Register the device, and lease the first job that it can serve: by priority, then by age."""
-    deadline = time.monotonic() + claim.wait_s
-    poll = await run_in_threadpool(Poll, service.database, claim, service.lease_s)
-    while not await request.is_disconnected():
-        ring = service.queued.next
-        if lease := await run_in_threadpool(poll.look):
-            return lease
-        if not service.patient(deadline):
-            break
-        await pause(ring, deadline - time.monotonic())
-    else:
-        await run_in_threadpool(poll.leave)
-    return Response(status_code=204)
+async def claim_job(service: Service, caller: Asker, request: Request, claim: Claim) -> Response:
+    """Register the device, and lease the first job that it can serve: by priority, then by age.
+
+    The header `Tilewright-Mismatch` says how the runner differs from the service, and `Tilewright-Held` names the job
+    for which another runner holds the device.
+    """
+    deadline, ring = time.monotonic() + claim.wait_s, service.queued.next
+    poll = await service.for_runner(Poll, service.database, claim, caller.token_id, service.lease_s)
+    lease, present, woken = None, not await request.is_disconnected(), False
+    while present and not (lease := await service.for_runner(poll.look)) and service.patient(deadline):
+        if woken or ring.is_set():  # a job may have gone by while this poll was looking, or may suit another
+            service.queued.ring()
+        present, woken = await service.dispatcher.sleep(poll, deadline - time.monotonic(), request.receive()), True
+    if not present:
+        await service.for_runner(poll.leave)
+    runner = claim.runner
+    notes = {
+        MISMATCH_HEADER: release.mismatch(runner.version, runner.device.backend, runner.kernel_digests),
+        HELD_HEADER: poll.held_for,
+    }
+    headers = {name: str(note) for name, note in notes.items() if note}
+    return (
+        Response(lease.model_dump_json(), 200, headers, "application/json") if lease else Response(None, 204, headers)
+    )
 
 
 @router.post("/jobs/{job_id}/reports", status_code=204, responses=documented(404, 409))
-def report_trials(service: Service, job_id: int, report: Report) -> None:
+async def report_trials(service: Service, caller: Asker, job_id: int, report: Report) -> None:
     """Store trials, and renew the lease."""
-    service.database.write(leases.report, job_id, report, service.lease_s)
+    await service.inbox.deliver(Delivery(job_id, caller.token_id, report))
 
 
 @router.post("/jobs/{job_id}/finish", status_code=204, responses=documented(404, 409))
-async def finish_attempt(service: Service, job_id: int, finish: Finish) -> None:
+async def finish_attempt(service: Service, caller: Asker, job_id: int, finish: Finish) -> None:
     """Store the last trials, and end the attempt."""
-    await run_in_threadpool(service.database.write, leases.finish, job_id, finish, service.lease_s)
+    await service.for_runner(service.database.write, leases.finish, job_id, caller.token_id, finish, service.lease_s)
     (service.queued if finish.outcome.state == "released" else service.ended).ring()

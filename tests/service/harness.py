@@ -128,7 +128,7 @@ class ScriptedRunner:
         )
 
     def claim(self, **how):
-        return self.api.claim(Claim(runner=self.identity, **how))
+        return self.api.claim(Claim(runner=self.identity, **how)).lease
 
     def report(self, lease, *trials, **fields):
         self.api.report(lease.job_id, Report(**self._fence(lease), trials=list(trials), **fields))
