@@ -55,10 +55,10 @@ __device__ __forceinline__ void mbarrier_arrive_at(u32 barrier, u32 rank) {
 }
 
 // Writes 16 bytes to another block and credits them to a barrier there. Both come from cluster_address.
-__device__ __forceinline__ void send_to_cluster(u32 to, u32 barrier, float4 v) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];"
+__device__ __forceinline__ void send_to_cluster(u32 to, u32 barrier, uint4 v) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];"
                :
-               : "r"(to), "r"(barrier), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
+               : "r"(to), "r"(barrier), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
                : "memory");
 }
 

@@ -2,15 +2,30 @@
 #pragma once
 #include "types.cuh"
 
+// The end of the instruction's name. Tensor cores take f32 as tf32, by cutting its low 13 bits off.
 template <class T>
-struct PtxName;
+struct WgmmaTypes;
 template <>
-struct PtxName<f16> {
-  static constexpr char text[] = "f16";
+struct WgmmaTypes<f16> {
+  static constexpr char text[] = "k16.f32.f16.f16";
 };
 template <>
-struct PtxName<bf16> {
-  static constexpr char text[] = "bf16";
+struct WgmmaTypes<bf16> {
+  static constexpr char text[] = "k16.f32.bf16.bf16";
+};
+template <>
+struct WgmmaTypes<f32> {
+  static constexpr char text[] = "k8.f32.tf32.tf32";
+};
+
+// The instruction's last operands, which only 16-bit types have.
+template <class T, bool A, bool B>
+struct WgmmaTransposes {
+  static constexpr char text[] = {',', A ? '1' : '0', ',', B ? '1' : '0', '\0'};
+};
+template <>
+struct WgmmaTransposes<f32, false, false> {
+  static constexpr char text[] = " ";
 };
 
 template <int N>
@@ -57,7 +72,7 @@ struct WgmmaShape;
 #define WGMMA_MORE_BIND(a, b, c, e) , WGMMA_BIND(a, b, c, e)
 #define WGMMA_OPEN(n, type, add)                                                  \
   "{\n.reg .pred add;\nsetp.ne.b32 add, %" #add ", 0;\n"                          \
-  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.%" #type ".%" #type " {" WGMMA_D##n(WGMMA_TEXT, WGMMA_MORE_TEXT) "}, "
+  "wgmma.mma_async.sync.aligned.m64n" #n "%" #type " {" WGMMA_D##n(WGMMA_TEXT, WGMMA_MORE_TEXT) "}, "
 
 // i0 to i7 are the numbers of the operands that follow the accumulators.
 #define WGMMA_SHAPE(n, i0, i1, i2, i3, i4, i5, i6, i7)                                                         \
@@ -65,15 +80,16 @@ struct WgmmaShape;
   struct WgmmaShape<n> {                                                                                       \
     template <class T, int TransA, int TransB>                                                                 \
     static __device__ __forceinline__ void from_shared(float* d, u64 a, u64 b, int add) {                      \
-      asm volatile(WGMMA_OPEN(n, i0, i1) "%" #i2 ", %" #i3 ", add, 1, 1, %" #i4 ", %" #i5 ";\n}"               \
+      asm volatile(WGMMA_OPEN(n, i0, i1) "%" #i2 ", %" #i3 ", add, 1, 1%" #i4 ";\n}"                           \
                    : WGMMA_D##n(WGMMA_BIND, WGMMA_MORE_BIND)                                                   \
-                   : "C"(PtxName<T>::text), "r"(add), "l"(a), "l"(b), "n"(TransA), "n"(TransB));               \
+                   : "C"(WgmmaTypes<T>::text), "r"(add), "l"(a), "l"(b),                                       \
+                     "C"(WgmmaTransposes<T, TransA, TransB>::text));                                           \
     }                                                                                                          \
     template <class T, int TransB>                                                                             \
     static __device__ __forceinline__ void from_registers(float* d, const u32* a, u64 b, int add) {            \
       asm volatile(WGMMA_OPEN(n, i0, i1) "{" WGMMA_TEXT(i2, i3, i4, i5) "}, %" #i6 ", add, 1, 1, %" #i7 ";\n}" \
                    : WGMMA_D##n(WGMMA_BIND, WGMMA_MORE_BIND)                                                   \
-                   : "C"(PtxName<T>::text), "r"(add), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b),      \
+                   : "C"(WgmmaTypes<T>::text), "r"(add), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b),   \
                      "n"(TransB));                                                                             \
     }                                                                                                          \
   };

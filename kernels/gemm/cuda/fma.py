@@ -13,7 +13,6 @@ _LANES = 128  # multiply-adds of one SM in a clock
 class FmaGemm(TiledGemm):
     name = "gemm_fma"
     source = Source.beside(__file__, "fma.cu")
-    repacks = False
 
     def unfit(self, problem: Gemm, device: Device) -> str | None:
         return None if problem.dtype == "f32" else "takes only f32"

@@ -1,17 +1,31 @@
 """The wgmma and TMA family, for Hopper."""
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Family, Params
 from tilewright.kernels.gemm.cuda import passes, rates
 from tilewright.kernels.gemm.cuda.hopper_cost import estimate_us
-from tilewright.kernels.gemm.cuda.hopper_shape import Block, Epilogue, Grid, sides, transposes
+from tilewright.kernels.gemm.cuda.hopper_shape import (
+    Block,
+    Epilogue,
+    Grid,
+    Stream,
+    panel_k,
+    readable_factors,
+    transposes,
+)
+from tilewright.kernels.gemm.cuda.hopper_tma import Factor, tensor_map
 from tilewright.kernels.gemm.problem import Gemm
-from tilewright.kernels.plan import Launch, Plan, Pointer, TensorMap, ceil_div
+from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, ceil_div
 from tilewright.kernels.source import Source
 
 _MACROS = ("TILE_M", "TILE_N", "TILE_K", "PINGPONG", "CLUSTER_M", "CLUSTER_N", "SPLIT", "SWAP")
+
+
+_FITTED_WIDTHS = 6
 
 
 class HopperGemm(Family[Gemm]):
@@ -20,36 +34,55 @@ class HopperGemm(Family[Gemm]):
     source = Source.beside(__file__, "hopper.cu")
 
     def unfit(self, problem: Gemm, device: Device) -> str | None:
-        if problem.compute not in ("f16", "bf16"):
-            return "computes only in f16 and bf16"
+        if problem.compute in ("f32", "f64"):
+            return "computes only in f16, bf16 and tf32"
         return None if device.capability == 90 else "needs sm_90"
 
     def params(self, problem: Gemm, device: Device) -> Params:
-        short = min(problem.m, problem.n)
         tiles = problem.batch * ceil_div(problem.m, 128) * ceil_div(problem.n, 128)
-        few = tiles < device.compute_units
+        few, very_few = tiles < device.compute_units, tiles < 16
+        short, one_panel = min(problem.m, problem.n), panel_k(problem)
         slices = [count for count in rates.slice_counts(problem, device) if count * tiles <= device.compute_units]
-        if short <= 64:
-            widths = [width for width in (8, 16, 32, 48, 64, 96, 128, 256) if width >= min(short, 32)]
-        else:
-            widths = [32, 48, *range(64, 257, 16)] if few else list(range(96, 257, 16))
+        slices = [1, *slices[1:][-3:]] if very_few else [1]
+        epilogues = [Epilogue.IN_RING] if few else [Epilogue.IN_RING, Epilogue.STAGED, Epilogue.DEFERRED]
+        if problem.dtype == "f32":
+            epilogues = [Epilogue.DIRECT]
+        elif len(slices) > 1 or short <= 16:
+            epilogues.append(Epilogue.DIRECT)
         return {
             "SWAP": (0, 1),
-            "TILE_M": (64, 128, 256) if short <= 64 else (64, 128, 192, 256),
-            "TILE_N": widths,
-            "TILE_K": (64, 128),
+            "TILE_M": (64, 128, 256) if short <= 64 or very_few else (64, 128, 192, 256),
+            "TILE_N": self._widths(problem, device, epilogues[0] if few or len(epilogues) == 1 else Epilogue.STAGED),
+            "TILE_K": (one_panel, 2 * one_panel) if few or short <= 64 else (one_panel,),
             "STAGES": (0, 4),
-            "PINGPONG": (0,) if few else (0, 1),
-            "CLUSTER_M": (1, 2),
-            "CLUSTER_N": (1, 2),
-            "SPLIT": (1, 2, 4, 8) if few else (1,),
-            "SLICES": [1, *slices[1:][-2:]] if tiles < 16 else (1,),
-            "EPILOGUE": tuple(map(int, Epilogue)),
-            "BAND": (8,) if few else (4, 8, 16),
+            "PINGPONG": (0,) if few or short <= 64 else (0, 1),
+            "CLUSTER_M": (1,) if very_few else (1, 2),
+            "CLUSTER_N": (1,) if very_few else (1, 2),
+            "SPLIT": (1, 2, 4, 8) if tiles <= 64 else (1, 2) if few else (1,),
+            "SLICES": slices,
+            "EPILOGUE": [int(epilogue) for epilogue in epilogues],
+            "BAND": (8,) if few or short <= 512 else (8, 16),
+            "STREAM": [int(stream) for stream in _streams(problem)],
         }
 
+    def _widths(self, problem: Gemm, device: Device, epilogue: Epilogue) -> list[int]:
+        """Of the 32 values of TILE_N, those that fill the SMs best in a plain config, and the powers of two."""
+        costs_us: dict[int, float] = {}
+        for swap, height, width, split in itertools.product((0, 1), (64, 128, 256), range(16, 257, 8), (1, 2)):
+            config = _plain(problem) | {
+                "SWAP": swap,
+                "TILE_M": height,
+                "TILE_N": width,
+                "SPLIT": split,
+                "EPILOGUE": epilogue,
+            }
+            if self.legal(problem, config, device):
+                costs_us[width] = min(costs_us.get(width, math.inf), self.cost_us(problem, config, device))
+        narrowest = min(64, 1 << (max(8, min(problem.m, problem.n)) - 1).bit_length())
+        return sorted({narrowest, 64, 128, 256, *sorted(costs_us, key=costs_us.__getitem__)[:_FITTED_WIDTHS]})
+
     def legal(self, problem: Gemm, config: Config, device: Device) -> bool:
-        block, sliced = Block.of(config), config["SLICES"] > 1
+        block, sliced = Block.of(problem, config), config["SLICES"] > 1
         narrow_output = problem.dtype != "f32" and not sliced
         if not block.compiles(y_transposed=transposes(problem, config["SWAP"])[1], narrow_output=narrow_output):
             return False
@@ -63,32 +96,29 @@ class HopperGemm(Family[Gemm]):
 
     def safe(self, problem: Gemm, device: Device) -> Config:
         params = self.params(problem, device)
-        plain = {name: values[0] for name, values in params.items()}
-        return plain | {
-            "TILE_M": 128,
-            "TILE_N": 128,
-            "SLICES": params["SLICES"][-1] if problem.k > 2**14 else 1,
-            "BAND": 8,
-        }
+        if problem.k > 2**14 and len(params["SLICES"]) > 1:
+            return _plain(problem) | {"SLICES": params["SLICES"][-1]}
+        return _plain(problem) | {"EPILOGUE": params["EPILOGUE"][0]}
 
     def cost_us(self, problem: Gemm, config: Config, device: Device) -> float:
         return estimate_us(problem, config, device)
 
     def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
-        block, (trans_x, trans_y) = Block.of(config), transposes(problem, config["SWAP"])
-        stream = config.get("STREAM", 0)
+        block, (trans_x, trans_y) = Block.of(problem, config), transposes(problem, config["SWAP"])
+        x, y = (Stream.B, Stream.A) if config["SWAP"] else (Stream.A, Stream.B)
         return {
             **{name: config[name] for name in _MACROS},
             "DATA": problem.dtype,
-            "ELEMENT": problem.compute,
+            "ELEMENT": "f32" if problem.compute == "tf32" else problem.compute,
             "OUT": passes.output(problem, config["SLICES"]).dtype,
             "SLICED": config["SLICES"] > 1,
             "TRANS_X": trans_x,
             "TRANS_Y": trans_y,
-            "STREAM_X": bool(stream and config["SWAP"]),
-            "STREAM_Y": bool(stream and not config["SWAP"]),
-            "WARM": config.get("WARM", 0),
-            "ROT": config.get("ROT", 0),
+            "STREAM_X": config["STREAM"] == x,
+            "STREAM_Y": config["STREAM"] == y,
+            "TRANSPOSES": problem.compute == "tf32" and problem.layout != "nt",
+            "PERSISTENT": block.persistent,
+            "BY_TMA": _by_tma(problem, block),
             "STAGES": config["STAGES"] or block.most_stages(device),
             "CONSUMERS": block.consumers,
             "CONSUMER_REGISTERS": block.consumer_registers,
@@ -98,47 +128,50 @@ class HopperGemm(Family[Gemm]):
         }
 
     def tiles(self, problem: Gemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
-        block = Block.of(config)
+        block = Block.of(problem, config)
         rows, columns = ("n", "m") if config["SWAP"] else ("m", "n")
         return {
             rows: sorted({block.tile_m, block.tile_m * block.cluster_m}),
             columns: sorted({block.tile_n, block.tile_n * block.cluster_n}),
-            "k": [block.tile_k, block.tile_k * max(4, block.split * config["SLICES"])],
+            "k": [config["TILE_K"], config["TILE_K"] * max(4, block.split * config["SLICES"])],
         }
 
     def launches(self, problem: Gemm, config: Config, device: Device) -> Plan:
-        block, swap, slices = Block.of(config), config["SWAP"], config["SLICES"]
+        block, swap, slices = Block.of(problem, config), config["SWAP"], config["SLICES"]
         grid, (trans_x, trans_y) = Grid.of(problem, config, block, device), transposes(problem, swap)
-        a, b = (each.readable_as(problem.compute) for each in passes.factors(problem))
-        x, y = (b, a) if swap else (a, b)
-        promotion = config.get("PROMO", 128)
-        x_map = _map(x, _box(block.tile_m, block.cluster_n, transposed=trans_x), promotion)
-        y_map = _map(y, _box(block.tile_n, block.cluster_m, transposed=trans_y), promotion)
-        c = passes.output(problem, slices)
-        # TMA stores whole 16 bytes, so it would write past a row that ends between them.
-        by_tma = block.epilogue != Epilogue.DIRECT and (c.ld | c.length) % 8 == 0
-        args = (
+        (a, b), c = readable_factors(problem), passes.output(problem, slices)
+        x = Factor(b if swap else a, block.tile_m, block.cluster_n, trans_x)
+        y = Factor(a if swap else b, block.tile_n, block.cluster_m, trans_y)
+        chunk = (64, block.chunk_columns) if swap else (block.chunk_columns, 64)
+        maps = [tensor_map(x.matrix, x.box), tensor_map(y.matrix, y.box)]
+        maps.append(tensor_map(c, chunk) if _by_tma(problem, block) else maps[0])
+        args: tuple[Argument, ...] = (
             Pointer(c.buffer),
-            *passes.unsigned(problem.m, problem.n, c.ld, by_tma, grid.rows, grid.columns, problem.batch),
-            *passes.unsigned(min(config["BAND"], grid.rows), grid.steps, grid.steps_per_part),
+            *passes.unsigned(problem.m, problem.n, c.ld, grid.rows, grid.columns, problem.batch),
+            *passes.unsigned(min(config["BAND"], grid.rows), x.last_start, y.last_start),
+            *passes.unsigned(grid.steps, grid.steps_per_part, block.panels * (x.panel_bytes + y.panel_bytes)),
+            *maps,
         )
-        if config.get("WARM"):
-            args += (Pointer(x.buffer), Pointer(y.buffer), *passes.unsigned(x.ld, y.ld, problem.k))
-        args += (x_map, y_map, _map(c, (64, 64), 128) if by_tma else x_map)
         groups = (grid.clusters * block.cluster, slices)
-        if config.get("ALL"):
-            groups = (min(grid.tiles, device.compute_units // block.cluster) * block.cluster, slices)
         product = Launch("gemm", groups, (block.threads,), args, block.shared_bytes(grid.stages))
-        return passes.surround(problem, product, problem.compute, slices, overlap=True)
+        return passes.surround(problem, product, (a, b), slices, overlap=True)
 
 
-def _box(rows: int, sharers: int, *, transposed: bool) -> tuple[int, int]:
-    """What one block loads of a panel at once, as `Factor` in hopper_ring.cuh lays it out."""
-    if not transposed:
-        return 64, rows // sharers
-    return next(width for width in (64, 32, 16) if rows % width == 0), 64 // sharers
+def _plain(problem: Gemm) -> dict[str, int]:
+    """No overlap and no cluster."""
+    tile = {"SWAP": 0, "TILE_M": 128, "TILE_N": 128, "TILE_K": panel_k(problem), "STAGES": 0, "PINGPONG": 0}
+    ones = dict.fromkeys(("CLUSTER_M", "CLUSTER_N", "SPLIT", "SLICES"), 1)
+    return tile | ones | {"EPILOGUE": int(Epilogue.DIRECT), "BAND": 8, "STREAM": int(_streams(problem)[0])}
 
 
-def _map(matrix: passes.Matrix, box: tuple[int, int], promotion) -> TensorMap:
-    shape, strides_bytes = (matrix.length, matrix.rows, matrix.batch), (matrix.ld_bytes, matrix.rows * matrix.ld_bytes)
-    return TensorMap(matrix.buffer, matrix.dtype, shape, strides_bytes, (*box, 1), 2 * box[0], promotion)
+def _streams(problem: Gemm) -> tuple[Stream, ...]:
+    short, long = sorted((problem.m, problem.n))
+    larger = Stream.B if problem.n == long else Stream.A
+    if short > 512 or long < 4 * short:
+        return (Stream.NEITHER,)
+    return (larger,) if short <= 64 else (Stream.NEITHER, larger)
+
+
+def _by_tma(problem: Gemm, block: Block) -> bool:
+    """TMA stores whole 16 bytes, so it would write past a row that ends between them."""
+    return block.epilogue != Epilogue.DIRECT and (problem.ldc | problem.n) % 8 == 0

@@ -1,5 +1,5 @@
 // The Hopper kernel's shared memory: its barriers, the epilogue's buffers, and the ring of stages that TMA fills.
-// A stage holds TILE_K / 64 panels, and a panel 64 k of X followed by 64 k of Y.
+// A stage is TILE_K of k in panels. A panel is 128 bytes of k, enough for four wgmma: first of X, then of Y.
 #pragma once
 #include "tma.cuh"
 #include "wgmma.cuh"
@@ -8,14 +8,15 @@ constexpr int kTeam = PINGPONG ? 1 : CONSUMERS;  // warpgroups that share a tile
 constexpr int kSlabs = TILE_M / 64 / kTeam;      // 64-row slabs of each
 constexpr int kConsumerThreads = 128 * CONSUMERS;
 constexpr int kPlane = CLUSTER_M * CLUSTER_N;  // blocks that share loads; a cluster is SPLIT such planes
-constexpr int kPanels = TILE_K / 64;
+constexpr int kPanelK = 128 / sizeof(ELEMENT);
+constexpr int kPanels = TILE_K / kPanelK;
 constexpr int kPanelBytes = (TILE_M + TILE_N) * 128;
 constexpr int kStageBytes = kPanels * kPanelBytes;
 
 static_assert(kSlabs * kTeam * 64 == TILE_M, "every consumer takes whole slabs");
-static_assert(!PINGPONG || (CONSUMERS == 2 && SPLIT == 1), "two consumers take turns, on whole tiles");
+static_assert(!PINGPONG || (CONSUMERS == 2 && PERSISTENT), "two consumers take turns");
 
-enum NamedBarrier { kTurn = 1, kStaging = 3 };  // each the first of one for every consumer
+enum NamedBarrier { kProductsEnded = 1, kTurn = 2, kStaging = 4 };  // of the last two, each consumer has one
 
 struct SharedLayout {
   u32 base;
@@ -59,7 +60,8 @@ struct ClusterPlace {
   __device__ u16 column_ranks() const { return ((1 << CLUSTER_M) - 1) << (rank - row()); }
 };
 
-// One factor's part of a panel: Rows by 64 k. Sharers blocks need the same; each loads a share for all of them.
+// One factor's part of a panel: Rows by kPanelK. Sharers blocks need the same; each loads a share for all of them.
+// A factor with fewer rows than that may have a shorter box; what the other lines hold reaches no element of C.
 // Stored along k, it is Rows lines of 128 bytes. Transposed, it is strips of 64 lines, each as wide as Rows allows.
 template <int Rows, bool Transposed, int Sharers, Evict Policy>
 struct Factor {
@@ -67,8 +69,9 @@ struct Factor {
   static constexpr int kStrips = Transposed ? 2 * Rows / kLineBytes : 1;
   static constexpr int kStripBytes = Rows * 128 / kStrips;
   static constexpr int kShareLines = (Transposed ? 64 : Rows) / Sharers;
-  static constexpr int kBytesPer16K = Transposed ? 16 * kLineBytes : 32;
+  static constexpr int kBytesPerProduct = Transposed ? 16 * kLineBytes : 32;
   static_assert(kShareLines % 8 == 0 && (!Transposed || Rows % 16 == 0), "a share is whole swizzle patterns");
+  static_assert(!Transposed || sizeof(ELEMENT) == 2, "wgmma transposes only 16-bit types");
 
   static __device__ __forceinline__ void load(u32 to, const TensorMap& map, u32 barrier, u32 share, u16 ranks, u32 row,
                                               u32 k, u32 batch) {

@@ -1,9 +1,11 @@
 """The mma.sync family: every type that tensor cores take, from sm_80 on."""
 
+from collections.abc import Sequence
+
 from tilewright.kernels.device import Device
 from tilewright.kernels.dtypes import size_of
 from tilewright.kernels.family import Config, Params
-from tilewright.kernels.gemm.cuda import rates
+from tilewright.kernels.gemm.cuda import passes, rates
 from tilewright.kernels.gemm.cuda.tiled import Block, TiledGemm
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.source import Source
@@ -15,7 +17,9 @@ _PRODUCTS_PER_CLOCK = {"f16": 1300, "bf16": 1300, "tf32": 650, "f64": 128}  # of
 class MmaGemm(TiledGemm):
     name = "gemm_mma"
     source = Source.beside(__file__, "mma.cu")
-    repacks = True
+
+    def readable_factors(self, problem: Gemm) -> Sequence[passes.Matrix]:
+        return [each.readable_as(problem.dtype) for each in passes.factors(problem)]
 
     def unfit(self, problem: Gemm, device: Device) -> str | None:
         if problem.compute == "f32":

@@ -1,14 +1,16 @@
 """The launches around a product: repacking operands before it (repack.cuh), and adding slices of k after it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.kernels.dtypes import size_of
 from tilewright.kernels.gemm.problem import Gemm
-from tilewright.kernels.plan import Launch, Plan, Pointer, Scalar, Scratch, ceil_div, round_up
+from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, ceil_div, round_up
 
 _THREADS = 256
 _VECTOR_BYTES = 16
 _LINE_BYTES = 128
+_SQUARE = 64
 _MOST_PARTIALS = 2**28
 
 
@@ -27,6 +29,7 @@ class Matrix:
     rows: int
     length: int
     ld: int
+    turned: bool = False  # a transposed copy
 
     @property
     def ld_bytes(self) -> int:
@@ -40,9 +43,18 @@ class Matrix:
         """Itself if TMA and cp.async can read it as that type, or else the copy that `repack` makes."""
         if dtype == self.dtype and self.ld_bytes % _VECTOR_BYTES == 0:
             return self
-        unit_bytes = _LINE_BYTES if self.length * size_of(dtype) > _LINE_BYTES else _VECTOR_BYTES
-        ld = round_up(self.length, unit_bytes // size_of(dtype))
-        return replace(self, buffer=f"packed_{self.buffer}", dtype=dtype, ld=ld)
+        return replace(self, buffer=f"packed_{self.buffer}", dtype=dtype, ld=_padded(self.length, dtype))
+
+    def transposed(self) -> "Matrix":
+        """The copy that `transpose` makes."""
+        ld = _padded(self.rows, self.dtype)
+        return replace(self, buffer=f"packed_{self.buffer}", rows=self.length, length=self.rows, ld=ld, turned=True)
+
+
+def _padded(length: int, dtype: str) -> int:
+    """Rows that start on cache lines cost L2 the fewest requests; short ones would be mostly padding."""
+    unit_bytes = _LINE_BYTES if length * size_of(dtype) > _LINE_BYTES else _VECTOR_BYTES
+    return round_up(length, unit_bytes // size_of(dtype))
 
 
 def factors(problem: Gemm) -> tuple[Matrix, Matrix]:
@@ -65,17 +77,24 @@ def can_slice(problem: Gemm, slices: int) -> bool:
     return slices == 1 or slices * problem.batch * problem.m * problem.n <= _MOST_PARTIALS
 
 
-def surround(problem: Gemm, product: Launch, repacked_as: str | None, slices: int, *, overlap: bool) -> Plan:
-    """The whole call. With `overlap`, each launch starts while the one before it ends."""
+def surround(problem: Gemm, product: Launch, read: Sequence[Matrix], slices: int, *, overlap: bool) -> Plan:
+    """The whole call, for a product that reads A and B as `read`.
+
+    With `overlap`, each launch starts while the one before it ends.
+    """
     launches, scratch = [], []
-    for given in factors(problem) if repacked_as else ():
-        if (packed := given.readable_as(repacked_as or given.dtype)) != given:
-            launches.append(_repack(given, packed))
+    for given, packed in zip(factors(problem), read, strict=True):
+        if packed != given:
+            launches.append(_transpose(given, packed) if packed.turned else _repack(given, packed))
             scratch.append(Scratch(packed.buffer, packed.size_bytes))
     launches.append(product)
     if slices > 1:
         partials, elements = output(problem, slices), problem.batch * problem.m * problem.n
-        args = (Pointer(partials.buffer), Pointer("c"), *unsigned(elements, problem.n, problem.ldc, slices))
+        args: tuple[Argument, ...] = (
+            Pointer(partials.buffer),
+            Pointer("c"),
+            *unsigned(elements, problem.n, problem.ldc, slices),
+        )
         launches.append(Launch("sum_slices", (ceil_div(elements, _THREADS),), (_THREADS,), args))
         scratch.append(Scratch(partials.buffer, partials.size_bytes))
     return Plan((launches[0], *(replace(launch, overlaps=overlap) for launch in launches[1:])), tuple(scratch))
@@ -86,5 +105,12 @@ def _repack(given: Matrix, packed: Matrix) -> Launch:
     across = min(32, 1 << (vectors - 1).bit_length())
     down, rows, blocks_per_row = _THREADS // across, given.batch * given.rows, ceil_div(vectors, across)
     sizes = (Scalar(rows, "i64"), *unsigned(given.length, given.ld, packed.ld, blocks_per_row))
-    args = (Pointer(given.buffer), Pointer(packed.buffer), *sizes)
+    args: tuple[Argument, ...] = (Pointer(given.buffer), Pointer(packed.buffer), *sizes)
     return Launch("repack", (blocks_per_row * ceil_div(rows, down),), (across, down), args)
+
+
+def _transpose(given: Matrix, packed: Matrix) -> Launch:
+    down, across = ceil_div(given.rows, _SQUARE), ceil_div(given.length, _SQUARE)
+    sizes = unsigned(given.rows, given.length, given.ld, packed.ld, down, across)
+    args: tuple[Argument, ...] = (Pointer(given.buffer), Pointer(packed.buffer), *sizes)
+    return Launch("transpose", (given.batch * down * across,), (32, _THREADS // 32), args)

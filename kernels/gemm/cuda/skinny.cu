@@ -5,6 +5,7 @@
 // agree on that. There is nothing to set up before the first load. The warps' sums meet in shared memory.
 #include "mma.cuh"
 #include "output.cuh"
+#include "tma.cuh"
 
 constexpr int kUnits = TILE_N / 8;
 static_assert(TILE_M == 8 || TILE_M == 16, "one mma covers all rows of A");
@@ -14,16 +15,9 @@ __device__ __forceinline__ uint4 load_once(const ELEMENT* from, bool inside) {
   uint4 v = {};
   asm volatile(
       "{\n.reg .pred inside;\nsetp.ne.b32 inside, %5, 0;\n"
-#if HINT == 0
-      "@inside ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];\n}"
-#elif HINT == 1
-      "@inside ld.global.nc.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];\n}"
-#else
-      "@inside ld.global.nc.L1::no_allocate.L2::cache_hint.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4], "
-      "0x12F0000000000000;\n}"
-#endif
+      "@inside ld.global.nc.L1::no_allocate.L2::cache_hint.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4], %6;\n}"
       : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
-      : "l"(from), "r"(int(inside)));
+      : "l"(from), "r"(int(inside)), "l"(u64(Evict::first)));
   return v;
 }
 

@@ -6,7 +6,7 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Family, Params
 from tilewright.kernels.gemm.cuda import passes, rates
 from tilewright.kernels.gemm.problem import Gemm
-from tilewright.kernels.plan import Launch, Plan, Pointer, ceil_div
+from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, ceil_div
 from tilewright.kernels.source import Source
 
 _MOST_ROWS = 64
@@ -32,10 +32,9 @@ class SkinnyGemm(Family[Gemm]):
     def params(self, problem: Gemm, device: Device) -> Params:
         return {
             "TILE_M": (8,) if problem.m <= 8 else (16,),
-            "TILE_N": (8, 16, 24, 32, 48, 56, 64),
-            "WARPS": (4, 8, 16, 32),
+            "TILE_N": (8, 16, 24, 32, 48),
+            "WARPS": (4, 8, 16),
             "DEPTH": (2, 4, 8),
-            "HINT": (0, 1, 2),
         }
 
     def legal(self, problem: Gemm, config: Config, device: Device) -> bool:
@@ -45,7 +44,7 @@ class SkinnyGemm(Family[Gemm]):
         )
 
     def safe(self, problem: Gemm, device: Device) -> Config:
-        return {"TILE_M": 8 if problem.m <= 8 else 16, "TILE_N": 16, "WARPS": 8, "DEPTH": 4, "HINT": 0}
+        return {"TILE_M": 8 if problem.m <= 8 else 16, "TILE_N": 16, "WARPS": 8, "DEPTH": 4}
 
     def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
         return {**config, "ELEMENT": problem.dtype, "OUT": problem.dtype}
@@ -55,9 +54,12 @@ class SkinnyGemm(Family[Gemm]):
         return {"m": [config["TILE_M"]], "n": [config["TILE_N"]], "k": [8, turn, turn * config["WARPS"]]}
 
     def launches(self, problem: Gemm, config: Config, device: Device) -> Plan:
-        args = (
-            *(Pointer("a"), Pointer("b"), *passes.unsigned(problem.lda, problem.ldb, problem.k)),
-            *(Pointer("c"), *passes.unsigned(problem.m, problem.n, problem.ldc)),
+        args: tuple[Argument, ...] = (
+            Pointer("a"),
+            Pointer("b"),
+            *passes.unsigned(problem.lda, problem.ldb, problem.k),
+            Pointer("c"),
+            *passes.unsigned(problem.m, problem.n, problem.ldc),
         )
         groups = (ceil_div(problem.n, config["TILE_N"]), ceil_div(problem.m, config["TILE_M"]), problem.batch)
         return Plan((Launch("gemm", groups, (32 * config["WARPS"],), args),))
@@ -65,10 +67,14 @@ class SkinnyGemm(Family[Gemm]):
     def cost_us(self, problem: Gemm, config: Config, device: Device) -> float:
         blocks = problem.batch * ceil_div(problem.n, config["TILE_N"]) * ceil_div(problem.m, config["TILE_M"])
         room = max(1, _REGISTERS // (32 * config["WARPS"] * _registers(config)))
-        turns = ceil_div(blocks, room * device.compute_units) * ceil_div(problem.k, 32 * config["DEPTH"] * config["WARPS"])
+        turns = ceil_div(blocks, room * device.compute_units) * ceil_div(
+            problem.k, 32 * config["DEPTH"] * config["WARPS"]
+        )
         loaded_bytes = blocks * 2 * problem.k * (config["TILE_N"] + min(problem.m, config["TILE_M"]))
-        limits_us = (0.9 * turns, loaded_bytes / (0.7 * rates.L2_BYTES_PER_US), rates.reading_us(problem))
-        return rates.LAUNCH_US - 0.5 + 0.95 * max(limits_us) + 0.05 * sum(limits_us)
+        limits_us = (0.7 * turns, loaded_bytes / rates.L2_BYTES_PER_US, rates.reading_us(problem))
+        # Measured: eight warps, four loads deep, is the best or near it at every size, and small tiles end evenly.
+        detour = 1 + 0.02 * ((config["WARPS"] != 8) + (config["DEPTH"] != 4)) + 0.001 * config["TILE_N"]
+        return float(rates.LAUNCH_US + max(limits_us) * detour)
 
 
 def _registers(config: Config) -> int:

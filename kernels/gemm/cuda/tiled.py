@@ -10,9 +10,10 @@ from tilewright.kernels.dtypes import size_of
 from tilewright.kernels.family import Config, Family
 from tilewright.kernels.gemm.cuda import passes, rates
 from tilewright.kernels.gemm.problem import Gemm
-from tilewright.kernels.plan import Launch, Plan, Pointer, ceil_div
+from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, ceil_div
 
 _BAND = 8
+_START_US = 2.0  # to fill the pipeline, and to store
 _REGISTERS = 65536  # of one SM
 
 
@@ -28,7 +29,10 @@ class Block:
 
 class TiledGemm(Family[Gemm]):
     language = "cuda"
-    repacks: bool  # whether the kernel needs rows that start on 16-byte boundaries
+
+    def readable_factors(self, problem: Gemm) -> Sequence[passes.Matrix]:
+        """A and B as the kernel reads them."""
+        return passes.factors(problem)
 
     @abstractmethod
     def block(self, problem: Gemm, config: Config) -> Block: ...
@@ -60,16 +64,18 @@ class TiledGemm(Family[Gemm]):
 
     def launches(self, problem: Gemm, config: Config, device: Device) -> Plan:
         block, slices, (rows, columns) = self.block(problem, config), config["SLICES"], _grid(problem, config)
-        a, b = (each.readable_as(problem.dtype) if self.repacks else each for each in passes.factors(problem))
+        a, b = self.readable_factors(problem)
         c, steps = passes.output(problem, slices), ceil_div(problem.k, block.tile_k)
-        args = (
-            *(Pointer(a.buffer), Pointer(b.buffer), *passes.unsigned(a.ld, b.ld, problem.k)),
-            *(Pointer(c.buffer), *passes.unsigned(problem.m, problem.n, c.ld)),
+        args: tuple[Argument, ...] = (
+            Pointer(a.buffer),
+            Pointer(b.buffer),
+            *passes.unsigned(a.ld, b.ld, problem.k),
+            Pointer(c.buffer),
+            *passes.unsigned(problem.m, problem.n, c.ld),
             *passes.unsigned(rows, columns, problem.batch, min(_BAND, rows), steps, ceil_div(steps, slices)),
         )
         product = Launch("gemm", (problem.batch * rows * columns, slices), (block.threads,), args, block.shared_bytes)
-        repacked_as = problem.dtype if self.repacks else None
-        return passes.surround(problem, product, repacked_as, slices, overlap=device.capability >= 90)
+        return passes.surround(problem, product, (a, b), slices, overlap=device.capability >= 90)
 
     def cost_us(self, problem: Gemm, config: Config, device: Device) -> float:
         block, slices = self.block(problem, config), config["SLICES"]
@@ -84,8 +90,8 @@ class TiledGemm(Family[Gemm]):
             loaded_bytes / rates.L2_BYTES_PER_US,
             rates.reading_us(problem),
         )
-        passes_us = rates.summing_us(problem, slices) + self.repacks * rates.repacking_us(problem, problem.dtype)
-        return rates.LAUNCH_US + 1 + max(limits_us) + 0.15 * sum(limits_us) + passes_us
+        passes_us = rates.summing_us(problem, slices) + rates.repacking_us(problem, self.readable_factors)
+        return rates.LAUNCH_US + _START_US + max(limits_us) + 0.15 * sum(limits_us) + passes_us
 
     def safe_slices(self, problem: Gemm, device: Device) -> int:
         """A very long k on a few blocks would take a hundred times too long."""

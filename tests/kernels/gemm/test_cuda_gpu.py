@@ -19,6 +19,7 @@ PROBLEMS = [
     Gemm(m=8, n=100, k=100_000, dtype="bf16", layout="nn"),
     Gemm(m=517, n=260, k=1001, dtype="f32", layout="nn", batch=2),
     Gemm(m=300, n=520, k=700, dtype="f32", layout="tt", compute="tf32"),
+    Gemm(m=1531, n=1500, k=333, dtype="f32", layout="nn", compute="tf32", batch=2),
     Gemm(m=301, n=520, k=700, dtype="f32", layout="nt", compute="f16"),
     Gemm(m=300, n=521, k=700, dtype="f32", layout="tn", compute="f16"),
     Gemm(m=301, n=260, k=700, dtype="f64", layout="nn", ldc=263),

@@ -1,0 +1,49 @@
+"""The Hopper kernel's TMA descriptors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from tilewright.kernels.dtypes import size_of
+from tilewright.kernels.gemm.cuda.passes import Matrix
+from tilewright.kernels.plan import TensorMap, round_up
+
+_LINE_BYTES = 128
+_SWIZZLES: Mapping[int, Literal[32, 64, 128]] = {32: 32, 64: 64, 128: 128}
+
+
+@dataclass(frozen=True)
+class Factor:
+    """X or Y, as its namesake in hopper_ring.cuh lays it out: `sharers` blocks each load a share of `tile` rows."""
+
+    matrix: Matrix
+    tile: int
+    sharers: int
+    transposed: bool
+
+    @property
+    def rows(self) -> int:
+        return self.matrix.length if self.transposed else self.matrix.rows
+
+    @property
+    def last_start(self) -> int:
+        """TMA starts only on 16-byte boundaries."""
+        return round_up(max(0, self.rows - self.tile), 8)
+
+    @property
+    def panel_bytes(self) -> int:
+        """What arrives in a block for each panel. Lines of zeros are slow, so a short factor goes without them."""
+        return _LINE_BYTES * (self.tile if self.transposed or self.sharers > 1 else min(self.tile, self.rows))
+
+    @property
+    def box(self) -> tuple[int, int]:
+        if self.transposed:
+            return next(width for width in (64, 32, 16) if self.tile % width == 0), 64 // self.sharers
+        return _LINE_BYTES // size_of(self.matrix.dtype), self.panel_bytes // _LINE_BYTES // self.sharers
+
+
+def tensor_map(matrix: Matrix, box: tuple[int, int]) -> TensorMap:
+    """With L2 fetching 256 bytes at a time, every other load of a row finds its data there."""
+    shape, strides_bytes = (matrix.length, matrix.rows, matrix.batch), (matrix.ld_bytes, matrix.rows * matrix.ld_bytes)
+    swizzle_bytes = _SWIZZLES[box[0] * size_of(matrix.dtype)]
+    return TensorMap(matrix.buffer, matrix.dtype, shape, strides_bytes, (*box, 1), swizzle_bytes, 256)
