@@ -4,13 +4,14 @@ python benchmarks/configs.py "gemm m=4096 n=4096 k=4096 dtype=bf16 layout=nt" --
 """
 
 import argparse
-import itertools
 import json
 import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TextIO
+
+import numpy as np
 
 from tilewright.kernels import catalog
 from tilewright.kernels.device import Device
@@ -23,13 +24,14 @@ from tilewright.runners.search import Field
 
 
 def chosen(problem: catalog.AnyProblem, device: Device, options: argparse.Namespace) -> list[Candidate]:
-    candidates = []
+    candidates, random = [], np.random.default_rng(options.seed)
     for family in catalog.fitting(problem, device):
         if not options.family or family.name in options.family:
-            field = Field(family, problem, device, options.seed)
+            field = Field.of(family, problem, device, options.seed)
             candidates += [Candidate(family, json.loads(config)) for config in options.config]
-            candidates += itertools.islice(field.in_order(by_cost=True), 0 if options.config else options.top)
-            candidates += itertools.islice(field.in_order(by_cost=False), options.random)
+            best = field.ranked(random)[: 0 if options.config else options.top]
+            rows = [*best, *random.permutation(len(field.configs))[: options.random]]
+            candidates += [Candidate(family, field.configs[row]) for row in rows]
     return list(dict.fromkeys(candidates))
 
 

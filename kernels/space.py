@@ -4,10 +4,12 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from tilewright.kernels.family import Config, Params
 
 LISTABLE = 200_000
+_QUICK_DRAWS = 30_000
 
 
 class Space:
@@ -16,30 +18,49 @@ class Space:
         self.points = math.prod(map(len, params.values()))  # legal or not
 
     def configs(self, seed: int = 0) -> Iterator[Config]:
-        """Each legal config once: in order if the space can be listed, and else at random.
+        """Each legal config once: in order if the space can be listed, and else at random."""
+        if self.points > LISTABLE:
+            return (config for config in self.draws(seed) if config is not None)
+        return filter(self.legal, map(self._config, itertools.product(*self.params.values())))
 
-        The random walk ends once `LISTABLE` draws in a row have brought nothing new.
+    def draws(self, seed: int) -> Iterator[Config | None]:
+        """Each legal config once, at random, with None for every draw that missed.
+
+        Where the space cannot be listed, they end once `LISTABLE` draws in a row have missed.
         """
+        generator = random.Random(seed)
         if self.points <= LISTABLE:
-            every = (dict(zip(self.params, point, strict=True)) for point in itertools.product(*self.params.values()))
-            yield from filter(self.legal, every)
+            points = list(itertools.product(*self.params.values()))
+            generator.shuffle(points)
+            yield from (config if self.legal(config) else None for config in map(self._config, points))
             return
-        generator, misses = random.Random(seed), 0
-        seen: set[tuple[object, ...]] = set()
-        point = tuple(values[0] for values in self.params.values())
+        seen: set[tuple[Any, ...]] = set()
+        point, misses = tuple(values[0] for values in self.params.values()), 0
         while misses < LISTABLE:
-            misses += 1
-            if point not in seen and self.legal(config := dict(zip(self.params, point, strict=True))):
+            if point not in seen and self.legal(config := self._config(point)):
                 seen.add(point)
                 misses = 0
                 yield config
+            else:
+                misses += 1
+                yield None
             point = tuple(map(generator.choice, self.params.values()))
 
     def sample(self, count: int) -> list[Config]:
-        return list(itertools.islice(self.configs(), count))
+        """At most `count` legal configs, and none only if none can be found."""
+        if self.points <= LISTABLE:
+            return list(itertools.islice(self.configs(), count))
+        return self.take(self.draws(0), count)[0]
 
-    def neighbours(self, config: Config) -> Iterator[Config]:
-        """The legal configs that differ in one parameter."""
-        for name, values in self.params.items():
-            changed = ({**config, name: value} for value in values if value != config[name])
-            yield from filter(self.legal, changed)
+    def take(self, draws: Iterator[Config | None], count: int) -> tuple[list[Config], bool]:
+        """Up to `count` configs, fewer where they are rare in a huge space; and whether they were the last."""
+        found: list[Config] = []
+        for drawn, config in enumerate(draws):
+            if config is not None:
+                found.append(config)
+            if len(found) >= count or (found and drawn >= _QUICK_DRAWS and self.points > LISTABLE):
+                return found, False
+        return found, True
+
+    def _config(self, point: tuple[Any, ...]) -> Config:
+        return dict(zip(self.params, point, strict=True))

@@ -1,4 +1,4 @@
-"""Kernel Tuner's cache files: the configs of one kernel on one device, each with its time or its failure."""
+"""Kernel Tuner's caches and T4 results: the configs of one kernel on one device, each with its time or its failure."""
 
 import gzip
 import json
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.kernels.errors import InvalidInput
+from tilewright.protocol import t4
 from tilewright.protocol.results import Status
 
 MAX_BYTES = 2**30  # unpacked
@@ -93,8 +94,10 @@ def _whole_entries(text: str, at: int) -> Iterator[tuple[str, Any]]:
 
 
 def from_document(document: Any) -> Recording:
+    if t4.holds(document):
+        document = t4.as_cache(document)
     if not isinstance(document, dict) or not isinstance(cache := document.get("cache"), dict):
-        raise InvalidInput("it is not a Kernel Tuner cache: it has no table named `cache`")
+        raise InvalidInput("it is neither a Kernel Tuner cache nor T4 results: it has no `cache` and no `results`")
     declared = document.get("tune_params")
     if not isinstance(declared, dict) or not all(isinstance(values, list) for values in declared.values()):
         raise InvalidInput("its `tune_params` must give a list of values for each parameter")

@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.plan import Build
+from tilewright.kernels.source import Source
 from tilewright.runners.child import COMPILE, Child, Step, announce
 
 if TYPE_CHECKING:
+    from tilewright.runners.binary_cache import BinaryCache
     from tilewright.runners.cuda.compiler import Compiler
 
 _BINARIES_KEPT = 4096
-_MOST_PROCESSES = 32
+_MOST_PROCESSES = 64
+_NOTHING = Build(Source("nothing.cu", ""), ())
+_START_DEADLINE_S = 60.0
 
 
 def _compiler(capability: int) -> "Compiler":
@@ -31,25 +35,31 @@ def _compile(compiler: "Compiler", build: Build, deadline_s: float) -> bytes:
 class CompilePool:
     """SYCL compiles in the worker instead: it needs the device, which may be the very CPU that is being timed."""
 
-    def __init__(self, device: Device) -> None:
-        self._capability = device.capability
-        self._ahead = device.backend == "cuda"
-        self.width = min(max(1, len(os.sched_getaffinity(0)) - 1), _MOST_PROCESSES) if self._ahead else 1
-        self._threads = ThreadPoolExecutor(self.width, "compile")
+    def __init__(self, device: Device, cache: "BinaryCache") -> None:
+        self._capability, self._cache = device.capability, cache
+        cores = len(os.sched_getaffinity(0))
+        self.width = min(max(1, cores - 1), _MOST_PROCESSES) if device.backend == "cuda" else 0
+        self._threads = ThreadPoolExecutor(max(1, self.width), "compile")
         self._own = threading.local()
         self._children: list[Child[Compiler]] = []
         self._binaries: dict[str, Future[bytes | None]] = {}
         self._closed = False
 
+    def start(self) -> None:
+        """Have the compilers load in the background. If they cannot, the first real build will say why."""
+        for _ in range(self.width):
+            self._threads.submit(self._compile, _NOTHING, _START_DEADLINE_S)
+
     def submit(self, build: Build, deadline_s: float) -> Future[bytes | None]:
         """Equal builds are compiled once, for all the jobs of a runner. The future raises Fault."""
         future = self._binaries.pop(build.digest, None)
         if future is None or future.cancelled():
-            if self._ahead:
-                future = self._threads.submit(self._compile, build, deadline_s)
+            stored = self._cache.get(build) if self.width else None
+            if self.width and stored is None:
+                future = self._threads.submit(self._compile_and_store, build, deadline_s)
             else:
                 future = Future()
-                future.set_result(None)
+                future.set_result(stored)
         self._binaries[build.digest] = future
         if len(self._binaries) > _BINARIES_KEPT:
             del self._binaries[next(iter(self._binaries))]
@@ -67,7 +77,12 @@ class CompilePool:
         for child in self._children:
             child.close()
 
-    def _compile(self, build: Build, deadline_s: float) -> bytes | None:
+    def _compile_and_store(self, build: Build, deadline_s: float) -> bytes | None:
+        binary = self._compile(build, deadline_s)
+        self._cache.put(build, binary)
+        return binary
+
+    def _compile(self, build: Build, deadline_s: float) -> bytes:
         if not hasattr(self._own, "child"):
             self._own.child = Child(partial(_compiler, self._capability), lambda: self._closed)
             self._children.append(self._own.child)

@@ -11,6 +11,7 @@ from tilewright.runners.bench import Verified
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
 from tilewright.runners.ledger import Ledger
+from tilewright.runners.reserves import reserves, shortfall
 from tilewright.runners.rig import Entrant, Rig
 from tilewright.runners.statistics import Estimate, StoppingRule
 
@@ -27,9 +28,9 @@ _Samples = dict[Entrant, list[float]]
 
 
 class Finals:
-    def __init__(self, rig: Rig, ledger: Ledger, seconds: float, seed: int) -> None:
-        """`seconds` bounds the effort. One finalist is always checked in full, and timed ten times."""
-        self._rig, self._ledger = rig, ledger
+    def __init__(self, rig: Rig, ledger: Ledger, seconds: float, seed: int, everyone: bool = False) -> None:
+        """`seconds` bounds the effort. One finalist, or `everyone`, is always checked in full and timed ten times."""
+        self._rig, self._ledger, self._everyone = rig, ledger, everyone
         self._seconds, self._deadline_s = seconds, rig.now_s() + seconds
         self._random = random.Random(seed)
         self._verified: dict[Candidate, Verified] = {}
@@ -45,7 +46,7 @@ class Finals:
     def run(self) -> Outcome:
         baselines = None
         while self._ledger.standing():
-            if finalists := self._qualify(self._playoff()):
+            if finalists := self._finalists():
                 baselines = self._baselines() if baselines is None else baselines
                 self._rig.start_watch()
                 left_s = max(self._deadline_s - self._rig.now_s(), min(0.5, self._seconds / 2))
@@ -53,6 +54,16 @@ class Finals:
                 if samples:
                     return self._outcome(samples, baselines)
         return self._no_winner()
+
+    def _finalists(self) -> list[Candidate]:
+        if self._everyone:
+            return list(filter(self._verify, self._ledger.standing()))
+        finalists = self._qualify(self._playoff())
+        spares = reserves(self._ledger, finalists) if finalists else []
+        return [*finalists, *[spare for spare in spares if not self._hurried() and self._verify(spare)]]
+
+    def _hurried(self) -> bool:
+        return self._rig.now_s() > self._deadline_s - self._seconds / 4
 
     def _playoff(self) -> list[Candidate]:
         """Screened times are few, and were taken at different moments. Rank the close ones side by side."""
@@ -74,20 +85,26 @@ class Finals:
         for candidate in ranked:
             if finalists:
                 # When time is short, only a close runner-up is still worth its checks.
-                hurried = self._rig.now_s() > self._deadline_s - self._seconds / 4
-                most, factor = (2, _CLOSE) if hurried else (_FINALISTS, _HOPELESS)
+                most, factor = (2, _CLOSE) if self._hurried() else (_FINALISTS, _HOPELESS)
                 if len(finalists) >= most or candidate not in self._within([finalists[0], candidate], factor):
                     break
-            if candidate in self._verified or self._verify(candidate):
+            if self._verify(candidate):
                 finalists.append(candidate)
         return finalists
 
     def _verify(self, candidate: Candidate) -> bool:
+        if candidate in self._verified:
+            return True
         try:
-            self._verified[candidate] = self._rig.verify(candidate)
+            verified = self._rig.verify(candidate)
         except Fault as fault:
             self._drop(candidate, fault)
-        return candidate in self._verified
+            return False
+        if not self._ledger.demands.met_by(verified.repeatable, verified.max_error):  # more runs have told more
+            self._ledger.passed(candidate, "screen", self._ledger.latest[candidate].samples_us, **verified.evidence)
+            return False
+        self._verified[candidate] = verified
+        return True
 
     def _drop(self, entrant: Entrant, fault: Fault) -> None:
         if isinstance(entrant, Candidate):
@@ -132,9 +149,7 @@ class Finals:
         return {entrant: list(itertools.compress(own, steady)) for entrant, own in samples.items()}
 
     def _pass(self, candidate: Candidate, samples_us: Sequence[float]) -> int:
-        verified = self._verified[candidate]
-        checks = [*verified.checks, "timed runs"]
-        return self._ledger.passed(candidate, "final", samples_us, checks=checks, repeatable=verified.repeatable)
+        return self._ledger.passed(candidate, "final", samples_us, **self._verified[candidate].evidence)
 
     def _outcome(self, samples: _Samples, baselines: dict[str, float | None]) -> Outcome:
         estimates = {entrant: Estimate.of(own) for entrant, own in samples.items()}
@@ -163,4 +178,4 @@ class Finals:
         return conditions.model_copy(update={"noisy": noisy})
 
     def _no_winner(self) -> Outcome:
-        return Outcome(state="done", reason=f"no config was correct, of {len(self._ledger.latest)} tried")
+        return Outcome(state="done", reason=shortfall(self._ledger))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from tilewright.protocol.jobs import Demands
 from tilewright.protocol.results import Status, Trial
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
@@ -12,29 +13,27 @@ Stage = Literal["screen", "final"]
 
 
 class Ledger:
-    def __init__(self, record: Callable[[Trial], int], elapsed_s: Callable[[], float]) -> None:
+    def __init__(self, record: Callable[[Trial], int], elapsed_s: Callable[[], float], demands: Demands) -> None:
         """`record` stores a trial, and gives its number."""
-        self._record, self._elapsed_s = record, elapsed_s
+        self._record, self._elapsed_s, self.demands = record, elapsed_s, demands
         self.latest: dict[Candidate, Trial] = {}
         self._times_us: dict[Candidate, float] = {}
-
-    @property
-    def best_us(self) -> float | None:
-        return min(self._times_us.values(), default=None)
+        self.best_us: float | None = None
 
     def time_us(self, candidate: Candidate) -> float | None:
         return self._times_us.get(candidate)
 
     def standing(self) -> list[Candidate]:
-        """The configs that have not failed, fastest first."""
+        """The configs that have not failed and that meet the demands, fastest first."""
         return sorted(self._times_us, key=self._times_us.__getitem__)
 
     def restore(self, candidate: Candidate, trial: Trial) -> None:
         self.latest[candidate] = trial
-        if trial.status == "ok" and trial.median_us:
+        if self._times_us.pop(candidate, None):
+            self.best_us = min(self._times_us.values(), default=None)
+        if trial.status == "ok" and trial.median_us and self.demands.met_by(trial.repeatable, trial.max_error):
             self._times_us[candidate] = trial.median_us
-        else:
-            self._times_us.pop(candidate, None)
+            self.best_us = min(self.best_us or trial.median_us, trial.median_us)
 
     def passed(self, candidate: Candidate, stage: Stage, samples_us: Sequence[float], **evidence: Any) -> int:
         estimate = Estimate.of(samples_us)

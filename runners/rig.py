@@ -8,13 +8,16 @@ from functools import partial
 from typing import TypeVar
 
 from tilewright.protocol.results import Conditions
+from tilewright.protocol.roofline import Ceilings
 from tilewright.runners.backend import LocalDevice
 from tilewright.runners.bench import Bench, Entered, Verified
+from tilewright.runners.binary_cache import BinaryCache
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.child import Child
 from tilewright.runners.compile_pool import CompilePool
-from tilewright.runners.faults import Breakdown, Interrupted
+from tilewright.runners.faults import Breakdown, Fault, Interrupted
 from tilewright.runners.job_setup import Setup
+from tilewright.runners.meter import Meter, Part
 from tilewright.runners.probes import Prober, plan_for
 
 R = TypeVar("R")
@@ -28,29 +31,37 @@ class Rig:
     def __init__(self, local: LocalDevice, interrupted: Callable[[], bool] = lambda: False) -> None:
         self.device, self._interrupted = local.device, interrupted
         self._worker = Child(partial(Bench, local), interrupted)
-        self._pool = CompilePool(local.device)
+        self._pool = CompilePool(local.device, BinaryCache(local))
+        self.meter = Meter(self.now_s)
         self._entered: set[Entrant] = set()
 
     @property
     def compile_width(self) -> int:
+        """How many builds compile at once, away from the device."""
         return self._pool.width
 
     def now_s(self) -> float:
         return time.monotonic()
 
     def start(self) -> None:
-        """Have an empty worker, started outside any job's budget. If that fails, the next job will say why."""
-        with suppress(Breakdown, Interrupted):
-            self._worker.call(Bench.end)
+        """Have the worker and the compilers started outside any job's budget."""
+        self._pool.start()
+        self._empty_worker()
+
+    def ceilings(self) -> Ceilings | None:
+        """The device's ceilings, which are measured the first time. A runner can serve without them."""
+        with suppress(Breakdown, Fault, Interrupted):
+            return self._worker.call(Bench.ceilings)
+        return None
 
     def begin(self, setup: Setup) -> None:
-        self._setup, self._begun = setup, False
+        self._setup, self._begun, self.meter = setup, False, Meter(self.now_s)
 
     def end(self) -> None:
         """Free the job's memory. The worker stays for the next job."""
         self._pool.drop_unneeded()
         if self._worker.running:
-            self.start()
+            self._empty_worker()
 
     def close(self) -> None:
         self._worker.close()
@@ -65,51 +76,59 @@ class Rig:
 
     def prepare(self) -> None:
         """Have the worker started and the reference made."""
-        self._retrying(lambda: None)
+        self._retrying("setup_s", lambda: None)
 
     def screen(self, candidate: Candidate) -> Entered:
         """Compile, load and run the cheap checks."""
-        return self._retrying(lambda: self._enter(candidate))
+        return self._retrying("check_s", lambda: self._enter(candidate))
 
     def leave(self, candidate: Candidate) -> None:
         """Free a config's scratch memory until it is needed again."""
         if candidate in self._entered and self._worker.running:
             self._entered.remove(candidate)
-            self._retrying(lambda: self._worker.call(Bench.leave, candidate.key))
+            self._retrying("check_s", lambda: self._worker.call(Bench.leave, candidate.key))
 
     def verify(self, candidate: Candidate) -> Verified:
-        probes = Prober(candidate, self._setup.problem, self.device).probes()
-        return self._retrying(lambda: self._worker.call(Bench.verify, self._key(candidate), probes))
+        with self.meter("check_s"):
+            probes = Prober(candidate, self._setup.problem, self.device).probes()
+        return self._retrying("check_s", lambda: self._worker.call(Bench.verify, self._key(candidate), probes))
 
     def baselines(self) -> dict[str, float | None]:
         """The names of the vendor libraries, each with its error ratio."""
-        return self._retrying(self._enter_vendors)
+        return self._retrying("setup_s", self._enter_vendors)
 
     def sample_us(self, entrant: Entrant) -> float:
-        return self._retrying(lambda: self._worker.call(Bench.sample_us, self._key(entrant)))
+        return self._retrying("time_s", lambda: self._worker.call(Bench.sample_us, self._key(entrant)))
 
     def start_watch(self) -> None:
-        self._retrying(lambda: self._worker.call(Bench.start_watch))
+        self._retrying("time_s", lambda: self._worker.call(Bench.start_watch))
 
     def throttled(self) -> bool:
-        return self._retrying(lambda: self._worker.call(Bench.throttled))
+        return self._retrying("time_s", lambda: self._worker.call(Bench.throttled))
 
     def conditions(self) -> Conditions:
-        return self._retrying(lambda: self._worker.call(Bench.conditions))
+        return self._retrying("time_s", lambda: self._worker.call(Bench.conditions))
 
-    def _retrying(self, action: Callable[[], R]) -> R:
+    def _empty_worker(self) -> None:
+        """If that fails, the next job will say why."""
+        with suppress(Breakdown, Interrupted):
+            self._worker.call(Bench.end)
+
+    def _retrying(self, part: Part, action: Callable[[], R]) -> R:
         """A worker that fails in our own code may be the late victim of an earlier config: it gets one successor."""
-        try:
-            self._ensure_begun()
-            return action()
-        except Breakdown:
-            self._ensure_begun()
-            return action()
+        with self.meter(part):
+            try:
+                self._ensure_begun()
+                return action()
+            except Breakdown:
+                self._ensure_begun()
+                return action()
 
     def _ensure_begun(self) -> None:
         if not (self._begun and self._worker.running):
             self._entered.clear()
-            self._worker.call(Bench.begin, self._setup)
+            with self.meter("setup_s"):
+                self._worker.call(Bench.begin, self._setup)
             self._begun = True
 
     def _key(self, entrant: Entrant) -> str:
@@ -119,10 +138,12 @@ class Rig:
 
     def _enter(self, candidate: Candidate) -> Entered:
         problem, binary = self._setup.problem, self.compile(candidate)
-        while not wait([binary], timeout=0.1).done:
-            if self._interrupted():
-                raise Interrupted
         build = candidate.family.build(problem, candidate.config, self.device)
+        with self.meter("compile_s"):
+            while not wait([binary], timeout=0.1).done:
+                if self._interrupted():
+                    raise Interrupted
+            self._worker.call(Bench.load, build, binary.result())
         plan = plan_for(candidate, problem, self.device)
         entered = self._worker.call(Bench.enter, candidate.key, build, binary.result(), plan)
         self._entered.add(candidate)

@@ -14,12 +14,12 @@ pytestmark = pytest.mark.parametrize("strategy", STRATEGIES)
 
 
 def walk(strategy, families, seed=0, most=1000):
-    search = STRATEGIES[strategy]([Field(family, PROBLEM, H100, seed) for family in families], seed)
+    search = STRATEGIES[strategy]([Field.of(family, PROBLEM, H100, seed) for family in families], seed)
     tried = []
     while len(tried) < most and (candidate := search.ask()):
         tried.append(candidate)
         search.tell(candidate, None if len(tried) % 4 == 0 else 1.0 + sum(candidate.config.values()))
-    return tried
+    return [(pick.field.name, *pick.config.values()) for pick in tried]
 
 
 def test_every_legal_config_is_tried_once(strategy):
@@ -37,7 +37,7 @@ def test_the_first_config_is_the_safe_one_of_the_most_promising_family(strategy)
     slow = Listed(GRID, "slow", lambda config: 9.0, safe={"A": 0, "B": 0})
     quick = Listed(GRID, "quick", lambda config: 1.0 + config["A"], safe={"A": 3, "B": 3})
     first = walk(strategy, [slow, quick])[0]
-    assert (first.family.name, first.config) == ("quick", {"A": 3, "B": 3})
+    assert first == ("quick", 3, 3)
 
 
 def test_a_seed_repeats_a_search(strategy):

@@ -10,6 +10,7 @@ from tilewright.kernels.source import Source
 from tilewright.protocol.results import Conditions
 from tilewright.runners.bench import Entered, Verified
 from tilewright.runners.faults import Fault
+from tilewright.runners.meter import Meter
 
 _OVERHEAD_S = 0.0005  # of evicting and checking around a sample
 
@@ -44,12 +45,13 @@ class Listed(Family):
 class SimulatedRig:
     """Config ID=i takes `times_us[i]`. Those in `wrong` fail the full checks."""
 
-    device, compile_width = H100, 1
+    device, compile_width = H100, 0
 
     def __init__(self, times_us, seed=0, noise=0.05, slow_start=1.0, wrong=(), throttled=lambda now_s: False):
         self.times_us, self._noise, self._slow_start, self._wrong = times_us, noise, slow_start, wrong
         self._throttled, self._random, self._seed = throttled, random.Random(seed), seed
         self.clock_s = 0.0
+        self.meter = Meter(self.now_s)
         self.verified, self.sampled = [], []
 
     def tune(self, **options):

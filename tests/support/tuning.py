@@ -11,12 +11,13 @@ class Tuning:
 
     progress = None
 
-    def __init__(self, rig, problem, families=None, earlier=(), **options):
+    def __init__(self, rig, problem, families=None, earlier=(), hints=(), **options):
         self.trials = []
         request = JobRequest(problem=problem, **options)
         if request.kernel:
             families = [UserFamily(request.kernel, request.problem)]
-        self.outcome = Tuner(rig, request, families or fitting(request.problem, rig.device), self, earlier).run()
+        families = families or fitting(request.problem, rig.device)
+        self.outcome = Tuner(rig, request, families, self, earlier, hints).run()
 
     def record(self, trial):
         self.trials.append(trial)

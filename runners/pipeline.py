@@ -1,0 +1,55 @@
+"""Keeps the compilers ahead of the device."""
+
+import math
+import threading
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.proposals import Proposals
+from tilewright.runners.rig import Rig
+
+_TICK_S = 0.05
+_WHILE_IDLE = 8  # configs for each compiler
+_BLIND_SHARE = 4  # no more than one part in this of a budget of trials is asked for ahead of the results
+
+
+class Pipeline:
+    """A config that is asked for early is chosen on less knowledge, so no more are out than keep the compilers busy."""
+
+    def __init__(self, rig: Rig, proposals: Proposals, most_trials: float) -> None:
+        self._rig, self.proposals, self._left = rig, proposals, most_trials
+        self._ahead: dict[Candidate, Future[bytes | None]] = {}
+        guided = proposals.learns and most_trials < proposals.size
+        self._deepest = max(1, most_trials // _BLIND_SHARE) if guided and most_trials < math.inf else math.inf
+
+    @property
+    def drained(self) -> bool:
+        return not self._ahead
+
+    def fill(self, each: int = 2) -> None:
+        """Ask until every compiler has work, with at most `each` configs out for each, or until enough are ready."""
+        width = self._rig.compile_width
+        depth = min(max(1, each * width), self._deepest)
+        compiling = sum(not binary.done() for binary in self._ahead.values())
+        while self._left > 0 and len(self._ahead) < depth and compiling <= width + width // 4:
+            if len(self._ahead) - compiling > (each - 1) * width // 2 or not (candidate := self.proposals.ask()):
+                return
+            self._left -= 1
+            binary = self._ahead[candidate] = self._rig.compile(candidate)
+            compiling += not binary.done()
+
+    def fill_until(self, ready: threading.Event) -> None:
+        """While the device is not ready, nothing can be learnt, and idle compilers may as well run further ahead."""
+        self.fill()
+        while not ready.wait(_TICK_S / 2):
+            self.fill(_WHILE_IDLE)
+
+    def take(self) -> Candidate | None:
+        """The oldest config that is compiled, or None if none is within a moment."""
+        if not any(binary.done() for binary in self._ahead.values()):
+            with self._rig.meter("compile_s"):
+                wait(self._ahead.values(), _TICK_S, FIRST_COMPLETED)
+        candidate = next((candidate for candidate, binary in self._ahead.items() if binary.done()), None)
+        if candidate:
+            del self._ahead[candidate]
+        return candidate

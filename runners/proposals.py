@@ -1,0 +1,60 @@
+"""A job's search in terms of its families: which fields it covers, and where it starts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright.kernels.device import Device
+from tilewright.kernels.family import Config, Family
+from tilewright.kernels.problem import Problem
+from tilewright.kernels.space import Space
+from tilewright.protocol.fleet import Hint
+from tilewright.protocol.jobs import JobRequest
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.search import STRATEGIES, Field, Pick
+
+
+class Proposals:
+    def __init__(
+        self, request: JobRequest, families: Sequence[Family[Any]], device: Device, hints: Sequence[Hint], batch: int
+    ) -> None:
+        self._families = {family.name: family for family in families}
+        fields = (
+            _given(family, request, device)
+            if request.configs
+            else Field.of(family, request.problem, device, request.seed)
+            for family in families
+        )
+        self._fields = {field.name: field for field in fields if field.configs}
+        hinted = ((self._fields[hint.kernel], hint.config) for hint in hints if hint.kernel in self._fields)
+        starts = [Pick(field, field.nearest(config)) for field, config in hinted]
+        strategy = STRATEGIES["exhaustive" if request.configs else request.search]
+        self._search = strategy(list(self._fields.values()), request.seed, starts, batch)
+        self.size, self.learns = self._search.size, self._search.learns
+
+    def ask(self) -> Candidate | None:
+        pick = self._search.ask()
+        return None if pick is None else Candidate(self._families[pick.field.name], pick.config)
+
+    def tell(self, candidate: Candidate, time_us: float | None) -> None:
+        field = self._fields.get(candidate.family.name)
+        if field and (row := field.find(candidate.config)) is not None:
+            self._search.tell(Pick(field, row), time_us)
+
+
+def _given(family: Family[Any], request: JobRequest, device: Device) -> Field:
+    """Those of the job's own configs that this family can run."""
+    named = [choice.config for choice in request.configs if choice.kernel == family.name]
+    configs = [config for config in named if _runs(family, request.problem, config, device)]
+    params = {name: [config[name] for config in configs] for name in (configs[0] if configs else ())}
+    return Field(family.name, Space(params, configs.__contains__), listed=configs)
+
+
+def _runs(family: Family[Any], problem: Problem, config: Config, device: Device) -> bool:
+    """Any number may do, since `params` offers only the promising ones. A word would be code, so it must be listed."""
+    params = family.params(problem, device)
+    if config.keys() != params.keys() or not all(type(v) is int or v in params[name] for name, v in config.items()):
+        return False
+    try:
+        return family.legal(problem, config, device)
+    except (ArithmeticError, LookupError, ValueError):  # such as a tile of 0
+        return False

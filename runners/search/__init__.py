@@ -1,0 +1,11 @@
+"""Search by ask and tell. It knows nothing of devices or storage, and never proposes a config twice."""
+
+from collections.abc import Mapping
+
+from tilewright.runners.search.field import Field, Pick
+from tilewright.runners.search.guided import Guided
+from tilewright.runners.search.strategy import Exhaustive, Random, Search
+
+__all__ = ["STRATEGIES", "Field", "Pick", "Search"]
+
+STRATEGIES: Mapping[str, type[Search]] = {"guided": Guided, "exhaustive": Exhaustive, "random": Random}

@@ -1,0 +1,121 @@
+"""The default search: hints and estimates first, then batches chosen by a surrogate of each family."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from tilewright.runners.search.encoding import Floats
+from tilewright.runners.search.field import Field, Pick
+from tilewright.runners.search.outlook import Move, Outlook, Scout
+from tilewright.runners.search.strategy import Search
+
+_OPENING = 8  # results that the first model waits for
+_WORTH_A_LOOK = 3.0  # a family estimated, or measured, this much slower than the best one still gets trials
+_BATCH_SHARE, _LARGEST_BATCH = 10, 128
+_ESTIMATE_EVERY = 4
+_PATIENCE = 20  # results without a new best, after which restarts begin
+_PROGRESSING: Sequence[Move] = ("best", "local", "best", "best")
+_STUCK: Sequence[Move] = ("best", "local", "best", "restart")
+
+_SHARES = np.linspace(0.0005, 0.9995, 1000)
+_QUANTILES = np.array([NormalDist().inv_cdf(share) for share in _SHARES])
+
+
+class Guided(Search):
+    learns = True
+
+    def _propose(self) -> Iterator[Pick]:
+        ranked = {field: field.ranked(self._random) for field in self._fields}
+        self._scouts = [Scout(field, rows, self._random) for field, rows in ranked.items()]
+        self._streams = {field: field.then_the_rest(rows) for field, rows in ranked.items()}
+        self._heads = {field: next(stream) for field, stream in self._streams.items()}
+        self._fastest_us: dict[Field, float] = {}
+        self._turns = itertools.count()
+        yield from self._hints
+        for field in self._fields:
+            if field.least_cost_us <= _WORTH_A_LOOK * self._fields[0].least_cost_us:
+                yield self._heads[field]
+        while len(self._asked) < self.size:
+            ranking = self._ranking()
+            # Spinning BLAS threads would take cores from the compilers, or from the very CPU that is being timed.
+            with _blas().limit(limits=1):
+                batch = self._modelled(ranking) if len(self._times_us) >= _OPENING and self._fastest_us else []
+            for pick in batch:
+                yield pick
+                if pick.field.least_cost_us and len(self._asked) % _ESTIMATE_EVERY == 0:
+                    yield from self._by_estimate()
+            for _ in range(0 if batch else 1 + len(ranking) // _BATCH_SHARE):
+                yield from self._by_estimate()
+            if not self._heads:
+                return
+
+    def _ranking(self) -> list[Pick]:
+        """The configs tried, fastest first and failures last. Notes each family's fastest."""
+        ranking = sorted(self._times_us, key=lambda pick: self._times_us[pick] or math.inf)
+        self._fastest_us = {pick.field: time_us for pick in reversed(ranking) if (time_us := self._times_us[pick])}
+        return ranking
+
+    def _by_estimate(self) -> Iterator[Pick]:
+        """The best estimate not yet tried, if there is any config left."""
+        for field, head in list(self._heads.items()):
+            if following := self._fresh(itertools.chain([head], self._streams[field])):
+                self._heads[field] = following
+            else:
+                del self._heads[field]
+        if self._heads:
+            yield min(self._heads.values(), key=self._corrected_us)
+
+    def _corrected_us(self, pick: Pick) -> float:
+        """An estimate, scaled by how the family's best time compares with its best estimate."""
+        least_us = pick.field.least_cost_us
+        return pick.cost_us * self._fastest_us.get(pick.field, least_us) / least_us if least_us else 0.0
+
+    def _modelled(self, ranking: Sequence[Pick]) -> list[Pick]:
+        scores = _scores(np.array([self._times_us[pick] or math.inf for pick in ranking]))
+        outlooks = self._outlooks(ranking, scores)
+        stuck = ranking[0] not in itertools.islice(reversed(self._times_us), _PATIENCE)
+        moves = _STUCK if stuck else _PROGRESSING
+        batch = []
+        for _ in range(min(max(self._batch, len(ranking) // _BATCH_SHARE), _LARGEST_BATCH) if outlooks else 0):
+            move = moves[next(self._turns) % len(moves)]
+            offers = ((*outlook.offer(move, scores[0]), outlook) for outlook in outlooks)
+            gain, index, outlook = max(offers, key=lambda offer: offer[0])
+            if gain == -math.inf:
+                break
+            batch.append(outlook.take(index))
+        return batch
+
+    def _outlooks(self, ranking: Sequence[Pick], scores: Floats) -> list[Outlook]:
+        """Of the families still in the race or, once those are used up, of the next best."""
+        pending = self._asked - self._times_us.keys()
+        outlooks: list[Outlook] = []
+        best_us = min(self._fastest_us.values())
+        for scout in sorted(self._scouts, key=lambda scout: self._fastest_us.get(scout.field, math.inf)):
+            if outlooks and self._fastest_us.get(scout.field, math.inf) > _WORTH_A_LOOK * best_us:
+                break
+            scored = {pick.row: score for pick, score in zip(ranking, scores, strict=True) if pick.field is scout.field}
+            out = sorted(pick.row for pick in pending if pick.field is scout.field)
+            if scored and (outlook := scout.outlook(scored, out)):
+                outlooks.append(outlook)
+        return outlooks
+
+
+def _scores(times_us: Floats) -> Floats:
+    """Standardised, for times in order. Rank tames the slow outliers; speed keeps the gaps at the top."""
+    ranks = (np.searchsorted(times_us, times_us, "left") + np.searchsorted(times_us, times_us, "right")) / 2
+    by_rank, by_speed = -np.interp(ranks / len(times_us), _SHARES, _QUANTILES), (times_us[0] / times_us) ** 2
+    return _standard(_standard(by_rank) + _standard(by_speed))
+
+
+def _standard(values: Floats) -> Floats:
+    return np.asarray((values - values.mean()) / (values.std() + 1e-9))
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()

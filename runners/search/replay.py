@@ -1,0 +1,41 @@
+"""Runs a search against a recording, which shows it the times of the configs that it asks for, and no others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.space import Space
+from tilewright.protocol.recordings import Entry, Recording
+from tilewright.runners.search import STRATEGIES, Field
+
+
+@dataclass(frozen=True)
+class Run:
+    tried: Sequence[Entry]
+    optimum_us: float
+
+    def score(self, trials: int) -> float:
+        """The optimum's time over the best among the first trials; 0 if they all failed."""
+        return max((self.optimum_us / entry.time_us for entry in self.tried[:trials] if entry.time_us), default=0.0)
+
+
+class Replay:
+    def __init__(self, recording: Recording) -> None:
+        # Keyed by value, since results in some formats repeat a config.
+        entries = {tuple(entry.config[name] for name in recording.params): entry for entry in recording.entries}
+        self._entries = list(entries.values())
+        self.size = len(self._entries)
+        times_us = [entry.time_us for entry in self._entries if entry.time_us]
+        if not times_us:
+            raise InvalidInput(f"there is nothing to find: none of the recording's {self.size:,} configs has a time")
+        self.optimum_us = min(times_us)
+        space = Space(recording.params, lambda config: tuple(config.values()) in entries)
+        self._field = Field(recording.kernel, space, listed=[entry.config for entry in self._entries])
+
+    def run(self, trials: int, seed: int, strategy: str = "guided") -> Run:
+        search = STRATEGIES[strategy]([self._field], seed)
+        tried: list[Entry] = []
+        while len(tried) < trials and (pick := search.ask()):
+            tried.append(self._entries[pick.row])
+            search.tell(pick, tried[-1].time_us)
+        return Run(tried, self.optimum_us)
