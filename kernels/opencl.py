@@ -48,13 +48,9 @@ def vector_registers(device: Device) -> int:
     return 32 if device.vector_bytes >= 64 else 16
 
 
-def matrix_sub_group(device: Device) -> int:
-    """The matrix instruction takes only a device's narrowest sub-group: 8 on Alchemist, and 16 since."""
+def sub_group(device: Device) -> int:
+    """A GPU's narrowest leaves each work-item the most registers, and is the only one that XMX takes."""
     return min(device.sub_group_sizes)
-
-
-def matrix_defines(device: Device) -> Config:
-    return {"SUB_GROUP": matrix_sub_group(device), "MATRIX_UNIT": 1}
 
 
 def gpu_time_us(groups: int, group: int, unit_us: float, device: Device) -> float:

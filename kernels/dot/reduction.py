@@ -9,7 +9,7 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.dot.problem import Dot
 from tilewright.kernels.dtypes import size_of
 from tilewright.kernels.family import Config, Family
-from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, ceil_div
+from tilewright.kernels.plan import Argument, HostSum, Launch, Plan, Pointer, Scalar, Scratch, ceil_div
 
 
 class Combine(IntEnum):
@@ -19,10 +19,17 @@ class Combine(IntEnum):
     LAST_GROUP = 1
     ATOMICS = 2
     COLLECTOR = 3  # one more group, which waits for the others' sums
+    HOST = 4
 
 
 _TRIP_US = 0.4  # to memory and back
-_COMBINE_US = {Combine.SECOND_LAUNCH: 2.6, Combine.LAST_GROUP: 1.2, Combine.ATOMICS: 0.7, Combine.COLLECTOR: 0.6}
+_COMBINE_US = {
+    Combine.SECOND_LAUNCH: 2.6,
+    Combine.LAST_GROUP: 1.2,
+    Combine.ATOMICS: 0.7,
+    Combine.COLLECTOR: 0.6,
+    Combine.HOST: 20.0,
+}
 
 
 @dataclass(frozen=True)
@@ -115,7 +122,8 @@ class Reduction(Family[Dot]):
             )
         partials = Scratch("partials", split.groups * size_of(problem.out_dtype), counter=collecting)
         zeroed = ("out",) if split.combine == Combine.ATOMICS else ()
-        return Plan(tuple(launches), (partials, Scratch("counter", 4, counter=True)), zeroed)
+        host_sum = HostSum("partials", "out", problem.out_dtype) if split.combine == Combine.HOST else None
+        return Plan(tuple(launches), (partials, Scratch("counter", 4, counter=True)), zeroed, host_sum)
 
     def tiles(self, problem: Dot, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
         tile, places = tile_length(config), max(1, config["GROUPS_PER_UNIT"] * device.compute_units)

@@ -6,11 +6,7 @@
 #include "products.clh"
 #include "splits.clh"
 
-#if MATRIX
 #define SHAPE reqd_work_group_size(GROUP, 1, 1), intel_reqd_sub_group_size(SUB_GROUP)
-#else
-#define SHAPE reqd_work_group_size(GROUP, 1, 1)
-#endif
 
 // Turns the scores, less their top, into weights.
 INLINE void exponentiate(real_t scores[BLOCK_KV]) {

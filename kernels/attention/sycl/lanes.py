@@ -75,7 +75,7 @@ class LaneAttention(Family[Attention]):
 
     def defines(self, problem: Attention, config: Config, device: Device) -> Config:
         compiled = {name: value for name, value in config.items() if name != "SPLITS"}
-        return {**compiled, **problem_defines(problem), "MATRIX": 0}
+        return {**compiled, **problem_defines(problem), "MATRIX": 0, "SUB_GROUP": opencl.sub_group(device)}
 
     def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
         splits, pitch = Splits.of(problem, config["SPLITS"], config["BLOCK_KV"]), round_up(problem.head_dim, _DEPTH)
@@ -117,4 +117,4 @@ class XmxAttention(LaneAttention):
         return None if problem.dtype in ("f16", "bf16") else "needs f16 or bf16 data"
 
     def defines(self, problem: Attention, config: Config, device: Device) -> Config:
-        return {**super().defines(problem, config, device), "MATRIX": 1, **opencl.matrix_defines(device)}
+        return {**super().defines(problem, config, device), "MATRIX": 1, "MATRIX_UNIT": 1}

@@ -7,6 +7,7 @@
 #define LAST_GROUP 1
 #define ATOMICS 2
 #define COLLECTOR 3
+#define HOST 4
 
 struct Sum {
   Real value = 0, excess = 0;
@@ -132,7 +133,7 @@ extern "C" __global__ void __launch_bounds__(GROUP, 1)
     }
     if (__syncthreads_or(last)) finish(share_of(partials, gridDim.x), out);
   } else if (threadIdx.x == 0) {
-    if constexpr (COMBINE == SECOND_LAUNCH) partials[block] = value;
+    if constexpr (COMBINE == SECOND_LAUNCH || COMBINE == HOST) partials[block] = value;
     if constexpr (COMBINE == ATOMICS) atomicAdd(out, value);
     if constexpr (COMBINE == COLLECTOR) post((Bits*)partials + block, value);
   }

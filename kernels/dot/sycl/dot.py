@@ -10,7 +10,8 @@ from tilewright.kernels.plan import ceil_div
 from tilewright.kernels.source import Source
 
 # OpenCL does not promise that one group makes progress while another waits, so there is no collector.
-_COMBINES = (Combine.SECOND_LAUNCH, Combine.LAST_GROUP, Combine.ATOMICS)
+_COMBINES = (Combine.SECOND_LAUNCH, Combine.LAST_GROUP, Combine.ATOMICS, Combine.HOST)
+_CPU_COMBINE_US = dict(zip(_COMBINES, (15, 5, 15, 60), strict=True))
 _LINE_BYTES = 64
 
 
@@ -79,5 +80,5 @@ class SyclDot(Reduction):
         scattering = (1 if config["CHUNKED"] else split.groups**0.5) * (1 if config["GROUP"] == 1 else 4)
         streaming = problem.moved_bytes / 20_000 * scattering
         streaming *= 1 - 0.02 * config["STREAMS"] * min(4, config["ITEMS"]) * (1 if config["PREFETCH"] else 0.5)
-        launching = 10 * (1 + (split.combine in (Combine.SECOND_LAUNCH, Combine.ATOMICS))) + 5 * (split.groups > 1)
+        launching = 10 + (_CPU_COMBINE_US[split.combine] if split.combine is not None else 0)
         return float(launching + 0.1 * split.groups + share * (max(adding, streaming) + 0.1 * min(adding, streaming)))

@@ -40,7 +40,7 @@ class _StagedGemm(Family[Gemm]):
         )
 
     def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
-        return {**config, **problem_defines(problem)}
+        return {**config, **problem_defines(problem), "SUB_GROUP": opencl.sub_group(device)}
 
     def launches(self, problem: Gemm, config: Config, device: Device) -> Plan:
         groups = (ceil_div(problem.m, config["BM"]) * ceil_div(problem.n, config["BN"]), problem.batch)
@@ -107,10 +107,10 @@ class XmxGemm(_StagedGemm):
         return {"BM": 64, "BN": 64, "BK": 32, "TM": 16, "TN": 16}
 
     def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
-        return {**super().defines(problem, config, device), **opencl.matrix_defines(device)}
+        return {**super().defines(problem, config, device), "MATRIX_UNIT": 1}
 
     def group(self, config: Config, device: Device) -> int:
-        return int(config["BM"] // config["TM"] * (config["BN"] // config["TN"]) * opencl.matrix_sub_group(device))
+        return int(config["BM"] // config["TM"] * (config["BN"] // config["TN"]) * opencl.sub_group(device))
 
     def local_bytes(self, problem: Gemm, config: Config) -> int:
         return int((config["BK"] + 2) * (config["BM"] + config["BN"]) * 2)

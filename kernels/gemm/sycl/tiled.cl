@@ -18,7 +18,7 @@ INLINE void place(__local real_t* tile, const element_t* fetched, operand_t oper
   }
 }
 
-__kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void gemm_tiled(GEMM_ARGUMENTS) {
+__kernel __attribute__((reqd_work_group_size(GROUP, 1, 1), intel_reqd_sub_group_size(SUB_GROUP))) void gemm_tiled(GEMM_ARGUMENTS) {
   __local real_t tile_a[BK * (BM + 1)], tile_b[BK * (BN + 1)];
   const block_t block = own_block(a, b, c, m, n, k, lda, ldb, ldc);
   // Divided as an int: Intel's CPU vectoriser gets the quotient of the size_t wrong.
