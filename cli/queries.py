@@ -21,7 +21,7 @@ def look_up(words: Sequence[str], device: str | None, cache: Cache, server: str 
     problem = problem_from(words)
     with connect(remote_server(server)) as api:
         try:
-            best = api.best(problem, device, cache)
+            best = api.best(problem, device, cache=cache)
         except NotFound as error:
             say(error)
             best = None

@@ -58,7 +58,7 @@ class Demands(Request):
     """What a config must be besides correct."""
 
     deterministic: bool = Field(False, description="Only configs whose repeated runs give the same bits.")
-    max_error: float | None = Field(None, ge=0, description="Only configs with no larger error on random inputs.")
+    max_error: float | None = Field(None, ge=0, description="Only configs with no larger relative error.")
 
     def met_by(self, repeatable: bool | None, max_error: float | None) -> bool:
         accurate = self.max_error is None or (max_error is not None and max_error <= self.max_error)
@@ -128,7 +128,7 @@ class Winner(Tie):
     ties: list[Tie]
     checks: list[str] = Field(description="The checks that it passed.")
     repeatable: bool | None = Field(description="Whether repeated runs gave the same bits.")
-    max_error: float | None = Field(None, description="Its largest absolute error on random inputs.")
+    max_error: float | None = Field(None, description="Its largest error on random inputs, over their terms' size.")
     noisy: list[str] = Field(description="Why the time deserves less trust; empty for a clean measurement.")
 
 
@@ -136,9 +136,9 @@ class ImportedProblem(Message):
     """What another tuner's recording was of. Tilewright has checked none of its trials, and serves none."""
 
     op: Literal["imported"] = "imported"
-    file: str
-    kernel: str
-    size: str | None = None
+    file: Label
+    kernel: Label
+    size: Label | None = None
 
     def __str__(self) -> str:
         return f"{self.kernel} {self.size}" if self.size else self.kernel

@@ -1,4 +1,4 @@
-"""Many results at once: a sweep's total, and two sets of results side by side."""
+"""Many results at once: a sweep's total, two sets of results side by side, and another tuner's recording."""
 
 from typing import Literal
 
@@ -6,8 +6,9 @@ from pydantic import Field
 
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Label
-from tilewright.protocol.jobs import Budget, Cache, Request, State
-from tilewright.protocol.results import ConfigValues, Interval, Message
+from tilewright.protocol.fleet import MAX_TRIALS_IN_REPORT, Sequence
+from tilewright.protocol.jobs import Budget, Cache, ImportedProblem, Request, State
+from tilewright.protocol.results import ConfigValues, Interval, Message, Trial
 
 DEFAULT_TOLERANCE = 0.05
 
@@ -79,3 +80,14 @@ class Comparison(Message):
     verdicts: dict[Verdict, int]
     mean_ratio: float | None = Field(description="The geometric mean.")
     regressed: bool = Field(description="Whether any problem is `slower` or `failed`.")
+
+
+class ImportBatch(Request):
+    """Some of a recording's trials, each config once."""
+
+    digest: Label = Field(description="Of the whole recording, and the same in each of its batches.")
+    problem: ImportedProblem
+    device: Label | None = None
+    total: Sequence = Field(description="How many trials the recording has.")
+    first: Sequence = Field(description="The number of `trials[0]` in the recording, counted from 0.")
+    trials: list[Trial] = Field(min_length=1, max_length=MAX_TRIALS_IN_REPORT)

@@ -87,7 +87,7 @@ class Client:
         """The best stored config, or None. `device` may be left out while the service knows only one."""
         try:
             with _rejection_as_invalid_input():
-                return self._api.best(_problem(problem, fields), device, cache)
+                return self._api.best(_problem(problem, fields), device, cache=cache)
         except NotFound:
             return None
 

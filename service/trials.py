@@ -29,6 +29,12 @@ def candidate(trial: Trial) -> str:
     return fingerprint(trial.kernel, trial.kernel_digest, config_key(trial.config))
 
 
+def as_row(trial: Trial, job_id: int, attempt: int, number: int) -> Json:
+    place = {"job_id": job_id, "attempt": attempt, "number": number, "candidate": candidate(trial)}
+    details = trial.model_dump(exclude=_COLUMNS, exclude_defaults=True)
+    return {**place, **{name: getattr(trial, name) for name in _COLUMNS}, "details": details}
+
+
 def message(row: TrialRow) -> StoredTrial:
     return StoredTrial(**row.details, **{name: getattr(row, name) for name in ("id", "attempt", *_COLUMNS)})
 
@@ -72,9 +78,8 @@ class Intake:
                 del new[number]
         statuses = {}
         for number, trial in new.items():
-            key, details = candidate(trial), trial.model_dump(exclude=_COLUMNS, exclude_defaults=True)
-            place = {"job_id": job.id, "attempt": attempt.number, "number": number, "candidate": key}
-            self._rows.append({**place, **{name: getattr(trial, name) for name in _COLUMNS}, "details": details})
+            self._rows.append(as_row(trial, job.id, attempt.number, number))
+            key = self._rows[-1]["candidate"]
             statuses[key] = trial.status
             if is_fault(trial, own_timeout=job.options["kernel_timeout_s"] is not None):
                 fault = {"problem_key": job.problem_key, "device_model": attempt.device_model, "candidate": key}

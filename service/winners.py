@@ -11,6 +11,8 @@ from tilewright.service import trials
 from tilewright.service.tables import AttemptRow, FaultRow, JobRow, ResultRow, TrialRow, now
 
 FAULT_WORDS = {"wrong": "give a wrong answer", "crashed": "crash", "timeout": "hang"}
+_MOST_FINALISTS = 33
+_FROM_TRIAL = {"kernel", "config", "median_us", "interval_us", "checks", "repeatable", "max_error"}
 
 
 def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome) -> str | None:
@@ -18,11 +20,12 @@ def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome)
     job.evidence = outcome.model_dump(mode="json", include={"baselines", "conditions", "time_split"})
     if outcome.winner is None:
         return outcome.reason or "no config passed every check"
-    passed = _passed(session, attempt, [outcome.winner, *outcome.ties])
+    passed = _passed(session, attempt, outcome.winner)
     if not passed or passed[0].number != outcome.winner:
         return f"its runner named trial {outcome.winner} as the winner, which is not a timed, `ok`, `final` trial"
     summaries = [_summary(row, outcome) for row in passed]
-    job.best = with_ties(summaries[0], summaries[1:]).model_dump(mode="json")
+    ties = [summary for row, summary in zip(passed[1:], summaries[1:], strict=True) if row.number in outcome.ties]
+    job.best = with_ties(summaries[0], ties).model_dump(mode="json")
     model = attempt.environment.device_model
     session.add_all(
         ResultRow(
@@ -41,6 +44,7 @@ def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome)
             uploaded=job.upload_id is not None,
             check_only=job.options["check_only"],
             won=row is passed[0],
+            tied=row.number in (outcome.winner, *outcome.ties),
             median_us=summary.median_us,
             summary=summary.model_dump(mode="json"),
             measured_at=now(),
@@ -56,17 +60,16 @@ def with_ties(winner: Winner, ties: Sequence[Winner]) -> Winner:
     return winner.model_copy(update={"ties": [Tie.model_validate(tie.model_dump()) for tie in ties]})
 
 
-def _passed(session: Session, attempt: AttemptRow, numbers: list[int]) -> list[TrialRow]:
-    """Those of the numbered trials that may win, in the same order, each config once."""
-    named = select(TrialRow).where(
-        TrialRow.job_id == attempt.job_id, TrialRow.attempt == attempt.number, TrialRow.number.in_(numbers)
-    )
-    rows = sorted(session.scalars(named), key=lambda row: numbers.index(row.number))
+def _passed(session: Session, attempt: AttemptRow, winner: int) -> list[TrialRow]:
+    """The attempt's trials that may win, each config once: the named winner, then the fastest."""
+    finals = select(TrialRow).filter_by(job_id=attempt.job_id, attempt=attempt.number, stage="final", status="ok")
+    ranked = finals.order_by(TrialRow.number != winner, TrialRow.median_us, TrialRow.number)
+    rows = session.scalars(ranked.limit(_MOST_FINALISTS)).all()
     last = trials.last_statuses(session, attempt, [row.candidate for row in rows])
     passed: dict[str, TrialRow] = {}
     for row in rows:
         timed = row.median_us is not None and row.details.get("interval_us") is not None
-        if timed and (row.stage, row.status, last[row.candidate]) == ("final", "ok", "ok"):
+        if timed and last[row.candidate] == "ok":
             passed.setdefault(row.candidate, row)
     return list(passed.values())
 
@@ -75,7 +78,7 @@ def _summary(row: TrialRow, outcome: Outcome) -> Winner:
     trial = trials.message(row)
     fastest = min(outcome.baselines, key=lambda baseline: baseline.median_us, default=None)
     return Winner(
-        **trial.model_dump(include={"kernel", "config", "median_us", "interval_us", "checks", "repeatable"}),
+        **trial.model_dump(include=_FROM_TRIAL),
         baseline=fastest.name if fastest else None,
         baseline_us=fastest.median_us if fastest else None,
         speedup=fastest.median_us / trial.median_us if fastest and trial.median_us else None,

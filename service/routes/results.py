@@ -1,16 +1,18 @@
 """Routes for those who want to know what to run."""
 
-from typing import Annotated
+import hashlib
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import PlainTextResponse
+from pydantic import ConfigDict, Field
 
-from tilewright.kernels.catalog import OPERATIONS, parse_problem
-from tilewright.kernels.device import Label
+from tilewright.kernels.catalog import OPERATIONS, AnyProblem, parse_problem
 from tilewright.protocol.fleet import DeviceStatus
-from tilewright.protocol.jobs import Cache
-from tilewright.protocol.lookups import Best
-from tilewright.service import fleet, lookup
-from tilewright.service.context import Service
+from tilewright.protocol.lookups import Answers, Best, Lookups, Question
+from tilewright.service import bundles, fleet, lookup, retests, revisions
+from tilewright.service.context import Asker, Service
 from tilewright.service.replies import documented
 
 router = APIRouter(tags=["results"])
@@ -26,22 +28,67 @@ _PROBLEM = {
     "schema": {"oneOf": [{"$ref": f"#/components/schemas/{each.__name__}"} for each in OPERATIONS.values()]},
     "example": {"op": "gemm", "m": 512, "n": 512, "k": 512, "dtype": "f32"},
 }
+_UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "`If-None-Match` named the answer's ETag."}}
 
 
-@router.get("/best", responses=documented(404), openapi_extra={"parameters": [_PROBLEM]})
-def best_config(
-    service: Service,
-    request: Request,
-    device: Annotated[Label | None, Query(description="May be left out while one device model is known.")] = None,
-    cache: Cache = "cold",
-    kernel: Annotated[Label | None, Query(description="Consider this kernel alone.")] = None,
-) -> Best:
-    """The fastest config that passed every check on this problem, and that no job has caught out since or before."""
-    fields = {name: value for name, value in request.query_params.items() if name not in ("device", "cache", "kernel")}
-    return service.database.read(lookup.best, parse_problem(fields), device, cache, kernel)
+class _BesideProblem(Question):
+    model_config = ConfigDict(extra="ignore")  # the other parameters are the problem's
+
+
+class _AboutAll(Question):
+    sweep_id: int | None = Field(None, description="Only the problems of this sweep.")
+
+
+@router.get(
+    "/best", response_model=Best, responses=documented(404) | _UNCHANGED, openapi_extra={"parameters": [_PROBLEM]}
+)
+def best_config(service: Service, request: Request, question: Annotated[_BesideProblem, Query()]) -> Response:
+    """The fastest config that passed every check on this problem, or else the most promising of its neighbours'."""
+    problem = _problem(request)
+    best = service.database.read(lookup.best, problem, question)
+    request.state.rests_on = revisions.of_problem(problem.key) if best.match == "exact" else revisions.RESULTS
+    return _tagged(request, best.model_dump_json().encode())
+
+
+@router.post("/best")
+async def best_configs(service: Service, lookups: Lookups, caller: Asker) -> Answers:
+    """Many lookups at once. `queue_misses` needs the scope `submit`."""
+    answers = await run_in_threadpool(service.database.read, lookup.answers, lookups.problems, lookups)
+    if lookups.queue_misses:
+        answers = await run_in_threadpool(retests.queue_misses, service.database, lookups, answers, caller)
+        service.queued.ring()
+    return Answers(answers=answers)
+
+
+@router.get(
+    "/source", response_class=PlainTextResponse, responses=documented(404), openapi_extra={"parameters": [_PROBLEM]}
+)
+def winning_source(service: Service, request: Request, question: Annotated[_BesideProblem, Query()]) -> str:
+    """The winner as one file that compiles by itself, with its launches in a comment."""
+    return service.database.read(bundles.source, _problem(request), question)
+
+
+@router.get("/dispatch", responses=documented(404))
+def dispatch_table(service: Service, question: Annotated[_AboutAll, Query()]) -> dict[str, Any]:
+    """Every tuned problem of a device model, with its winner's macros and launches."""
+    return service.database.read(bundles.dispatch_table, question, question.sweep_id)
 
 
 @router.get("/devices")
 def list_devices(service: Service) -> list[DeviceStatus]:
     """Every device that a runner has ever offered."""
     return service.database.read(fleet.statuses)
+
+
+def _problem(request: Request) -> AnyProblem:
+    return parse_problem(
+        {name: text for name, text in request.query_params.items() if name not in Question.model_fields}
+    )
+
+
+def _tagged(request: Request, body: bytes) -> Response:
+    headers = {"ETag": f'"{hashlib.sha256(body).hexdigest()[:24]}"', "Cache-Control": "no-cache"}
+    held = request.headers.get("if-none-match", "")
+    if held == "*" or headers["ETag"] in held:
+        return Response(status_code=304, headers=headers)
+    return Response(body, headers=headers, media_type="application/json")

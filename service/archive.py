@@ -1,0 +1,97 @@
+"""The stored results that may answer one question, read once for however many problems are asked about."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.catalog import AnyProblem, parse_problem
+from tilewright.kernels.family import Family
+from tilewright.protocol.lookups import Question
+from tilewright.service.neighbours import Place
+from tilewright.service.present import Present
+from tilewright.service.routing import Upload, built_in
+from tilewright.service.tables import FaultRow, JobRow, ResultRow
+
+_FAULT_OF_RESULT = (
+    (FaultRow.problem_key == ResultRow.problem_key)
+    & (FaultRow.device_model == ResultRow.device_model)
+    & (FaultRow.candidate == ResultRow.candidate)
+)
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """One problem's results, oldest first."""
+
+    served: ResultRow | None
+    usable: Sequence[ResultRow]  # the fresh ones, or the stale ones if there are no others
+    fault: FaultRow | None  # what barred the latest winner
+    unmet: bool  # whether the question's demands ruled some out
+
+
+def choose(results: Sequence[ResultRow]) -> ResultRow:
+    """Of results in order of age: the fastest in the newest one's environment, each config by its latest time."""
+    timed = [result for result in results if not result.check_only] or results
+    latest = {result.candidate: result for result in timed if result.environment_id == timed[-1].environment_id}
+    # A finalist stands in only for a winner that is gone: the runner may have had other reasons than the median.
+    led = {result.job_id for result in latest.values() if result.won}
+    return min(
+        (each for each in latest.values() if each.won or each.job_id not in led), key=lambda each: each.median_us
+    )
+
+
+def family_of(session: Session, job_id: int, kernel: str, problem: AnyProblem) -> Family[Any] | None:
+    """The kernel that a job searched on a problem: a user's as it was then, a built-in one as it is now."""
+    if upload := session.get_one(JobRow, job_id).upload:
+        return Upload.stored(upload, problem).build()
+    return built_in(problem.op).get(kernel)
+
+
+class Archive:
+    def __init__(self, session: Session, question: Question) -> None:
+        self.session, self.question, self.present = session, question, Present(session, question.device)
+        self._scope = (ResultRow.device_model == self.present.model, ResultRow.cache == question.cache)
+        self._shelves: dict[str, Shelf] = {}
+        self._places: dict[tuple[str, str], list[Place]] = {}
+
+    def shelf(self, problem_key: str) -> Shelf:
+        if problem_key not in self._shelves:
+            self._shelves[problem_key] = self._read(problem_key)
+        return self._shelves[problem_key]
+
+    def _read(self, problem_key: str) -> Shelf:
+        question = self.question
+        query = select(ResultRow, FaultRow).outerjoin(FaultRow, _FAULT_OF_RESULT)
+        found = self.session.execute(query.where(ResultRow.problem_key == problem_key, *self._scope))
+        wanted = [
+            (result, fault)
+            for result, fault in sorted(found, key=lambda row: row[0].id)
+            if question.kernel in (None, result.kernel) and not (question.built_in and result.uploaded)
+        ]
+        sound = [result for result, fault in wanted if fault is None]
+        fit = [each for each in sound if question.met_by(each.summary["repeatable"], each.summary.get("max_error"))]
+        usable = [each for each in fit if not self.present.outdates(each)] or fit
+        fault = next((fault for result, fault in reversed(wanted) if result.won), None)
+        return Shelf(choose(usable) if usable else None, usable, fault, len(fit) < len(sound))
+
+    def places(self, like: AnyProblem) -> list[Place]:
+        """The tuned problems of the same operation and type."""
+        if (like.op, like.dtype) not in self._places:
+            self._places[like.op, like.dtype] = self.tuned(op=like.op, dtype=like.dtype)
+        return self._places[like.op, like.dtype]
+
+    def tuned(self, **columns: str) -> list[Place]:
+        """The problems that have a result, in the order in which they were first tuned."""
+        jobs = select(func.min(ResultRow.job_id)).filter_by(**columns).where(*self._scope)
+        problems = select(JobRow.problem).where(JobRow.id.in_(jobs.group_by(ResultRow.problem_key)))
+        return [_place(json.dumps(fields)) for fields in self.session.scalars(problems.order_by(JobRow.id))]
+
+
+@lru_cache(maxsize=20_000)
+def _place(fields_json: str) -> Place:
+    return Place.of(parse_problem(json.loads(fields_json)))
