@@ -20,5 +20,5 @@ def connect(server: str | None) -> Iterator[Api]:
         return
     from tilewright.cli.hosting import hosted, private
 
-    with hosted(private()) as service, Api(service.url) as api:
+    with hosted(private()) as service, Api(service.url, service.token) as api:
         yield api

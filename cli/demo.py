@@ -32,7 +32,7 @@ def run(then_exit: bool, seconds: float, selector: str | None, port: int | None)
     device = local.device
     options = job_options(seconds=seconds, device=device.name)
     problems = [problem_from([words]) for words in (_ON_CUDA if device.backend == "cuda" else _ON_SYCL)]
-    with hosted(_listener(port), dashboard=True) as service, Api(service.url) as api:
+    with hosted(_listener(port), dashboard=True) as service, Api(service.url, service.token) as api:
         say(f"Tuning three problems on {device.model}, {seconds:g} s each. Dashboard: {service.url}\n")
         jobs = tuning.tune(api, tuning.submit(api, problems, options, "demo"), local)
         results.print_summary(jobs)

@@ -1,29 +1,35 @@
 """The service under uvicorn: for `serve`, and behind the commands that have no server set."""
 
 import logging
+import re
+import resource
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import uvicorn
-from sqlalchemy import URL
 
 from tilewright._address import DEFAULT_HOST
-from tilewright.cli.terminal import log_to_stderr, say
+from tilewright.cli.databases import home_database
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.client import is_loopback
-from tilewright.protocol.settings import Settings
-from tilewright.service.app import create_app, end_long_polls
+from tilewright.service import tokens
+from tilewright.service.app import LEASE_S, create_app, end_long_polls
+from tilewright.service.gate import Access
 
 _GRACE_S = 5  # for requests in flight at shutdown
+_HOST = re.compile(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?", re.ASCII)
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Hosted:
     url: str
+    token: str | None  # lets its own command in, though the database may have tokens
     thread: Future[None]
 
 
@@ -38,25 +44,30 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def home_database() -> str:
-    home = Settings().home.expanduser().resolve()
-    try:
-        home.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InvalidInput(f"cannot use {home} as TILEWRIGHT_HOME: {error.strerror}") from None
-    return URL.create("sqlite", database=str(home / "tilewright.db")).render_as_string()
-
-
 @contextmanager
-def hosted(listener: socket.socket, database_url: str | None = None, dashboard: bool = False) -> Iterator[Hosted]:
+def hosted(
+    listener: socket.socket,
+    database_url: str | None = None,
+    dashboard: bool = False,
+    allowed_hosts: Sequence[str] = (),
+    lease_s: float = LEASE_S,
+) -> Iterator[Hosted]:
     """The service on a thread, which leaves signals to the caller."""
     with listener, ThreadPoolExecutor(1, "service") as pool:
-        app = create_app(database_url or home_database())
+        access = Access(tuple(allowed_hosts), own_token=tokens.new_secret())
+        app = create_app(database_url or home_database(), lease_s, access)
+        exposed = allowed_hosts or not is_loopback(listener.getsockname()[0])
+        if exposed and not app.state.context.database.read(tokens.any_in_force):
+            raise InvalidInput(
+                "beyond loopback, or behind a proxy, the service needs tokens, and it has none. "
+                f"Make one with `tilewright token create NAME --scope admin{' --db URL' if database_url else ''}`"
+            )
         if dashboard:
             from tilewright.web import mount
 
             mount(app)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=_GRACE_S))
+        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=_GRACE_S)
+        server = uvicorn.Server(config)
         host, port = listener.getsockname()[:2]
         thread = pool.submit(server.run, [listener])
         try:
@@ -64,7 +75,9 @@ def hosted(listener: socket.socket, database_url: str | None = None, dashboard: 
                 if thread.done():
                     raise InvalidInput("the service did not start; the log above says why")
                 time.sleep(0.01)
-            yield Hosted(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", thread)
+            yield Hosted(
+                f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", access.own_token, thread
+            )
         finally:
             end_long_polls(app)
             server.should_exit = True
@@ -74,10 +87,14 @@ def private() -> socket.socket:
     return listen(DEFAULT_HOST, 0)
 
 
-def serve_until_signal(host: str, port: int, database_url: str | None) -> None:
-    log_to_stderr()
-    with suppress(KeyboardInterrupt), hosted(listen(host, port), database_url, dashboard=True) as service:
-        if not is_loopback(host):
-            logging.getLogger(__name__).warning("whoever can reach this port can submit jobs and report results")
-        say(f"Serving on {service.url} (dashboard at /, API at /docs). Ctrl-C stops it.")
+def serve_until_signal(
+    host: str, port: int, database_url: str | None, allowed_hosts: Sequence[str], lease_s: float
+) -> None:
+    names = [name for each in allowed_hosts for name in each.replace(",", " ").split()]
+    if odd := [name for name in names if not _HOST.fullmatch(name)]:
+        raise InvalidInput(f"--allowed-host takes a name such as tune.example.com or gateway:8443, not {odd[0]!r}")
+    # Each runner keeps a connection or two, and the usual soft limit is 1,024.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with suppress(KeyboardInterrupt), hosted(listen(host, port), database_url, True, names, lease_s) as service:
+        _log.info("Serving on %s (dashboard at /, API at /docs). Ctrl-C stops it.", service.url)
         service.thread.result()

@@ -1,14 +1,16 @@
 """A runner: for `runner`, and behind the commands that tune on this machine."""
 
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+import logging
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager, suppress
 
 from tilewright._address import DEFAULT_SERVER
 from tilewright.cli.connection import connect, remote_server
-from tilewright.cli.terminal import log_to_stderr, say
 from tilewright.runners.agent import Agent
-from tilewright.runners.discovery import choose
+from tilewright.runners.discovery import choose_all, renamed
+
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -21,13 +23,23 @@ def running(agent: Agent) -> Iterator[Future[None]]:
             agent.stop()
 
 
-def run_until_signal(
-    server: str | None, selector: str | None, allow_uploaded_kernels: bool, exit_when_idle: bool
-) -> None:
-    log_to_stderr()
-    with suppress(KeyboardInterrupt), connect(remote_server(server) or DEFAULT_SERVER) as api:
-        local = choose(selector)
-        agent = Agent(api, local, allow_uploaded_kernels=allow_uploaded_kernels, exit_when_idle=exit_when_idle)
-        with running(agent) as thread:
-            say(f"Taking jobs from {api.url} for {local.device.name} ({local.device.model}). Ctrl-C stops it.")
+def run_all(agents: Sequence[Agent]) -> None:
+    """Until each has ended, or one fails."""
+    with ExitStack() as stack:
+        threads = [stack.enter_context(running(agent)) for agent in agents]
+        for agent in agents:
+            stack.callback(agent.stop)  # all of them before the first is waited for
+        for thread in as_completed(threads):
             thread.result()
+
+
+def run_until_signal(
+    server: str | None, selector: str | None, host: str | None, allow_uploaded_kernels: bool, exit_when_idle: bool
+) -> None:
+    with suppress(KeyboardInterrupt), connect(remote_server(server) or DEFAULT_SERVER) as api:
+        devices = [renamed(local, host) if host else local for local in choose_all(selector)]
+        how = {"allow_uploaded_kernels": allow_uploaded_kernels, "exit_when_idle": exit_when_idle}
+        agents = [Agent(api, local, job_ids=None, **how) for local in devices]
+        served = ", ".join(f"{local.device.name} ({local.device.model})" for local in devices)
+        _log.info("Taking jobs from %s for %s. Ctrl-C stops it.", api.url, served)
+        run_all(agents)

@@ -4,7 +4,6 @@ Neither console reads markup or emoji codes, so no name, path or log can be take
 """
 
 import json
-import logging
 import re
 from collections.abc import Sequence
 
@@ -44,9 +43,3 @@ def table(*titles: str, right: Sequence[str] = ()) -> Table:
 
 def print_json(answer: object) -> None:
     print(json.dumps(to_jsonable_python(answer), indent=2), flush=True)
-
-
-def log_to_stderr() -> None:
-    """For the commands that run for long, whose output is a log."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("tilewright").setLevel(logging.INFO)

@@ -20,6 +20,7 @@ __all__ = ["Api", "LeaseLost", "NotFound", "Rejected", "ServiceError", "Unreacha
 
 CONNECT_TIMEOUT_S = 5.0
 REPLY_TIMEOUT_S = 30.0
+REPORT_TIMEOUT_S = 6.0  # a report whose reply is lost must be sent again while its lease lasts
 SWEEP_TIMEOUT_S = 300.0  # the service tries each problem on each kind of device before it accepts a sweep
 
 _ERRORS: dict[int, type[ServiceError]] = {
@@ -145,10 +146,10 @@ class Api:
         return Offer(lease=lease, mismatch=reply.headers.get(MISMATCH_HEADER), held_for=reply.headers.get(HELD_HEADER))
 
     def report(self, job_id: int, report: Report) -> None:
-        self._send("POST", f"/api/v1/jobs/{job_id}/reports", report)
+        self._send("POST", f"/api/v1/jobs/{job_id}/reports", report, REPORT_TIMEOUT_S)
 
     def finish(self, job_id: int, finish: Finish) -> None:
-        self._send("POST", f"/api/v1/jobs/{job_id}/finish", finish)
+        self._send("POST", f"/api/v1/jobs/{job_id}/finish", finish, REPORT_TIMEOUT_S)
 
     def create_token(self, request: TokenRequest) -> NewToken:
         return self._read(NewToken, self._send("POST", "/api/v1/tokens", request))

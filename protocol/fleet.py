@@ -8,6 +8,7 @@ from pydantic import Field
 from tilewright.kernels.device import Device, Label
 from tilewright.protocol.jobs import JobRequest
 from tilewright.protocol.results import Baseline, Conditions, ConfigValues, Log, Message, Progress, TimeSplit, Trial
+from tilewright.protocol.roofline import Ceilings
 
 MAX_TRIALS_IN_REPORT = 500
 MAX_HINTS = 8
@@ -33,6 +34,7 @@ class Runner(Message):
     environment: Environment
     kernel_digests: dict[Label, Label] = Field(max_length=200, description="Of the built-in families that it has.")
     allow_uploaded_kernels: bool = False
+    ceilings: Ceilings | None = None
 
 
 class Claim(Message):

@@ -15,7 +15,6 @@ TokenName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@-]*$", max_l
 class TokenRequest(Request):
     name: TokenName | None = Field(None, description="Unique among the tokens in force; by default a random one.")
     scopes: list[Scope] = Field(
-        ["submit"],
         min_length=1,
         max_length=5,
         description="`submit` includes `read`, `upload` includes `submit`, and `admin` includes all.",

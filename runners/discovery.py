@@ -2,7 +2,9 @@
 
 import importlib
 import importlib.util
+import re
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
 
 from tilewright.kernels.errors import InvalidInput
@@ -44,9 +46,19 @@ def discover() -> list[LocalDevice]:
 
 
 def choose(selector: str | None) -> LocalDevice:
+    return choose_all(selector)[0]
+
+
+def choose_all(selector: str | None) -> list[LocalDevice]:
+    """The devices that match, without a CPU if there is a GPU among them: its runner would disturb theirs."""
     devices = discover()
-    for local in devices:
-        if selector is None or local.device.answers_to(selector):
-            return local
+    if matching := [local for local in devices if selector is None or local.device.answers_to(selector)]:
+        return [local for local in matching if local.device.kind == "gpu"] or matching[:1]
     present = ", ".join(f"{local.device.local_name} ({local.device.model})" for local in devices)
     raise InvalidInput(f"no device here matches {selector!r}; there is {present}")
+
+
+def renamed(local: LocalDevice, host: str) -> LocalDevice:
+    if not re.fullmatch(r"[\w.,:@+-]{1,150}", host, re.ASCII):
+        raise InvalidInput(f"{host[:200]!r} is no name for a host: use letters, digits and . , : @ + - _")
+    return replace(local, device=local.device.model_copy(update={"name": f"{host}/{local.device.local_name}"}))

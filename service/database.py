@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
@@ -32,7 +32,7 @@ T = TypeVar("T")
 class Database:
     """`read` and `write` run a function in one transaction, and are the only places that commit or roll back."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, create: bool = True) -> None:
         """Open the database and bring its schema up to date. Raises InvalidInput if that cannot be done."""
         self.changes = Changes()
         try:
@@ -40,7 +40,7 @@ class Database:
         except (ArgumentError, ValueError):
             raise InvalidInput("the database URL must be like sqlite:///FILE or postgresql://USER@HOST/NAME") from None
         try:
-            self.engine = _engine(address)
+            self.engine = _engine(address, create)
             self._writer = self.engine.execution_options(writes=True)
             upgrade(self._writer)
         except (DBAPIError, OSError) as error:
@@ -61,6 +61,11 @@ class Database:
         self.changes.notice(topics)
         return result
 
+    def snapshot(self) -> Connection:
+        """A connection that sees one moment for as long as it is open, as every reader on SQLite does."""
+        options = {"isolation_level": "REPEATABLE READ"} if self.engine.dialect.name == "postgresql" else {}
+        return self.engine.execution_options(**options).connect()
+
     def close(self) -> None:
         self.engine.dispose()
 
@@ -68,6 +73,12 @@ class Database:
 def upsert(session: Session, table: type[Row]) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that takes ON CONFLICT, which both databases spell alike."""
     return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def continue_ids(connection: Connection, table: Table) -> None:
+    """After rows came with their ids, have new ones follow them. SQLite does that by itself."""
+    if connection.dialect.name == "postgresql" and (column := table.autoincrement_column) is not None:
+        connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, column.name), func.max(column))))
 
 
 def _stamp(session: Session, topics: set[str]) -> None:
@@ -78,7 +89,7 @@ def _stamp(session: Session, topics: set[str]) -> None:
     session.connection().execute(again, [{"topic": topic, "stamp": secrets.token_hex(8)} for topic in sorted(topics)])
 
 
-def _engine(address: URL) -> Engine:
+def _engine(address: URL, create: bool) -> Engine:
     if address.get_backend_name() in ("postgresql", "postgres"):
         address = address.set(drivername="postgresql+psycopg", query={**_PATIENCE, **address.query})
         try:
@@ -89,6 +100,8 @@ def _engine(address: URL) -> Engine:
         return engine
     if address.get_backend_name() != "sqlite" or address.database in (None, "", ":memory:"):
         raise InvalidInput(f"the database must be a SQLite file or PostgreSQL, not {address}")
+    if not (create or Path(str(address.database)).exists()):
+        raise InvalidInput(f"there is no database at {address.database}")
     Path(str(address.database)).parent.mkdir(parents=True, exist_ok=True)
     engine = create_engine(
         address.set(drivername="sqlite"), connect_args={"timeout": BUSY_TIMEOUT_S, "isolation_level": None}, **_POOL

@@ -22,8 +22,6 @@ from tilewright.service.scopes import OWNER, STRANGER, Caller
 from tilewright.service.tables import now
 
 COOKIE = "tilewright_login"
-# No request is answered from what the process knew longer ago than this.
-FRESH_S = 0.5
 _CHECK_S = 0.2
 _MAX_REMEMBERED = 10_000
 
@@ -78,7 +76,7 @@ class Gate:
         if age_s > _CHECK_S and (self._check is None or self._check.done()):
             self._check = asyncio.ensure_future(asyncio.to_thread(self._database.read, changes.check))
             self._check.add_done_callback(lambda check: check.cancelled() or check.exception())  # may go unawaited
-        if age_s > FRESH_S and self._check:
+        if age_s > revisions.FRESH_S and self._check:
             await asyncio.shield(self._check)
 
     async def _caller(self, request: Request) -> Caller:

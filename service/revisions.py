@@ -16,6 +16,7 @@ from tilewright.service.tables import RevisionRow
 
 DEVICES, TOKENS, UPLOADS = "devices", "tokens", "uploads"
 RESULTS = "results"  # changes with any problem's topic
+FRESH_S = 0.5  # no request is answered from what its process knew longer ago
 
 # Few enough to read several times a second, and so many that a busy fleet leaves most cached answers alone.
 _PROBLEM_TOPICS = 1024

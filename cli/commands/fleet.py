@@ -6,8 +6,11 @@ import typer
 
 from tilewright._address import DEFAULT_HOST, DEFAULT_PORT
 from tilewright.cli.commands.flags import Device, Json, Server, flag, option
+from tilewright.cli.logs import log_to_stderr
 
 app = typer.Typer()
+
+JsonLog = Annotated[bool, typer.Option("--json-log", help="Log one JSON object a line.", envvar="TILEWRIGHT_JSON_LOG")]
 
 
 @app.command()
@@ -23,13 +26,21 @@ def serve(
     host: Annotated[str, option("H", "The address to listen on.")] = DEFAULT_HOST,
     port: Annotated[int, option("P", "0 takes any free port.", min=0, max=65535)] = DEFAULT_PORT,
     db: Annotated[
-        str | None, option("URL", "sqlite:///FILE or postgresql://...; by default in TILEWRIGHT_HOME.")
+        str | None,
+        option("URL", "sqlite:///FILE or postgresql://...; by default in TILEWRIGHT_HOME.", envvar="TILEWRIGHT_DB"),
     ] = None,
+    allowed_host: Annotated[
+        list[str] | None,
+        option("NAME", "The public name of a reverse proxy; may be repeated.", envvar="TILEWRIGHT_ALLOWED_HOSTS"),
+    ] = None,
+    lease_seconds: Annotated[int, option("S", "How long a silent runner keeps its job.", min=2, max=3600)] = 15,
+    json_log: JsonLog = False,
 ) -> None:
     """Run the service: the API, the queue and the dashboard."""
     from tilewright.cli.hosting import serve_until_signal
 
-    serve_until_signal(host, port, db)
+    log_to_stderr(json_log)
+    serve_until_signal(host, port, db, allowed_host or [], lease_seconds)
 
 
 @app.command()
@@ -38,8 +49,11 @@ def runner(
     device: Device = None,
     uploads: Annotated[bool, flag("--allow-uploaded-kernels", "Run users' kernels, which are arbitrary code.")] = False,
     exit_when_idle: Annotated[bool, flag("--exit-when-idle", "End when the queue has no job for it.")] = False,
+    name: Annotated[str | None, option("HOST", "Stands for the host's name in its devices' names.")] = None,
+    json_log: JsonLog = False,
 ) -> None:
-    """Take jobs from a service, and run them on a device of this machine."""
+    """Take jobs from a service, and run them on each GPU of this machine, or else on its CPU."""
     from tilewright.cli.running import run_until_signal
 
-    run_until_signal(server, device, allow_uploaded_kernels=uploads, exit_when_idle=exit_when_idle)
+    log_to_stderr(json_log)
+    run_until_signal(server, device, name, allow_uploaded_kernels=uploads, exit_when_idle=exit_when_idle)

@@ -1,0 +1,42 @@
+"""A service's database, opened by a command: where it is by default, and `db copy`."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from rich.progress import Progress
+from sqlalchemy import URL
+
+from tilewright.cli.terminal import err, say
+from tilewright.kernels.errors import InvalidInput
+from tilewright.protocol.settings import Settings
+from tilewright.service import transfer
+from tilewright.service.database import AWAY, Database
+
+
+def home_database() -> str:
+    home = Settings().home.expanduser().resolve()
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInput(f"cannot use {home} as TILEWRIGHT_HOME: {error.strerror}") from None
+    return URL.create("sqlite", database=str(home / "tilewright.db")).render_as_string()
+
+
+@contextmanager
+def opened(url: str | None, create: bool = True) -> Iterator[Database]:
+    with closing(Database(url or home_database(), create)) as database:
+        try:
+            yield database
+        except AWAY as error:
+            raise InvalidInput(
+                f"the database failed, and nothing was changed: {getattr(error, 'orig', error)}"
+            ) from None
+
+
+def copy_store(source_url: str | None, target_url: str) -> None:
+    with opened(source_url, create=False) as source, opened(target_url) as target, Progress(console=err) as bar:
+        task = bar.add_task("Copying rows", total=None)
+        sizes = transfer.copy(source, target, lambda done, total: bar.update(task, completed=done, total=total))
+    say(
+        f"Copied {sizes['jobs']:,} jobs, {sizes['trials']:,} trials and {sizes['tokens']:,} tokens. The source is kept."
+    )

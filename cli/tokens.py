@@ -1,0 +1,89 @@
+"""`token`: through a server's API as an admin, or straight in its database, which is how the first one is made."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+from tilewright.cli.connection import remote_server
+from tilewright.cli.databases import opened
+from tilewright.cli.terminal import out, plain, print_json, say, table
+from tilewright.kernels.errors import InvalidInput, explain
+from tilewright.protocol.client import Api
+from tilewright.protocol.settings import Settings
+from tilewright.protocol.tokens import NewToken, Token, TokenRequest
+from tilewright.service import revisions, tokens
+from tilewright.service.database import Database
+
+
+class _Direct:
+    """The client's methods on a database. A change is in force in every service process when they return."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def create_token(self, request: TokenRequest, secret: str | None = None) -> NewToken:
+        made = self._database.write(tokens.create, request, secret)
+        time.sleep(revisions.FRESH_S)
+        return made
+
+    def tokens(self) -> list[Token]:
+        return self._database.read(tokens.listed)
+
+    def revoke_token(self, token_id: int) -> None:
+        self._database.write(tokens.revoke, token_id)
+        time.sleep(revisions.FRESH_S)
+
+
+Keeper = Api | _Direct
+
+
+@contextmanager
+def keeper(database_url: str | None, server: str | None) -> Iterator[Keeper]:
+    if url := server if database_url else remote_server(server):
+        with Api(url, Settings().token) as api:
+            yield api
+    else:
+        with opened(database_url) as database:
+            yield _Direct(database)
+
+
+def create(keeper: Keeper, name: str | None, scopes: Sequence[str], adopt: bool, as_json: bool) -> None:
+    wanted = {word.lower() for each in scopes for word in each.replace(",", " ").split()}
+    try:
+        request = TokenRequest.model_validate({"name": name, "scopes": sorted(wanted)})
+    except ValidationError as error:
+        raise InvalidInput(explain(error.errors())) from None
+    if adopt:
+        if not (isinstance(keeper, _Direct) and name and (secret := Settings().token)):
+            raise InvalidInput(
+                "--adopt needs a NAME, the secret in TILEWRIGHT_TOKEN, and a database instead of a server"
+            )
+        made = keeper.create_token(request, secret.strip())
+        return say(f"The token {made.name} has the scopes {', '.join(made.scopes)}.")
+    made = keeper.create_token(request)
+    print_json(made) if as_json else print(made.token, flush=True)
+    say(f"The token {made.name} has the scopes {', '.join(made.scopes)}. Keep it: it is shown only now.")
+    return None
+
+
+def show(keeper: Keeper, as_json: bool) -> None:
+    known = keeper.tokens()
+    if as_json:
+        return print_json(known)
+    rows = table("id", "name", "scopes", "created (UTC)", "revoked", right=["id"])
+    for each in known:
+        revoked = f"{each.revoked_at:%F %R}" if each.revoked_at else ""
+        rows.add_row(*map(plain, (each.id, each.name, ", ".join(each.scopes), f"{each.created_at:%F %R}", revoked)))
+    return out.print(rows)
+
+
+def revoke(keeper: Keeper, name: str) -> None:
+    known = keeper.tokens()
+    # The newest of a name is the one in force, if any is.
+    meant = [each for each in known if each.name == name] or [each for each in known if str(each.id) == name]
+    if not meant:
+        raise InvalidInput("no token has that name or id; `tilewright token list` shows them")
+    keeper.revoke_token(meant[-1].id)
+    say(f"The token {meant[-1].name} is revoked.")
