@@ -89,7 +89,7 @@ class Child(Generic[T]):
                 stdout=self._output,  # a kernel's printf must not reach the output of --json
                 stderr=self._output,
                 env=_ENVIRONMENT | environment,
-                start_new_session=True,  # or Ctrl-C would look like a kernel's crash
+                process_group=0,  # or Ctrl-C would look like a kernel's crash
             )
         self._pipe = Connection(ours.detach())
 
