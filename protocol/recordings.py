@@ -21,7 +21,12 @@ MAX_BYTES = 2**30  # unpacked
 _GZIP_MAGIC = b"\x1f\x8b"
 _CACHE_OPENS = re.compile(r'"cache"\s*:\s*\{')
 _KEY = re.compile(r'[\s,]*("(?:[^"\\]|\\.)*")\s*:\s*')
-_STATUSES: Mapping[str, Status] = {"CompilationFailedConfig": "compile_error"}
+_STATUSES: Mapping[str, Status] = {
+    "CompilationFailedConfig": "compile_error",
+    "compile": "compile_error",
+    "correctness": "wrong",
+    "timeout": "timeout",
+}
 
 
 @dataclass(frozen=True)

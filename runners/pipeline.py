@@ -9,7 +9,9 @@ from tilewright.runners.proposals import Proposals
 from tilewright.runners.rig import Rig
 
 _TICK_S = 0.05
-_WHILE_IDLE = 8  # configs for each compiler
+# In configs for each compiler.
+_WHILE_IDLE = 6
+_SMALL_SPACE = 24
 _BLIND_SHARE = 4  # no more than one part in this of a budget of trials is asked for ahead of the results
 
 
@@ -19,8 +21,11 @@ class Pipeline:
     def __init__(self, rig: Rig, proposals: Proposals, most_trials: float) -> None:
         self._rig, self.proposals, self._left = rig, proposals, most_trials
         self._ahead: dict[Candidate, Future[bytes | None]] = {}
-        guided = proposals.learns and most_trials < proposals.size
-        self._deepest = max(1, most_trials // _BLIND_SHARE) if guided and most_trials < math.inf else math.inf
+        bounded = most_trials < math.inf
+        # Where all will be tried anyway, or the order is fixed, nothing is lost by asking far ahead.
+        whole = proposals.size <= (most_trials if bounded else _SMALL_SPACE * rig.compile_width)
+        self._blind = whole or not proposals.learns
+        self._deepest = max(1, most_trials // _BLIND_SHARE) if bounded and not self._blind else math.inf
 
     @property
     def drained(self) -> bool:
@@ -42,7 +47,7 @@ class Pipeline:
         """While the device is not ready, nothing can be learnt, and idle compilers may as well run further ahead."""
         self.fill()
         while not ready.wait(_TICK_S / 2):
-            self.fill(_WHILE_IDLE)
+            self.fill(4 * _SMALL_SPACE if self._blind else _WHILE_IDLE)
 
     def take(self) -> Candidate | None:
         """The oldest config that is compiled, or None if none is within a moment."""

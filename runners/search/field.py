@@ -56,7 +56,8 @@ class Field:
     def of(cls, family: Family[Any], problem: Problem, device: Device, seed: int) -> "Field":
         space = Space(family.params(problem, device), lambda config: family.legal(problem, config, device))
         cost_us = partial(family.cost_us, problem, device=device)
-        return cls(family.name, space, seed, cost_us=cost_us, safe=family.safe(problem, device))
+        safe = family.safe(problem, device) or next(space.configs(seed), None)  # a user lists the plainest values first
+        return cls(family.name, space, seed, cost_us=cost_us, safe=safe)
 
     @property
     def size(self) -> float:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.family import Config
 from tilewright.kernels.space import Space
 from tilewright.protocol.recordings import Entry, Recording
-from tilewright.runners.search import STRATEGIES, Field
+from tilewright.runners.search import STRATEGIES, Field, Pick
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,9 @@ class Replay:
         space = Space(recording.params, lambda config: tuple(config.values()) in entries)
         self._field = Field(recording.kernel, space, listed=[entry.config for entry in self._entries])
 
-    def run(self, trials: int, seed: int, strategy: str = "guided") -> Run:
-        search = STRATEGIES[strategy]([self._field], seed)
+    def run(self, trials: int, seed: int, strategy: str = "guided", hints: Sequence[Config] = ()) -> Run:
+        starts = [Pick(self._field, self._field.nearest(config)) for config in hints]
+        search = STRATEGIES[strategy]([self._field], seed, starts)
         tried: list[Entry] = []
         while len(tried) < trials and (pick := search.ask()):
             tried.append(self._entries[pick.row])
