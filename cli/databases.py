@@ -14,12 +14,13 @@ from tilewright.service.database import AWAY, Database
 
 
 def home_database() -> str:
-    home = Settings().home.expanduser().resolve()
+    file = Settings().database_file
+    home = file.parent
     try:
         home.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InvalidInput(f"cannot use {home} as TILEWRIGHT_HOME: {error.strerror}") from None
-    return URL.create("sqlite", database=str(home / "tilewright.db")).render_as_string()
+    return URL.create("sqlite", database=str(file)).render_as_string()
 
 
 @contextmanager

@@ -13,3 +13,8 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("tilewright"))
     server: str | None = None
     token: str | None = None
+
+    @property
+    def database_file(self) -> Path:
+        """Where results are kept while no server is set."""
+        return self.home.expanduser().resolve() / "tilewright.db"

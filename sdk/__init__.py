@@ -8,19 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilewright._client import Client
+    from tilewright._operations import attention, dot, gemm
     from tilewright.kernels.errors import InvalidInput
     from tilewright.protocol.client import ServiceError
 
-__all__ = ["Client", "InvalidInput", "ServiceError", "__version__"]
+__all__ = ["Client", "InvalidInput", "ServiceError", "__version__", "attention", "dot", "gemm"]
 __version__ = "0.1.0"
 
-_HOMES = {"Client": "_client", "InvalidInput": "kernels.errors", "ServiceError": "protocol.client"}
+_HOMES = {
+    "Client": "_client",
+    "InvalidInput": "kernels.errors",
+    "ServiceError": "protocol.client",
+    **dict.fromkeys(("attention", "dot", "gemm"), "_operations"),
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tilewright.{_HOMES[name]}"), name)
+    return globals().setdefault(name, getattr(importlib.import_module(f"tilewright.{_HOMES[name]}"), name))
 
 
 def __dir__() -> list[str]:

@@ -49,6 +49,7 @@ class Launcher:
         self._values = [_pack(argument, addresses) for argument in launch.args]
         self._match_signature(launch.entry)
         self._pointers = np.array([value.ctypes.data for value in self._values], "uint64")
+        self._table = self._pointers.ctypes.data  # asking takes a microsecond
         self.registers = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_NUM_REGS)
         self.shared_bytes = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) + launch.shared_bytes
         # Configs share functions, so the limit only ever goes up.
@@ -59,7 +60,7 @@ class Launcher:
         self._config = _launch_config(launch, stream)
 
     def __call__(self) -> None:
-        checked(driver.cuLaunchKernelEx(self._config, self._function, self._pointers.ctypes.data, 0), self._doing)
+        checked(driver.cuLaunchKernelEx(self._config, self._function, self._table, 0), self._doing)
 
     def _attribute(self, attribute: Any) -> int:
         return int(checked(driver.cuFuncGetAttribute(attribute, self._function), self._doing))
@@ -103,7 +104,7 @@ def _encode(tensor: TensorMap, address: int) -> Any:
     roomy = np.zeros(2 * _TENSOR_MAP_BYTES, "uint8")
     descriptor = roomy[-roomy.ctypes.data % _TENSOR_MAP_BYTES :][:_TENSOR_MAP_BYTES]
     rank, interleave, fill = len(tensor.shape), 0, 0
-    error = _library().cuTensorMapEncodeTiled(
+    error = driver_library().cuTensorMapEncodeTiled(
         ctypes.c_void_p(descriptor.ctypes.data),
         _MAP_TYPES[tensor.dtype],
         rank,
@@ -122,5 +123,5 @@ def _encode(tensor: TensorMap, address: int) -> Any:
 
 
 @cache
-def _library() -> ctypes.CDLL:
+def driver_library() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")

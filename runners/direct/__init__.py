@@ -1,0 +1,1 @@
+"""Runs a chosen config inside a user's program, on the user's arrays."""

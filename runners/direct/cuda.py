@@ -1,0 +1,203 @@
+"""Calls on PyTorch and CuPy arrays: on the caller's stream, with no copy and no wait."""
+
+import ctypes
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from cuda.bindings import driver
+
+from tilewright.kernels.dtypes import Array, size_of
+from tilewright.kernels.plan import Build, Launch, Plan, Pointer, Scratch, TensorMap, round_up
+from tilewright.kernels.problem import Operand
+from tilewright.runners.binary_cache import BinaryCache
+from tilewright.runners.cuda.backend import CudaBackend
+from tilewright.runners.cuda.compiler import Compiler
+from tilewright.runners.cuda.launcher import Launcher, Module, checked, driver_library
+from tilewright.runners.direct.arrays import GpuLibrary, Library
+from tilewright.runners.direct.binding import Binding
+from tilewright.runners.direct.site import DirectCall, Site
+
+_ALIGNMENT = 16  # the widest load of a built-in kernel, and what TMA asks
+_SCRATCH_ALIGNMENT = 512
+_MOST_STREAMS = 64
+_NOT_CAPTURING = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+
+
+class CudaSite(Site):
+    def __init__(self, index: int) -> None:
+        super().__init__(CudaBackend.devices()[index])
+        card = checked(driver.cuDeviceGet(index), "finding the GPU")
+        self.context = checked(driver.cuDevicePrimaryCtxRetain(card), "opening the GPU")
+        self._binaries = BinaryCache(self.local)
+        self._modules: dict[str, Module] = {}
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        checked(driver.cuCtxPushCurrent(self.context), "switching to the GPU")
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def binary(self, build: Build) -> bytes:
+        if (cubin := self._binaries.get(build)) is None:
+            cubin = Compiler(self.local.device.capability).compile(build).cubin
+            self._binaries.put(build, cubin)
+        return cubin
+
+    def bind(self, build: Build, plan: Plan, binding: Binding, library: Library, like: Array) -> DirectCall:
+        assert isinstance(library, GpuLibrary)
+        if build.digest not in self._modules:
+            with self.current():
+                self._modules.setdefault(build.digest, Module(self.binary(build)))
+        return _Call(self, self._modules[build.digest], plan, binding, library, like)
+
+
+class _MovingLauncher(Launcher):
+    """Its buffers may move between calls. The driver copies arguments at launch, descriptors included."""
+
+    def __init__(self, module: Module, launch: Launch, addresses: Mapping[str, int], stream: int) -> None:
+        super().__init__(module, launch, addresses, stream)
+        slots, arguments = list(addresses), list(zip(launch.args, self._values, strict=True))
+        self._plain = [(value, slots.index(each.buffer)) for each, value in arguments if isinstance(each, Pointer)]
+        self._maps = [
+            (value.ctypes.data, slots.index(each.buffer)) for each, value in arguments if isinstance(each, TensorMap)
+        ]
+        self._readdress = driver_library()["cuTensorMapReplaceAddress"]
+        self._readdress.argtypes = (ctypes.c_void_p, ctypes.c_void_p)
+
+    def move(self, old: Sequence[int], new: Sequence[int]) -> None:
+        for value, slot in self._plain:
+            value[0] = new[slot]
+        for descriptor, slot in self._maps:
+            if new[slot] != old[slot] and (error := self._readdress(descriptor, new[slot])):
+                checked((driver.CUresult(error),), "moving a TMA descriptor")
+
+
+class _Arena:
+    """Several scratch buffers in one allocation."""
+
+    def __init__(self, buffers: Sequence[Scratch], library: GpuLibrary, like: Array) -> None:
+        sizes = [round_up(max(1, each.size_bytes), _SCRATCH_ALIGNMENT) for each in buffers]
+        *self.offsets, self.size_bytes = accumulate(sizes, initial=0)
+        self.names = [each.name for each in buffers]
+        self.make = library.maker(like, Operand("scratch", "f32", (self.size_bytes // 4,), (1,)))
+
+
+@dataclass
+class _Lane:
+    """What calls on one stream share. They run in order, so one set of counters serves them all."""
+
+    counters: Array | None = None
+    launchers: Sequence[_MovingLauncher] = ()
+    addresses: Sequence[int] = ()
+
+
+class _Call:
+    def __init__(
+        self, site: CudaSite, module: Module, plan: Plan, binding: Binding, library: GpuLibrary, like: Array
+    ) -> None:
+        self._site, self._module, self._plan = site, module, plan
+        self._gpu, self._context = site.local.index, int(site.context)
+        self._address, self._stream = library.address, library.stream
+        *self._make_inputs, self._make_out = (library.maker(like, operand) for operand in binding.operands)
+        self._in_place, self._all_in_place = binding.in_place, all(binding.in_place)
+        # A host's sum would make the caller wait, so its partial sums are an array that is summed where it lies.
+        summed = plan.host_sum and plan.host_sum.partials
+        own = [each for each in plan.scratch if each.name != summed]
+        self._scratch = _Arena([each for each in own if not each.counter], library, like)
+        self._counters = _Arena([each for each in own if each.counter], library, like)
+        sizes = {each.name: each.size_bytes for each in plan.scratch}
+        self._names = [operand.name for operand in binding.operands]
+        self._make_partials: Callable[[], Array] | None = None
+        if summed:
+            out = binding.operands[-1]
+            self._make_partials = library.maker(
+                like, replace(out, shape=(sizes[summed] // size_of(out.dtype),), strides=(1,))
+            )
+            self._names.append(summed)
+        self._names += [*self._scratch.names, *self._counters.names]
+        sizes |= {operand.name: operand.span_bytes for operand in binding.operands}
+        self._zeroed = [(self._names.index(name), sizes[name]) for name in plan.zeroed]
+        self._lanes: dict[int, _Lane] = {}
+
+    def __call__(self, arrays: Sequence[Array]) -> Array:
+        if int(driver.cuCtxGetCurrent()[1]) != self._context:
+            with self._site.current():
+                return self._launch(arrays)
+        return self._launch(arrays)
+
+    def _launch(self, arrays: Sequence[Array]) -> Array:
+        address, stream = self._address, self._stream(self._gpu)
+        addresses = list(map(address, arrays))
+        misaligned = 0
+        for each in addresses:
+            misaligned |= each % _ALIGNMENT
+        if misaligned or not self._all_in_place:
+            arrays = self._conforming(arrays)
+            addresses = list(map(address, arrays))
+        out = self._make_out()
+        addresses.append(address(out))
+        if self._make_partials:
+            partials = self._make_partials()
+            addresses.append(address(partials))
+        if self._scratch.size_bytes:
+            scratch = self._scratch.make()
+            base = address(scratch)
+            addresses += [base + offset for offset in self._scratch.offsets]
+        lane = self._lanes.get(stream) or self._new_lane(stream)
+        if self._counters.size_bytes:
+            counters = self._counters_for(lane, stream)
+            base = address(counters)
+            addresses += [base + offset for offset in self._counters.offsets]
+        if addresses != lane.addresses:
+            self._aim(lane, addresses, stream)
+        for slot, size_bytes in self._zeroed:
+            _zero(addresses[slot], size_bytes, stream)
+        for launcher in lane.launchers:
+            launcher()
+        if self._make_partials:
+            out[...] = partials.sum(dtype=float)
+        return out
+
+    def _conforming(self, arrays: Sequence[Array]) -> list[Array]:
+        def copied(array: Array, make: Callable[[], Array]) -> Array:
+            copy = make()
+            copy[...] = array
+            return copy
+
+        return [
+            array if in_place and not self._address(array) % _ALIGNMENT else copied(array, make)
+            for array, in_place, make in zip(arrays, self._in_place, self._make_inputs, strict=True)
+        ]
+
+    def _new_lane(self, stream: int) -> _Lane:
+        if len(self._lanes) == _MOST_STREAMS:
+            self._lanes.clear()
+        return self._lanes.setdefault(stream, _Lane())
+
+    def _counters_for(self, lane: _Lane, stream: int) -> Array:
+        """A captured graph may be replayed on any stream, beside anything, so it zeroes counters of its own."""
+        capturing = driver.cuStreamIsCapturing(stream)[1] != _NOT_CAPTURING
+        if lane.counters is not None and not capturing:
+            return lane.counters
+        counters = self._counters.make()
+        _zero(self._address(counters), self._counters.size_bytes, stream)
+        if not capturing:
+            lane.counters = counters
+        return counters
+
+    def _aim(self, lane: _Lane, addresses: list[int], stream: int) -> None:
+        if lane.launchers:
+            for launcher in lane.launchers:
+                launcher.move(lane.addresses, addresses)
+        else:
+            named = dict(zip(self._names, addresses, strict=True))
+            lane.launchers = [_MovingLauncher(self._module, launch, named, stream) for launch in self._plan.launches]
+        lane.addresses = addresses
+
+
+def _zero(address: int, size_bytes: int, stream: int) -> None:
+    checked(driver.cuMemsetD8Async(address, 0, size_bytes, stream), "clearing a buffer")

@@ -1,0 +1,25 @@
+"""With no server set, a program reads what the command line has stored in the home folder."""
+
+from functools import cache
+from pathlib import Path
+
+from sqlalchemy import URL
+from sqlalchemy.exc import SQLAlchemyError
+
+from tilewright.kernels.errors import InvalidInput
+from tilewright.protocol.lookups import Best, Lookups
+from tilewright.service import lookup
+from tilewright.service.database import Database
+from tilewright.service.errors import Refusal
+
+
+def look_up(file: Path, lookups: Lookups) -> Best | None:
+    try:
+        return _database(file).read(lookup.answers, lookups.problems, lookups)[0].best
+    except (SQLAlchemyError, Refusal) as error:
+        raise InvalidInput(f"cannot look up in {file}: {getattr(error, 'orig', error)}") from None
+
+
+@cache
+def _database(file: Path) -> Database:
+    return Database(URL.create("sqlite", database=str(file)).render_as_string())
