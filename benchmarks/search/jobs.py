@@ -18,7 +18,7 @@ from tilewright.runners.tuner import Tuner
 
 
 def timed(arguments: Sequence[str], caches: Path) -> tuple[float, Any]:
-    """A new Python process with Tilewright's, CuPy's and the driver's caches in one folder: its seconds and its JSON."""
+    """A new Python process with our, CuPy's and the driver's caches in one folder: its seconds and its JSON."""
     folders = {name: str(caches / name) for name in ("TILEWRIGHT_HOME", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")}
     environment = os.environ | folders | {"TILEWRIGHT_SERVER": ""}
     began_s = time.monotonic()

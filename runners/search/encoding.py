@@ -44,7 +44,7 @@ class _Axis:
         if not self.numeric or self.values[0] <= 0:
             return ranks
         logs = np.array([math.log(value) for value in self.values])
-        return np.asarray(ranks + (logs - logs[0]) / (logs[-1] - logs[0] or 1.0)) / 2
+        return np.asarray((ranks + (logs - logs[0]) / (logs[-1] - logs[0] or 1.0)) / 2)
 
     def closest(self, value: Any) -> int:
         if value in self.places or not self.numeric or not isinstance(value, int | float):

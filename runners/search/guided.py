@@ -36,10 +36,13 @@ class Guided(Search):
         self._heads = {field: next(stream) for field, stream in self._streams.items()}
         self._fastest_us: dict[Field, float] = {}
         self._turns = itertools.count()
-        yield from self._hints
+        yield from self._hints[:1]
         for field in self._fields:
             if field.least_cost_us <= _WORTH_A_LOOK * self._fields[0].least_cost_us:
                 yield self._heads[field]
+        for hint in self._hints[1:]:
+            yield hint
+            yield from self._by_estimate()
         while len(self._asked) < self.size:
             ranking = self._ranking()
             # Spinning BLAS threads would take cores from the compilers, or from the very CPU that is being timed.

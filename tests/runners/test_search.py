@@ -5,10 +5,11 @@ import pytest
 from tests.support.kernels import H100
 from tests.support.simulation import Listed
 from tilewright.kernels.catalog import parse_problem
-from tilewright.runners.search import STRATEGIES, Field
+from tilewright.runners.search import STRATEGIES, Field, field
 
 PROBLEM = parse_problem({"op": "dot", "n": 1})
 GRID = {"A": range(6), "B": range(5)}
+HUGE = {f"P{index}": range(10) for index in range(12)}
 
 pytestmark = pytest.mark.parametrize("strategy", STRATEGIES)
 
@@ -45,5 +46,35 @@ def test_a_seed_repeats_a_search(strategy):
 
 
 def test_a_huge_space_is_never_listed(strategy):
-    huge = Listed({f"P{index}": range(10) for index in range(12)})
-    assert len(set(walk(strategy, [huge], most=50))) == 50
+    assert len(set(walk(strategy, [Listed(HUGE)], most=50))) == 50
+
+
+def test_a_space_too_large_to_hold_is_still_tried_in_full(strategy, monkeypatch):
+    monkeypatch.setattr(field, "_HELD", 7)
+    tried = walk(strategy, [Listed(GRID, legal=lambda config: config["A"] != config["B"])])
+    assert len(tried) == len(set(tried)) == 25
+
+
+def test_rare_configs_of_a_huge_space_are_not_waited_for(strategy):
+    looked_at = []
+    rare = Listed(HUGE, legal=lambda config: looked_at.append(0) or sum(config.values()) < 25)
+    assert len(walk(strategy, [rare], most=1)) == 1
+    assert len(looked_at) < 31_000
+
+
+@pytest.mark.parametrize("params", [{}, {"A": [0.5, -1, 2**70], "B": ["fast", "slow", 3], "C": [True, False]}])
+def test_values_need_not_be_small_integers(strategy, params):
+    search = STRATEGIES[strategy]([Field.of(Listed(params), PROBLEM, H100, 0)], 0)
+    told = 0
+    while pick := search.ask():
+        search.tell(pick, 1.0)
+        told += 1
+    assert told == (18 if params else 1)
+
+
+def test_all_may_be_out_at_once_and_all_may_fail(strategy):
+    search = STRATEGIES[strategy]([Field.of(Listed(GRID), PROBLEM, H100, 0)], 0)
+    first = [search.ask() for _ in range(20)]
+    for pick in first[:10]:
+        search.tell(pick, None)
+    assert len({*first, *iter(search.ask, None)}) == 30

@@ -67,11 +67,11 @@ class SimulatedRig:
         return compiled
 
     def screen(self, candidate):
-        self.clock_s += 0.002
+        self._spend("check_s", 0.002)
         return Entered(None, None, None)
 
     def verify(self, candidate):
-        self.clock_s += 0.05
+        self._spend("check_s", 0.05)
         if candidate.config["ID"] in self._wrong:
             raise Fault("wrong", "planted", "other sizes")
         self.verified.append(candidate.config["ID"])
@@ -85,7 +85,7 @@ class SimulatedRig:
         time_us = 110 if entrant == "vendor" else self.times_us[entrant.config["ID"]]
         time_us *= self._random.lognormvariate(0, self._noise) * (self._slow_start if self.clock_s < 0.2 else 1)
         time_us *= 2 if self.throttled() else 1
-        self.clock_s += time_us / 1e6 + _OVERHEAD_S
+        self._spend("time_s", time_us / 1e6 + _OVERHEAD_S)
         return time_us
 
     def throttled(self):
@@ -93,6 +93,10 @@ class SimulatedRig:
 
     def conditions(self):
         return Conditions()
+
+    def _spend(self, part, seconds):
+        with self.meter(part):
+            self.clock_s += seconds
 
     def _nothing(self, *args):
         pass

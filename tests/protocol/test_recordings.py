@@ -1,0 +1,68 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from tilewright.kernels.errors import InvalidInput
+from tilewright.protocol import recordings
+
+SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "recordings" / "samples"
+CACHE = {
+    "1": {"X": 1, "time": 0.5, "times": [0.25, 0.75]},
+    "2": {"X": 2, "time": "CompilationFailedConfig"},
+    "3": {"X": 3, "__error__": "RuntimeFailedConfig"},
+    "4": {"X": 4, "time": 1e20},
+    "5": {"X": 5, "time": 2},
+}
+TEXT = json.dumps({"kernel_name": "k", "tune_params": {"X": [1, 2, 3, 4]}, "cache": CACHE})
+
+
+def parse(data):
+    return recordings.from_document(recordings.load_document(data.encode() if isinstance(data, str) else data))
+
+
+@pytest.mark.parametrize("data", [TEXT, gzip.compress(TEXT.encode()), "\ufeff" + TEXT, TEXT[:-2] + ",\n", TEXT[:-1]])
+def test_a_cache_reads_the_same_however_it_was_left(data):
+    recording = parse(data)
+    assert recording.params == {"X": [1, 2, 3, 4, 5]}
+    assert [entry.time_us for entry in recording.entries] == [500, None, None, None, 2000]
+    assert [entry.status for entry in recording.entries[:3]] == ["ok", "compile_error", "launch_error"]
+    assert recording.entries[0].samples_us == (250, 750)
+
+
+def test_a_cache_cut_anywhere_keeps_its_whole_entries():
+    for end in range(TEXT.index('"cache": {') + 10, len(TEXT)):
+        whole = [key for key, entry in CACHE.items() if json.dumps(entry) in TEXT[:end]]
+        assert [entry.key for entry in parse(TEXT[:end]).entries] == whole
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("", "not JSON"),
+        ("[" * 100_000, "not JSON"),
+        ("[]", "no `cache`"),
+        (b"\xff\xfe", "UTF-8"),
+        (gzip.compress(TEXT.encode())[:40], "gzip"),
+        (TEXT.replace('"time": 0.5', '"time": ?'), "not JSON"),
+        (TEXT.replace('"X": 3', '"Y": 3'), "'3' has no value for X"),
+        (TEXT.replace('"time": 2', '"score": 2'), "'5' has neither"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_what_cannot_be_read_says_why(data, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        parse(data)
+
+
+def test_the_limit_holds_for_the_unpacked_size(monkeypatch):
+    monkeypatch.setattr(recordings, "MAX_BYTES", 10_000)
+    with pytest.raises(InvalidInput, match="larger than the limit"):
+        parse(gzip.compress(bytes(10**6)))
+
+
+@pytest.mark.skipif(not SAMPLES.exists(), reason="no shared samples")
+def test_real_caches():
+    counts = [len(recordings.read(path).entries) for path in sorted((SAMPLES / "kt_cache").iterdir())]
+    assert counts == [898, 1, 15, 15]

@@ -1,0 +1,84 @@
+"""A job's pipeline, on a simulated device."""
+
+from concurrent.futures import Future
+
+import pytest
+
+from tests.support.kernels import H100
+from tests.support.simulation import Listed, SimulatedRig
+from tilewright.protocol.fleet import Hint
+from tilewright.protocol.jobs import JobRequest
+from tilewright.runners.pipeline import Pipeline
+from tilewright.runners.proposals import Proposals
+
+
+def screened(tuning):
+    return [trial.config["ID"] for trial in tuning.trials if trial.stage == "screen"]
+
+
+def given(*configs, kernel="listed"):
+    return [{"kernel": kernel, "config": config} for config in configs]
+
+
+def test_the_nearest_hint_follows_the_safe_config_and_the_others_come_soon():
+    hints = [Hint(kernel=kernel, config={"ID": n}) for kernel, n in [("listed", 70), ("other", 5), ("listed", 999)]]
+    tried = screened(SimulatedRig([100] * 90).tune(hints=hints, budget={"trials": 4}))
+    assert (tried[:2], tried[3]) == ([0, 70], 89)
+
+
+def test_given_configs_all_reach_the_finals_and_no_other_is_tried():
+    configs = given({"ID": 2}, {"ID": 1}, {"ID": 1}, {"OTHER": 0}, {"ID": "word"})
+    tuning = SimulatedRig([100, 200, 5000]).tune(configs=configs, budget={"seconds": 0.1})
+    assert sorted(screened(tuning)) == [1, 2]
+    assert [trial.config["ID"] for trial in tuning.trials if trial.stage == "final"] == [1, 2]
+    assert tuning.outcome.baselines
+
+
+def test_a_job_with_no_usable_given_config_fails():
+    outcome = SimulatedRig([100]).tune(configs=given({"ID": 0}, kernel="gone")).outcome
+    assert (outcome.state, "none of the given configs" in outcome.reason) == ("failed", True)
+
+
+def test_the_parts_of_the_time_add_up():
+    rig = SimulatedRig([100, 101, 400])
+    split = rig.tune().outcome.time_split
+    assert sum(dict(split).values()) == pytest.approx(rig.clock_s)
+    assert split.check_s == pytest.approx(3 * 0.002 + len(rig.verified) * 0.05)
+
+
+class SlowCompilers(SimulatedRig):
+    compile_width = 8
+
+    def __init__(self):
+        super().__init__([])
+        self.compiling = {}
+
+    def compile(self, candidate):
+        return self.compiling.setdefault(candidate, Future())
+
+
+def pipeline(rig, most_trials):
+    request = JobRequest(problem={"op": "dot", "n": 1})
+    return Pipeline(rig, Proposals(request, [Listed({"ID": range(1000)})], H100, [], 8), most_trials)
+
+
+def test_the_compilers_are_kept_busy_and_a_slow_build_holds_up_no_other():
+    line = pipeline(rig := SlowCompilers(), 500)
+    for _ in range(40):
+        line.fill()
+        waiting = [candidate for candidate, binary in rig.compiling.items() if not binary.done()]
+        assert 8 <= len(waiting) <= 16
+        rig.compiling[waiting[-1]].set_result(b"")
+        assert line.take() == waiting[-1]
+    assert line.take() is None
+
+
+def test_nothing_is_compiled_beyond_a_budget_of_trials():
+    line = pipeline(rig := SlowCompilers(), 20)
+    line.fill()
+    assert len(rig.compiling) == 5  # the rest is chosen with results in hand
+    while not line.drained:
+        next(binary for binary in rig.compiling.values() if not binary.done()).set_result(b"")
+        line.take()
+        line.fill()
+    assert len(rig.compiling) == 20
