@@ -1,0 +1,1 @@
+"""The service under faults and under load. Run `python -m benchmarks.fleet.faults` or `.load` in the checkout."""
