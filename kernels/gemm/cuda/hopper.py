@@ -23,8 +23,6 @@ from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, ceil_div
 from tilewright.kernels.source import Source
 
 _MACROS = ("TILE_M", "TILE_N", "TILE_K", "PINGPONG", "CLUSTER_M", "CLUSTER_N", "SPLIT", "SWAP")
-
-
 _FITTED_WIDTHS = 6
 
 
@@ -39,6 +37,7 @@ class HopperGemm(Family[Gemm]):
         return None if device.capability == 90 else "needs sm_90"
 
     def params(self, problem: Gemm, device: Device) -> Params:
+        """Splitting k pays only with too few tiles for the SMs, and overlapping tiles only with more than enough."""
         tiles = problem.batch * ceil_div(problem.m, 128) * ceil_div(problem.n, 128)
         few, very_few = tiles < device.compute_units, tiles < 16
         short, one_panel = min(problem.m, problem.n), panel_k(problem)
@@ -68,20 +67,17 @@ class HopperGemm(Family[Gemm]):
     def _widths(self, problem: Gemm, device: Device, epilogue: Epilogue) -> list[int]:
         """Of the 32 values of TILE_N, those that fill the SMs best in a plain config, and the powers of two."""
         costs_us: dict[int, float] = {}
+        plain = _plain(problem) | {"EPILOGUE": epilogue}
         for swap, height, width, split in itertools.product((0, 1), (64, 128, 256), range(16, 257, 8), (1, 2)):
-            config = _plain(problem) | {
-                "SWAP": swap,
-                "TILE_M": height,
-                "TILE_N": width,
-                "SPLIT": split,
-                "EPILOGUE": epilogue,
-            }
+            config = plain | {"SWAP": swap, "TILE_M": height, "TILE_N": width, "SPLIT": split}
             if self.legal(problem, config, device):
                 costs_us[width] = min(costs_us.get(width, math.inf), self.cost_us(problem, config, device))
         narrowest = min(64, 1 << (max(8, min(problem.m, problem.n)) - 1).bit_length())
         return sorted({narrowest, 64, 128, 256, *sorted(costs_us, key=costs_us.__getitem__)[:_FITTED_WIDTHS]})
 
     def legal(self, problem: Gemm, config: Config, device: Device) -> bool:
+        if config["TILE_K"] % panel_k(problem):
+            return False
         block, sliced = Block.of(problem, config), config["SLICES"] > 1
         narrow_output = problem.dtype != "f32" and not sliced
         if not block.compiles(y_transposed=transposes(problem, config["SWAP"])[1], narrow_output=narrow_output):
@@ -158,7 +154,7 @@ class HopperGemm(Family[Gemm]):
 
 
 def _plain(problem: Gemm) -> dict[str, int]:
-    """No overlap and no cluster."""
+    """A config that is legal for every problem."""
     tile = {"SWAP": 0, "TILE_M": 128, "TILE_N": 128, "TILE_K": panel_k(problem), "STAGES": 0, "PINGPONG": 0}
     ones = dict.fromkeys(("CLUSTER_M", "CLUSTER_N", "SPLIT", "SLICES"), 1)
     return tile | ones | {"EPILOGUE": int(Epilogue.DIRECT), "BAND": 8, "STREAM": int(_streams(problem)[0])}
@@ -169,7 +165,7 @@ def _streams(problem: Gemm) -> tuple[Stream, ...]:
     larger = Stream.B if problem.n == long else Stream.A
     if short > 512 or long < 4 * short:
         return (Stream.NEITHER,)
-    return (larger,) if short <= 64 else (Stream.NEITHER, larger)
+    return (larger,) if short <= 64 and problem.layout == "nt" else (Stream.NEITHER, larger)
 
 
 def _by_tma(problem: Gemm, block: Block) -> bool:

@@ -1,6 +1,7 @@
 """The Hopper family's estimate of its time: the slowest of several limits, softened where two are close.
 
-The constants are a least-squares fit to configs timed on an H100.
+The constants are a least-squares fit to 1,900 configs timed on an H100, with a median error of 4%. The limits overlap
+in the fit, so one constant alone is not a rate of the hardware.
 """
 
 from tilewright.kernels.device import Device
@@ -19,28 +20,28 @@ from tilewright.kernels.gemm.cuda.hopper_shape import (
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.plan import ceil_div, round_up
 
-_SHARPNESS = 3.81
-_TENSOR_CLOCKS_PER_US = 1.75e3  # with every SM at work; the power that idle ones leave raises it
-_IDLE_BOOST = 0.172
-_SHARED_LINES_PER_US = 1.02e4
-_LINE_US = 2.33e-05  # the power that a line of shared memory takes from the tensor cores
-_STRIP_US = 0.0477
-_STEP_US = 0.0953
-_LATENCY_US = 0.938
-
-_UNIT_BYTES_PER_US = 1.27e5
-_L2_BYTES_PER_US = 1.91e7
-_NEIGHBOUR_SHARE = 7.53
-_STRADDLING = 1.48
-_STAGED_ELEMENTS_PER_US = 1.37e4
-_DIRECT_ELEMENTS_PER_US = 3.94e3
-_EXPOSED_SHARE = 0.543
-_RESTART_US = 3.67
-_MULTICAST_US = 0.384
-_SPLIT_US = 0.131
-_SPLIT_BYTES_PER_US = 3.39e4
-_UNSTREAMED = 0.0153
-_DIRTY_SHARE = 0.398
+_SHARPNESS = 3.85
+_TENSOR_CLOCKS_PER_US = 1880.0
+_IDLE_BOOST = 0.301  # the power that idle SMs leave makes the others faster
+_LINE_US = 8.24e-5  # and a line of shared memory takes some from the tensor cores
+_SHARED_LINES_PER_US = 7550.0
+_STRIP_US = 0.0472  # for each narrow strip of a transposed Y
+_STEP_US = 0.0936
+_LATENCY_US = 0.932  # of a load from memory
+_UNIT_BYTES_PER_US = 1.48e5  # that one SM can take in
+_L2_BYTES_PER_US = 2.98e7
+_NEIGHBOUR_SHARE = 1.38
+_STRADDLING = 3.14  # rows that do not start on cache lines
+_STAGED_ELEMENTS_PER_US = 1.48e4
+_DIRECT_ELEMENTS_PER_US = 4170.0
+_EXPOSED_SHARE = 0.49  # of a store between two tiles, with nothing to hide it
+_RESTART_US = 3.47  # of a block for each tile, in place of a persistent one
+_MULTICAST_US = 0.434
+_SPLIT_US = 0.126
+_SPLIT_BYTES_PER_US = 3.2e4
+_UNALIGNED = 0.04  # stores by threads hold the products up, unless the other consumer has its turn then
+_UNSTREAMED = 0.00716
+_DIRTY_SHARE = 0.385  # of L2, which output can fill before it has to reach memory
 
 
 def estimate_us(problem: Gemm, config: Config, device: Device) -> float:
@@ -64,7 +65,8 @@ def estimate_us(problem: Gemm, config: Config, device: Device) -> float:
 
     passes_us = rates.summing_us(problem, config["SLICES"]) + rates.repacking_us(problem, readable_factors)
     total_us = rates.LAUNCH_US + _MULTICAST_US * (block.cluster > block.split) + loop_us + store_us + passes_us
-    return total_us * _detour(config, block, waves)
+    unaligned = (problem.n | problem.ldc) % 8 and waves > 1 and not block.pingpong
+    return total_us * (1 + _UNALIGNED if unaligned else 1) * _detour(config, block, waves)
 
 
 def _slowest(*times_us: float) -> float:

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from tests.support.kernels import A100, ADA, H100, compile_cuda, sample_configs
 from tilewright.kernels.gemm.cuda import FAMILIES
+from tilewright.kernels.gemm.cuda.hopper_tma import Factor
+from tilewright.kernels.gemm.cuda.passes import Matrix
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.plan import Pointer, Scalar, TensorMap
 from tilewright.kernels.space import Space
@@ -146,3 +148,25 @@ def test_samples_compile(family, problem, device):
 def test_the_best_estimates_keep_their_sums_in_registers(problem):
     for config in ranked(WGMMA, problem)[:2]:
         assert set(re.findall(r"(\d+) bytes stack frame", compile_cuda(WGMMA, problem, config, H100).log)) == {"0"}
+
+
+@pytest.mark.parametrize(
+    ("problem", "fastest"),
+    [
+        (gemm(1024, 1024, 1024), {"TILE_M": 64, "TILE_N": 128, "EPILOGUE": 3, "CLUSTER_M": 1}),
+        (gemm(4096, 4096, 4096), {"TILE_M": 128, "TILE_N": 256, "EPILOGUE": 2, "CLUSTER_M": 2, "CLUSTER_N": 1}),
+        (gemm(16, 4096, 4096), {"SWAP": 1, "TILE_M": 64, "TILE_N": 16, "TILE_K": 128, "SPLIT": 2}),
+        (gemm(64, 6144, 4096), {"SWAP": 0, "TILE_M": 64, "TILE_N": 48, "TILE_K": 128}),
+        (gemm(256, 4096, 14336), {"SWAP": 0, "TILE_M": 64, "TILE_N": 128, "TILE_K": 64, "SPLIT": 1}),
+        (gemm(256, 28672, 4096), {"SWAP": 0, "TILE_M": 128, "TILE_N": 224, "STREAM": 2}),
+    ],
+    ids=str,
+)
+def test_the_estimate_puts_what_won_on_an_h100_early(problem, fastest):
+    assert any(fastest.items() <= config.items() for config in ranked(WGMMA, problem)[:20])
+
+
+def test_edge_tiles_move_back_and_short_factors_get_short_boxes():
+    ragged, short = (Factor(Matrix("a", "bf16", 1, rows, 64, 64), 128, 1, transposed=False) for rows in (1001, 35))
+    assert (ragged.last_start, ragged.box, ragged.panel_bytes) == (880, (64, 128), 128 * 128)
+    assert (short.last_start, short.box, short.panel_bytes) == (0, (64, 35), 35 * 128)
