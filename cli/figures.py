@@ -1,6 +1,7 @@
 """Measurements in words, with sensible units and digits."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.results import Status
@@ -17,6 +18,14 @@ def duration(time_us: float) -> str:
     if time_us >= 1e7:
         return f"{_digits(time_us / 1e6)} s"
     return f"{_digits(time_us / 1e3)} ms" if time_us >= 1e4 else f"{_digits(time_us)} µs"
+
+
+def age(span: timedelta) -> str:
+    seconds = max(0.0, span.total_seconds())
+    for unit, length_s in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length_s:
+            return f"{seconds // length_s:.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def interval(interval_us: tuple[float, float]) -> str:

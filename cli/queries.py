@@ -3,33 +3,45 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright._requests import all_trials
+from tilewright._requests import all_answers, all_trials
 from tilewright.cli import results
 from tilewright.cli.connection import connect, remote_server
 from tilewright.cli.terminal import out, plain, print_json, say, table
-from tilewright.cli.words import problem_from
+from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device
-from tilewright.protocol.client import NotFound
 from tilewright.protocol.fleet import Environment
-from tilewright.protocol.jobs import Cache, Job
+from tilewright.protocol.jobs import Job
 
 _FAILURES_SHOWN = 20
 _LARGEST_PAGE = 1000
 
 
-def look_up(words: Sequence[str], device: str | None, cache: Cache, server: str | None, as_json: bool) -> int:
-    problem = problem_from(words)
+def question(device: str | None, warm: bool, deterministic: bool, max_error: float | None) -> dict[str, Any]:
+    return {
+        "device": device,
+        "cache": "warm" if warm else "cold",
+        "deterministic": deterministic,
+        "max_error": max_error,
+    }
+
+
+def look_up(
+    problems: Sequence[AnyProblem], as_list: bool, asked: dict[str, Any], server: str | None, as_json: bool
+) -> int:
     with connect(remote_server(server)) as api:
-        try:
-            best = api.best(problem, device, cache=cache)
-        except NotFound as error:
-            say(error)
-            best = None
+        answers = all_answers(api, problems, **asked)
+    for answer in answers:
+        if answer.reason and not as_list:
+            say(answer.reason)
+        if answer.job_id:
+            say(f"job {answer.job_id} tunes {answer.problem}; see tilewright jobs {answer.job_id}")
     if as_json:
-        print_json(best)
-    elif best:
-        results.print_best(best)
-    return 0 if best else 1
+        print_json(answers if as_list else answers[0].best)
+    elif as_list:
+        results.print_answers(answers)
+    elif answers[0].best:
+        results.print_best(problems[0], answers[0].best)
+    return 0 if all(answer.best for answer in answers) else 1
 
 
 def list_jobs(state: Any, limit: int, server: str | None, as_json: bool) -> None:

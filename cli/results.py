@@ -3,6 +3,7 @@
 import itertools
 import statistics
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from tilewright._requests import all_trials
 from tilewright.cli import figures
@@ -10,31 +11,66 @@ from tilewright.cli.terminal import out, plain, table
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.client import Api
 from tilewright.protocol.jobs import Job, Winner
-from tilewright.protocol.lookups import Best
+from tilewright.protocol.lookups import Answer, Best
 from tilewright.protocol.results import StoredTrial
+from tilewright.protocol.reviews import SweepSummary
 
 Fact = tuple[str, str]
-_STYLES = {"winner": "bold green", "no winner": "bold red", "noisy": "yellow", "stale": "yellow"}
+_STYLES = {"winner": "bold green", "no winner": "bold red", "noisy": "yellow", "stale": "yellow", "borrowed": "yellow"}
 
 
 def print_job(job: Job) -> None:
-    facts = _winner_facts(job.best, job.problem) if job.best else []
-    if not job.best and job.ended:
+    facts = _winner_facts(job.best, job.problem) if job.best and isinstance(job.problem, Problem) else []
+    if not job.best and job.ended and isinstance(job.problem, Problem):
         facts.append(("no winner", job.reason or job.state))
     elif job.reason:
         facts.append(("reason", job.reason))
+    if split := job.time_split:
+        facts.append(("spent", ", ".join(f"{name.removesuffix('_s')} {seconds:.1f} s" for name, seconds in split)))
     title = f"{job.problem} on {job.device or 'any device'} (job {job.id}, {job.state}, {job.cache} cache)"
     _print_facts(title, [*facts, ("trials", figures.outcomes(job.trials))])
 
 
-def print_best(best: Best) -> None:
-    evidence = "checked on this very problem" if best.verified else f"not checked here; measured on {best.measured_on}"
-    facts = [*_winner_facts(best, best.measured_on), ("match", f"{best.match}, {evidence}")]
+def print_best(problem: Problem, best: Best) -> None:
+    facts = [("match", "exact, checked on this very problem")]
+    if not best.verified:
+        slowdown = f"{figures.ratio(best.expected_slowdown)} the time of a tuned config"
+        facts = [
+            ("borrowed", f"not checked on this problem; all below was measured on {best.measured_on}"),
+            ("expect", slowdown if best.expected_slowdown else "unknown: too few problems like this one are tuned"),
+        ]
+    facts += _winner_facts(best, best.measured_on)
+    if best.vendor_faster:
+        facts.append(("note", f"{best.baseline} was faster"))
     if best.check_only:
         facts.append(("note", "from a --check-only job, so the time is rough and other configs may be faster"))
+    where = f"environment {best.environment_id} (driver {best.environment.driver}, {best.environment.compiler})"
+    facts.append(("measured", f"{figures.age(datetime.now(UTC) - best.measured_at)} ago in {where}"))
     if best.stale:
-        facts.append(("stale", f"{best.stale_reason}; tune it again"))
-    _print_facts(f"{best.measured_on} on {best.device} (job {best.job_id}, {best.measured_at:%Y-%m-%d})", facts)
+        facts.append(("stale", f"{best.stale_reason}; run tilewright retest, or tune it again"))
+    _print_facts(f"{problem} on {best.device} (job {best.job_id})", facts)
+
+
+def print_answers(answers: Sequence[Answer]) -> None:
+    rows = table("problem", "match", "kernel", "time", "note", right=("time",))
+    for answer in answers:
+        cells = ["none", "", "", answer.reason or ""]
+        if best := answer.best:
+            borrowed = f"from {best.measured_on}, expected slowdown {figures.ratio(best.expected_slowdown)}"
+            notes = [
+                not best.verified and borrowed,
+                best.vendor_faster and f"{best.baseline} was faster",
+                best.stale_reason,
+            ]
+            time = figures.duration(best.median_us) if best.verified else "–"
+            cells = [
+                best.match + ", stale" * best.stale,
+                best.kernel,
+                time,
+                "; ".join(str(each) for each in notes if each),
+            ]
+        rows.add_row(*map(plain, (answer.problem, *cells)))
+    out.print(rows)
 
 
 def _winner_facts(winner: Winner, problem: Problem) -> list[Fact]:
@@ -95,10 +131,24 @@ def print_jobs(jobs: Sequence[Job]) -> None:
         out.print(plain("* a noisy measurement; `tilewright jobs ID` says why", "dim"))
 
 
-def print_summary(jobs: Sequence[Job]) -> None:
-    print_jobs(jobs)
-    line = f"{sum(job.best is not None for job in jobs)} of {len(jobs)} problems have a winner."
-    if speedups := [job.best.speedup for job in jobs if job.best and job.best.speedup]:
+def print_sweep(sweep: SweepSummary) -> None:
+    numbers = ("job", "count", "time", "share")
+    rows = table("job", "problem", "count", "winner", "time", "share", "speed-up", right=numbers)
+    for line in sweep.lines:
+        result = [f"(none: {line.state})"]
+        if line.kernel and line.median_us:
+            speedup = f"{figures.ratio(line.speedup)} {line.baseline or ''}"
+            result = [line.kernel, figures.duration(line.median_us), f"{line.share:.0%}", speedup]
+        rows.add_row(*map(plain, (line.job_id, line.problem, f"{line.count:,}", *result)))
+    out.print(rows)
+    won = sum(line.kernel is not None for line in sweep.lines)
+    out.print(plain(f"Sweep {sweep.id} ({sweep.name}): {won} of {len(sweep.lines)} problems have a winner."))
+    if sweep.compared_us and sweep.baseline_us and sweep.faster_of_both_us:
+        scope = "" if sweep.compared == won else f", on the {sweep.compared} that have a baseline"
+        ours, theirs, both = map(figures.duration, (sweep.compared_us, sweep.baseline_us, sweep.faster_of_both_us))
+        speedups = [line.speedup for line in sweep.lines if line.speedup]
         mean, least = figures.ratio(statistics.geometric_mean(speedups)), figures.ratio(min(speedups))
-        line += f" Speed-up over the vendor library: geometric mean {mean}, least {least}."
-    out.print(line)
+        out.print(f"Weighted by count{scope}: {ours} against the vendor's {theirs}, {figures.ratio(sweep.speedup)}.")
+        out.print(f"With the faster of the two for each: {both}. Unweighted: geometric mean {mean}, least {least}.")
+    elif sweep.total_us:
+        out.print(f"Weighted by count: {figures.duration(sweep.total_us)}. No vendor library was timed.")

@@ -32,6 +32,11 @@ def plain(text: object, style: str = "") -> Text:
     return Text(_CONTROL.sub("\ufffd", str(text)), style)
 
 
+def label(text: str) -> str:
+    """Any text, cut to what the service takes as a name."""
+    return "".join(filter(str.isprintable, text))[:200]
+
+
 def say(text: object, style: str = "") -> None:
     err.print(plain(text, style), soft_wrap=True)
 

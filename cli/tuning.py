@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from tilewright.cli import results, workloads
+from tilewright.cli import results
 from tilewright.cli.connection import connect, remote_server
 from tilewright.cli.progress import follow
-from tilewright.cli.terminal import out, print_json, say
-from tilewright.cli.words import problem_from
+from tilewright.cli.terminal import label, out, print_json, say
 from tilewright.kernels import catalog
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device
@@ -19,6 +17,7 @@ from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.user_family import UserFamily
 from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.jobs import Job, JobOptions, JobRequest, SweepRequest
+from tilewright.service.workloads import Workload
 
 if TYPE_CHECKING:
     from tilewright.runners.backend import LocalDevice
@@ -26,10 +25,8 @@ if TYPE_CHECKING:
 _FAILURES_SHOWN = 3
 
 
-def run(words: Sequence[str], workload: Path | None, options: JobOptions, server: str | None, as_json: bool) -> int:
-    if words and workload:
-        raise InvalidInput("give either a problem or --workload, not both")
-    problems = _read(workload) if workload else [problem_from(words)]
+def run(workload: Workload, sweep_name: str | None, options: JobOptions, server: str | None, as_json: bool) -> int:
+    problems, counts = workload.problems, [entry.count for entry in workload.entries]
     local = None
     if not (server := remote_server(server)):
         from tilewright.runners.discovery import choose
@@ -38,11 +35,11 @@ def run(words: Sequence[str], workload: Path | None, options: JobOptions, server
         options = options.model_copy(update={"device": local.device.name})
         _refuse_unfit(problems, options, local.device)
     with connect(server) as api:
-        jobs = tune(api, submit(api, problems, options, workload.name if workload else None), local, quiet=as_json)
-    if as_json:
-        print_json(jobs)
-    elif workload:
-        results.print_summary(jobs)
+        jobs = tune(api, submit(api, problems, options, sweep_name, counts), local, quiet=as_json)
+        if as_json:
+            print_json(jobs)
+        elif sweep_id := jobs[0].sweep_id:
+            results.print_sweep(api.sweep_summary(sweep_id))
     return exit_code(jobs)
 
 
@@ -50,12 +47,15 @@ def exit_code(jobs: Sequence[Job]) -> int:
     return 0 if all(job.best for job in jobs) else 1
 
 
-def submit(api: Api, problems: list[AnyProblem], options: JobOptions, sweep_name: str | None) -> list[int]:
+def submit(
+    api: Api, problems: list[AnyProblem], options: JobOptions, sweep_name: str | None, counts: list[int] | None = None
+) -> list[int]:
     if sweep_name is None:
         return [api.submit(JobRequest(problem=problem, **dict(options))).id for problem in problems]
-    name = "".join(filter(str.isprintable, sweep_name))[:200]
     try:
-        return api.submit_sweep(SweepRequest(name=name, problems=problems, **dict(options))).job_ids
+        return api.submit_sweep(
+            SweepRequest(name=label(sweep_name), problems=problems, counts=counts, **dict(options))
+        ).job_ids
     except ValidationError as error:
         raise InvalidInput(explain(error.errors())) from None
 
@@ -98,15 +98,6 @@ def _cancelling(api: Api, job_ids: Sequence[int], ended: Sequence[Job]) -> Itera
                 say(f"Cancelled {which}. Finished trials stay stored.")
             except ServiceError as error:
                 say(f"could not cancel {which}: {error}", "red")
-
-
-def _read(path: Path) -> list[AnyProblem]:
-    workload = workloads.read(path)
-    for note in workload.notes:
-        say(f"{path}: {note}")
-    for fault in workload.skipped:
-        say(f"{path}: skipped {fault}", "yellow")
-    return workload.problems
 
 
 def _refuse_unfit(problems: Sequence[AnyProblem], options: JobOptions, device: Device) -> None:

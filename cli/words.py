@@ -1,18 +1,37 @@
 """A problem as it is typed: `gemm m=512 n=512 k=512 dtype=f32`."""
 
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
+from tilewright.cli.workloads import read_aloud
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
+from tilewright.service.workloads import Counted, Workload
 
 EXAMPLE = "gemm m=512 n=512 k=512 dtype=f32"
+
+
+def wanted(
+    words: Sequence[str], path: Path | None, dtype: str | None, tokens: str | None, context: int | None
+) -> Workload:
+    """What a command is about: a file's problems, or the one that was typed."""
+    if words and path:
+        raise InvalidInput("give either a problem or --workload, not both")
+    if path:
+        return read_aloud(path, dtype, tokens, context)
+    if dtype or tokens or context:
+        raise InvalidInput(f"--dtype, --tokens and --context go with --workload; a problem looks like: {EXAMPLE}")
+    return Workload([Counted(problem_from(words), 1)], skipped=[], notes=[])
 
 
 def problem_from(words: Sequence[str]) -> AnyProblem:
     if not words:
         raise InvalidInput(f"name a problem, such as: {EXAMPLE}")
     fields: dict[str, str] = {}
-    for place, word in enumerate(" ".join(words).split()):  # a problem in quotes is one argument
+    # A problem in quotes is one argument, and so is a value with spaces, as in "expr=c = a + b".
+    pieces = (piece for word in words for piece in re.split(r"\s+(?=[\w-]+=)", word.strip()) if piece)
+    for place, word in enumerate(pieces):
         name, equals, value = word.partition("=")
         if place == 0 and not equals:
             name, value = "op", word

@@ -2,18 +2,18 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
 from tilewright._address import DEFAULT_SERVER
-from tilewright._requests import OPTION_NAMES, all_trials, job_options
+from tilewright._requests import OPTION_NAMES, all_answers, all_trials, job_options
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
-from tilewright.protocol.client import Api, NotFound, Rejected
+from tilewright.protocol.client import Api, Rejected
 from tilewright.protocol.fleet import DeviceStatus
-from tilewright.protocol.jobs import Cache, Job, JobRequest
-from tilewright.protocol.lookups import Best
+from tilewright.protocol.jobs import Job, JobRequest
+from tilewright.protocol.lookups import Answer, Best, Lookups
 from tilewright.protocol.results import StoredTrial
 from tilewright.protocol.settings import Settings
 
@@ -44,7 +44,7 @@ class Client:
         """Queue a job, and return at once.
 
         The options are `trials`, `seconds`, `device`, `kernel` (a TOML file's path), `kernel_timeout_s`, `family`,
-        `search`, `seed`, `priority`, `cache` and `check_only`.
+        `search`, `seed`, `priority`, `cache`, `check_only`, `deterministic`, `max_error` and `configs`.
         """
         fields = {name: value for name, value in fields_and_options.items() if name not in OPTION_NAMES}
         options = job_options(**{name: value for name, value in fields_and_options.items() if name not in fields})
@@ -81,15 +81,20 @@ class Client:
         with _rejection_as_invalid_input():
             return list(all_trials(self._api, job_id))
 
-    def best(
-        self, problem: ProblemLike, /, *, device: str | None = None, cache: Cache = "cold", **fields: Any
-    ) -> Best | None:
-        """The best stored config, or None. `device` may be left out while the service knows only one."""
-        try:
-            with _rejection_as_invalid_input():
-                return self._api.best(_problem(problem, fields), device, cache=cache)
-        except NotFound:
-            return None
+    def best(self, problem: ProblemLike, /, **fields_and_options: Any) -> Best | None:
+        """The best stored config, which may be a neighbouring problem's, or None. Options are as in `look_up`."""
+        options = {name: value for name, value in fields_and_options.items() if name in Lookups.model_fields}
+        fields = {name: value for name, value in fields_and_options.items() if name not in options}
+        return self.look_up([_problem(problem, fields)], **options)[0].best
+
+    def look_up(self, problems: Iterable[ProblemLike], /, **options: Any) -> list[Answer]:
+        """An answer for each problem: its `best`, or the `reason` why there is none.
+
+        The options are `device` (needed once the service knows several models), `cache`, `kernel`, `built_in`,
+        `exact`, `deterministic`, `max_error`, and `queue_misses` with its `budget`.
+        """
+        with _rejection_as_invalid_input():
+            return all_answers(self._api, [_problem(problem, {}) for problem in problems], **options)
 
     def devices(self) -> list[DeviceStatus]:
         return self._api.devices()

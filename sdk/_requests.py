@@ -1,16 +1,18 @@
 """The requests that the client and the command line share."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.client import Api
 from tilewright.protocol.jobs import Budget, JobOptions
+from tilewright.protocol.lookups import MAX_LOOKUPS, Answer, Lookups
 from tilewright.protocol.results import Status, StoredTrial
 
 OPTION_NAMES = frozenset({*JobOptions.model_fields, *Budget.model_fields} - {"budget"})
@@ -35,3 +37,13 @@ def all_trials(api: Api, job_id: int, status: Status | None = None) -> Iterator[
         yield from page.items
         if (cursor := page.next_cursor) is None:
             return
+
+
+def all_answers(api: Api, problems: Sequence[AnyProblem], **asked: Any) -> list[Answer]:
+    """Takes the fields of `Lookups`, and any number of problems."""
+    try:
+        starts = range(0, len(problems), MAX_LOOKUPS)
+        batches = [Lookups(problems=list(problems[start : start + MAX_LOOKUPS]), **asked) for start in starts]
+    except ValidationError as error:
+        raise InvalidInput(explain(error.errors())) from None
+    return [answer for batch in batches for answer in api.look_up(batch)]

@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -18,3 +19,12 @@ Server = Annotated[str | None, option("URL", "The service to use; by default TIL
 Device = Annotated[str | None, option("D", "A device's name, cuda, sycl, cpu, gpu, or part of its model.")]
 Json = Annotated[bool, flag("--json", "Print JSON alone on standard output.")]
 Warm = Annotated[bool, flag("--warm", "Times with a warm cache, instead of a cold one.")]
+Deterministic = Annotated[bool, flag("--deterministic", "Only configs whose repeated runs give the same bits.")]
+MaxError = Annotated[
+    float | None, option("E", "Only configs whose error, relative to the size of the terms, is at most E.")
+]
+
+WorkloadFile = Annotated[Path | None, option("FILE", "Every problem of a table, a BLAS log or a model's config.json.")]
+DType = Annotated[str | None, option("T", "For a table's rows that name no type, and in place of a model's own.")]
+Tokens = Annotated[str | None, option("N,N…", "For a model: the tokens in a forward pass; 1,16,2048 by default.")]
+Context = Annotated[int | None, option("N", "For a model: the least length of its keys; 2048 by default.", min=1)]

@@ -8,7 +8,21 @@ import typer
 from typer import Argument, Option
 
 from tilewright._address import DEFAULT_PORT
-from tilewright.cli.commands.flags import Device, Json, Server, Warm, Words, flag, option
+from tilewright.cli.commands.flags import (
+    Context,
+    Deterministic,
+    Device,
+    DType,
+    Json,
+    MaxError,
+    Server,
+    Tokens,
+    Warm,
+    Words,
+    WorkloadFile,
+    flag,
+    option,
+)
 from tilewright.kernels.errors import InvalidInput
 
 app = typer.Typer()
@@ -46,7 +60,11 @@ def demo(
 @app.command()
 def tune(
     words: Words = None,
-    workload: Annotated[Path | None, option("FILE", "Tune every problem of a CSV table, as one sweep.")] = None,
+    workload: WorkloadFile = None,
+    dtype: DType = None,
+    tokens: Tokens = None,
+    context: Context = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="Of the sweep; by default the file's.")] = None,
     trials: Annotated[int | None, option("N", "Try at most N distinct configs for each problem.")] = None,
     seconds: Annotated[float | None, option("S", "The budget for each problem; 20 without either limit.")] = None,
     kernel: Annotated[Path | None, option("FILE.toml", "Search your own kernel alone.")] = None,
@@ -56,6 +74,8 @@ def tune(
     seed: Annotated[int, option("N", "Seeds the search.")] = 0,
     priority: Annotated[int, option("N", "Higher runs sooner.")] = 0,
     check_only: Annotated[bool, flag("--check-only", "Run every check, but no final timing or baseline.")] = False,
+    deterministic: Deterministic = False,
+    max_error: MaxError = None,
     warm: Warm = False,
     device: Device = None,
     server: Server = None,
@@ -64,6 +84,7 @@ def tune(
     """Find the fastest correct config for a problem, or for each one of a workload."""
     from tilewright._requests import job_options
     from tilewright.cli.tuning import run
+    from tilewright.cli.words import wanted
 
     options = job_options(
         trials=trials,
@@ -75,20 +96,52 @@ def tune(
         seed=seed,
         priority=priority,
         check_only=check_only,
+        deterministic=deterministic,
+        max_error=max_error,
         cache="warm" if warm else "cold",
         device=device,
     )
-    raise typer.Exit(run(words or [], workload, options, server, as_json))
+    problems = wanted(words or [], workload, dtype, tokens, context)
+    raise typer.Exit(run(problems, name or (workload.name if workload else None), options, server, as_json))
+
+
+@app.command("workload")
+def show_workload(
+    file: Annotated[Path, Argument(metavar="FILE", help="A table, a BLAS log or a model's config.json.")],
+    dtype: DType = None,
+    tokens: Tokens = None,
+    context: Context = None,
+    as_json: Json = False,
+) -> None:
+    """List the problems in a file, with how often each is called."""
+    from tilewright.cli import workloads
+
+    workloads.show(workloads.read_aloud(file, dtype, tokens, context), as_json)
 
 
 @app.command()
 def best(
-    words: Words = None, device: Device = None, warm: Warm = False, server: Server = None, as_json: Json = False
+    words: Words = None,
+    workload: WorkloadFile = None,
+    dtype: DType = None,
+    tokens: Tokens = None,
+    context: Context = None,
+    exact: Annotated[bool, flag("--exact", "Borrow nothing from neighbouring problems.")] = False,
+    queue: Annotated[bool, flag("--queue", "Queue a job, once, where there is no fresh and exact result.")] = False,
+    deterministic: Deterministic = False,
+    max_error: MaxError = None,
+    device: Device = None,
+    warm: Warm = False,
+    server: Server = None,
+    as_json: Json = False,
 ) -> None:
-    """Look up the best stored config for a problem."""
-    from tilewright.cli.queries import look_up
+    """Look up the best stored config for a problem, or for each one of a workload."""
+    from tilewright.cli.queries import look_up, question
+    from tilewright.cli.words import wanted
 
-    raise typer.Exit(look_up(words or [], device, "warm" if warm else "cold", server, as_json))
+    asked = question(device, warm, deterministic, max_error) | {"exact": exact, "queue_misses": queue}
+    problems = wanted(words or [], workload, dtype, tokens, context).problems
+    raise typer.Exit(look_up(problems, workload is not None, asked, server, as_json))
 
 
 @app.command()

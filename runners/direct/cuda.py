@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import accumulate
 
 from cuda.bindings import driver
@@ -55,6 +56,14 @@ class CudaSite(Site):
         return _Call(self, self._modules[build.digest], plan, binding, library, like)
 
 
+@cache
+def _bare(name: str, pointers: int) -> Callable[..., int]:
+    """A driver function whose arguments are all pointers. Each call through the bindings costs a microsecond more."""
+    function = driver_library()[name]
+    function.argtypes = [ctypes.c_void_p] * pointers
+    return function
+
+
 class _MovingLauncher(Launcher):
     """Its buffers may move between calls. The driver copies arguments at launch, descriptors included."""
 
@@ -65,8 +74,12 @@ class _MovingLauncher(Launcher):
         self._maps = [
             (value.ctypes.data, slots.index(each.buffer)) for each, value in arguments if isinstance(each, TensorMap)
         ]
-        self._readdress = driver_library()["cuTensorMapReplaceAddress"]
-        self._readdress.argtypes = (ctypes.c_void_p, ctypes.c_void_p)
+        self._readdress = _bare("cuTensorMapReplaceAddress", 2)
+        self._launch = partial(_bare("cuLaunchKernelEx", 4), self._config.getPtr(), int(self._function), self._table, 0)
+
+    def __call__(self) -> None:
+        if error := self._launch():
+            checked((driver.CUresult(error),), self._doing)
 
     def move(self, old: Sequence[int], new: Sequence[int]) -> None:
         for value, slot in self._plain:
@@ -101,6 +114,8 @@ class _Call:
     ) -> None:
         self._site, self._module, self._plan = site, module, plan
         self._gpu, self._context = site.local.index, int(site.context)
+        self._current = ctypes.c_void_p()
+        self._ask_context = partial(_bare("cuCtxGetCurrent", 1), ctypes.addressof(self._current))
         self._address, self._stream = library.address, library.stream
         *self._make_inputs, self._make_out = (library.maker(like, operand) for operand in binding.operands)
         self._in_place, self._all_in_place = binding.in_place, all(binding.in_place)
@@ -124,7 +139,8 @@ class _Call:
         self._lanes: dict[int, _Lane] = {}
 
     def __call__(self, arrays: Sequence[Array]) -> Array:
-        if int(driver.cuCtxGetCurrent()[1]) != self._context:
+        self._ask_context()
+        if self._current.value != self._context:
             with self._site.current():
                 return self._launch(arrays)
         return self._launch(arrays)

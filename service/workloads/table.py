@@ -4,23 +4,29 @@ import csv
 import io
 import itertools
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tilewright.cli.workloads import columns
-from tilewright.cli.workloads.entry import Entry
 from tilewright.kernels.errors import InvalidInput
+from tilewright.service.workloads import columns
+from tilewright.service.workloads.entry import Entry
 
 MAX_LINES = 50_000
 
 _SEPARATORS = ",;\t| "
 _ROWS_ABOVE_HEADER = 100
 _NO_VALUE = ("", "-", "–", "—", "n/a", "na", "null", "none")
+NO_HEADER = (
+    "found no header row; a workload is a table whose columns are like op,m,n,k,dtype, "
+    "a log of TunableOp, hipBLASLt, rocBLAS or cuBLASLt, or a model's config.json"
+)
+
+Row = tuple[int, list[str]]  # its line, and its cells
 
 
 @dataclass(frozen=True)
-class _Header:
-    separator: str
+class Header:
+    reading: int  # which of the ways to split the rows it was found in
     line: int
     titles: list[str]
 
@@ -29,45 +35,57 @@ class _Header:
         return [columns.name_of(title) for title in self.titles]
 
 
-def read(text: str) -> tuple[list[Entry], list[str]]:
-    """An entry for each row under the header, and notes on what was assumed or ignored."""
+def read(text: str, dtype: str | None) -> tuple[list[Entry], list[str]]:
     if max(text.count("\n"), text.count("\r")) > MAX_LINES:
         raise InvalidInput(f"longer than the limit of {MAX_LINES:,} lines")
-    header = _find_header(text)
+    if not (header := header_of([_rows(text, separator, strict=False) for separator in _SEPARATORS])):
+        raise InvalidInput(NO_HEADER)
+    separator = _SEPARATORS[header.reading]
+    return entries_under(header, _rows(text, separator), dtype, "line", comma_separated=separator == ",")
+
+
+def header_of(readings: Sequence[Iterable[Row]]) -> Header | None:
+    """Of the first rows in each reading, the one that names the most fields."""
+    candidates = [
+        Header(reading, line, cells)
+        for reading, rows in enumerate(readings)
+        for line, cells in itertools.islice(rows, _ROWS_ABOVE_HEADER)
+    ]
+    header = max(candidates, key=lambda candidate: len(set(candidate.names) - {None}), default=None)
+    return header if header and any(header.names) else None
+
+
+def entries_under(
+    header: Header, rows: Iterable[Row], dtype: str | None, line_word: str, comma_separated: bool = True
+) -> tuple[list[Entry], list[str]]:
+    """An entry for each row, and notes on what was assumed or ignored."""
     names = header.names
     if twice := [name for name in names if name and names.count(name) > 1]:
-        raise InvalidInput(f"line {header.line}: two columns stand for {twice[0]}; remove one")
-    entries, untyped = [], 0
-    for line, cells in _rows(text, header.separator):
+        raise InvalidInput(f"{line_word} {header.line}: two columns stand for {twice[0]}; remove one")
+    entries, untyped, dtype = [], 0, dtype or "f32"
+    for line, cells in rows:
         if line <= header.line or _is_decoration(cells) or [columns.name_of(cell) for cell in cells] == names:
             continue
         given = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell.lower() not in _NO_VALUE}
         try:
             if any(cells[len(names) :]):
                 raise InvalidInput(f"it has {len(cells)} cells, and the header has {len(names)}")
-            entries.append(Entry(line, columns.problem_of(given, comma_separated=header.separator == ",")))
+            count = columns.count_of(given.pop("count", "1"), comma_separated)
+            problem = columns.problem_of({"dtype": dtype} | given, comma_separated)
+            entries.append(Entry(f"{line_word} {line}", problem, count))
             untyped += "dtype" not in given
         except InvalidInput as error:
-            entries.append(Entry(line, fault=str(error)))
+            entries.append(Entry(f"{line_word} {line}", fault=str(error)))
     ignored = [title for title, name in zip(header.titles, names, strict=True) if title and not name]
     notes = [f"ignoring the columns {', '.join(ignored)}"] if ignored else []
-    return entries, notes + ([f"rows without a dtype are taken as f32: {untyped}"] if untyped else [])
+    return entries, notes + ([f"rows without a dtype are taken as {dtype}: {untyped}"] if untyped else [])
 
 
-def _find_header(text: str) -> _Header:
-    """Of the first rows under each separator, the one that names the most fields."""
-    candidates = [
-        _Header(separator, line, cells)
-        for separator in _SEPARATORS
-        for line, cells in itertools.islice(_rows(text, separator, strict=False), _ROWS_ABOVE_HEADER)
-    ]
-    header = max(candidates, key=lambda candidate: len(set(candidate.names) - {None}), default=None)
-    if header is None or not any(header.names):
-        raise InvalidInput("found no header row; a workload is a text table whose columns are like op,m,n,k,dtype")
-    return header
+def tidy(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).strip()
 
 
-def _rows(text: str, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: str, separator: str, strict: bool = True) -> Iterator[Row]:
     """Each row with the number of its first line. Spaces that align columns are dropped."""
     lines = (line.strip(" \n") + "\n" for line in io.StringIO(text, newline=None))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -77,7 +95,7 @@ def _rows(text: str, separator: str, strict: bool = True) -> Iterator[tuple[int,
             # An unclosed quote swallows the rest of the file, which must not pass for one row.
             if strict and reader.line_num > line and cells[-1].endswith("\n") and next(lines, None) is None:
                 raise csv.Error("a quote is never closed")
-            yield line, [unicodedata.normalize("NFKC", cell).strip() for cell in cells]
+            yield line, list(map(tidy, cells))
             line = reader.line_num + 1
     except csv.Error as error:
         if strict:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from tilewright.kernels.catalog import AnyProblem
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """A problem, or why the line holds none."""
 
-    line: int
+    place: str  # such as "line 7"
     problem: AnyProblem | None = None
+    count: int = 1
     fault: str | None = None

@@ -10,7 +10,10 @@ from tilewright.kernels.errors import InvalidInput
 
 _FIELDS = {name: field.annotation for op in OPERATIONS.values() for name, field in op.model_fields.items()}
 _BOTH = {"heads": ("q_heads", "kv_heads"), "seq_len": ("q_len", "kv_len")}
-_NAMES = {name.replace("_", ""): name for name in (*_FIELDS, *_BOTH, "trans_a", "trans_b", "order", "type_v")} | {
+_NAMES = {
+    name.replace("_", ""): name for name in (*_FIELDS, *_BOTH, "trans_a", "trans_b", "order", "type_v", "count")
+} | {
+    **dict.fromkeys(("calls", "callcount", "callsperforward"), "count"),
     "operation": "op",
     "datatype": "dtype",
     "typek": "dtype",
@@ -23,9 +26,10 @@ _NAMES = {name.replace("_", ""): name for name in (*_FIELDS, *_BOTH, "trans_a", 
     "transposea": "trans_a",
     "transposeb": "trans_b",
 }
-_TRANSPOSED = dict.fromkeys(("n", "0", "no", "false"), "n") | dict.fromkeys(("t", "1", "yes", "true"), "t")
+_TRANSPOSED = dict.fromkeys(("n", "0", "no", "false"), "n") | dict.fromkeys(("t", "c", "1", "yes", "true"), "t")
 _MIRRORED = {"m": "n", "n": "m", "lda": "ldb", "ldb": "lda"}
 
+_QUANTISED = re.compile(r"[it]?q\d", re.IGNORECASE)
 _GROUPED = re.compile(r"([1-9]\d{0,2}([,.'’\s])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?")
 _SCIENTIFIC = re.compile(r"\d{1,20}([.,]\d{1,20})?[eE]\+?\d{1,2}")
 
@@ -41,9 +45,17 @@ def problem_of(cells: Mapping[str, str], comma_separated: bool) -> AnyProblem:
     for name, both in _BOTH.items():
         if name in fields:
             fields = dict.fromkeys(both, fields.pop(name)) | fields
+    if quantised := [fields[name] for name in ("dtype", "type_v") if _QUANTISED.match(fields.get(name, ""))]:
+        raise InvalidInput(f"the quantised type {quantised[0][:60]} is not supported")
     if (type_v := fields.pop("type_v", None)) and canonical(type_v) != canonical(fields.get("dtype", "f32")):
         raise InvalidInput(f"type_v={type_v} differs from the type of K")
-    return parse_problem(_row_major(fields))
+    return parse_problem(row_major(fields))
+
+
+def count_of(cell: str, comma_separated: bool) -> int:
+    if whole := re.fullmatch(r"\+?([1-9]\d{0,17})(\.0*)?", _number("count", cell, comma_separated), re.ASCII):
+        return int(whole[1])
+    raise InvalidInput(f"a count is a whole number from 1 up, not {cell[:60]!r}")
 
 
 def _likeliest_op(names: set[str]) -> str:
@@ -52,7 +64,7 @@ def _likeliest_op(names: set[str]) -> str:
     return "gemm" if names & {"m", "k"} else "dot"
 
 
-def _row_major(fields: dict[str, str]) -> dict[str, str]:
+def row_major(fields: dict[str, str]) -> dict[str, str]:
     if "trans_a" in fields or "trans_b" in fields:
         flags = [fields.pop(name, "n").lower() for name in ("trans_a", "trans_b")]
         if unknown := [flag for flag in flags if flag not in _TRANSPOSED]:
@@ -72,7 +84,7 @@ def _row_major(fields: dict[str, str]) -> dict[str, str]:
 
 def _number(name: str, cell: str, comma_separated: bool) -> str:
     """The cell without a spreadsheet's number format. What is no number is left for the problem to refuse."""
-    kind = int if name in _BOTH else _FIELDS.get(name)
+    kind = int if name in (*_BOTH, "count") else _FIELDS.get(name)
     if kind not in (int, float):
         return cell
     if kind is int and (grouped := _GROUPED.fullmatch(cell)):

@@ -1,0 +1,135 @@
+"""Commands that ask whether anything got slower, and that move results in and out."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tilewright.cli.commands.flags import Deterministic, Device, Json, MaxError, Server, Warm, Words, flag, option
+from tilewright.kernels.errors import InvalidInput
+
+app = typer.Typer()
+export = typer.Typer(no_args_is_help=True, help="Write trials or winners for other programs.")
+app.add_typer(export, name="export")
+
+Tolerance = Annotated[float, option("PERCENT", "A change within it counts as none.", min=0, max=1000)]
+Markdown = Annotated[bool, flag("--markdown", "Print Markdown, as for a CI job's summary.")]
+Sweep = Annotated[int | None, option("ID", "This sweep alone.")]
+Output = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="By default standard output.")]
+
+
+@app.command()
+def retest(
+    sweep: Sweep = None,
+    name: Annotated[str, Option("--name", metavar="NAME", help="Of the new sweep.")] = "retest",
+    seconds: Annotated[float, option("S", "The budget for each winner.")] = 4.0,
+    tolerance: Tolerance = 5.0,
+    markdown: Markdown = False,
+    device: Device = None,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """Check and time the stored winners again, and compare with their earlier times. Exits 1 on a regression."""
+    from tilewright.cli import comparing
+
+    style = comparing.style_of(as_json, markdown)
+    raise typer.Exit(comparing.retest(sweep, name, seconds, device, tolerance / 100, server, style))
+
+
+@app.command()
+def compare(
+    sides: Annotated[
+        list[str],
+        Argument(
+            metavar="[BEFORE] AFTER",
+            help="A sweep's number or name, environment:NUMBER or device:NAME. A sweep alone meets earlier results.",
+        ),
+    ],
+    tolerance: Tolerance = 5.0,
+    markdown: Markdown = False,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """Set two sweeps, environments or devices side by side. Exits 1 on a regression."""
+    from tilewright.cli import comparing
+
+    if len(sides) > 2:
+        raise InvalidInput(f"compare takes two sides, not {len(sides)}")
+    before, style = sides[0] if len(sides) == 2 else None, comparing.style_of(as_json, markdown)
+    raise typer.Exit(comparing.compare(before, sides[-1], tolerance / 100, server, style))
+
+
+@app.command("import")
+def import_recordings(
+    files: Annotated[list[Path], Argument(metavar="FILE…", help="Kernel Tuner caches or T4 results, gzipped or not.")],
+    device: Annotated[str | None, option("MODEL", "Where they were measured, if the files do not say.")] = None,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """Store another tuner's results to look at. They are marked as unchecked, and never served."""
+    from tilewright.cli.importing import run
+
+    raise typer.Exit(run(files, device, server, as_json))
+
+
+@export.command()
+def csv(
+    job: Annotated[int | None, Argument(metavar="[JOB]")] = None,
+    sweep: Sweep = None,
+    output: Output = None,
+    server: Server = None,
+) -> None:
+    """The trials of a job or a sweep, safe to open in a spreadsheet."""
+    from tilewright.cli.exporting import save
+
+    if (job is None) == (sweep is None):
+        raise InvalidInput("name either a job or --sweep ID; `tilewright jobs` lists the jobs")
+    raise typer.Exit(
+        save(f"sweeps/{sweep}/trials.csv" if job is None else f"jobs/{job}/trials.csv", {}, output, server)
+    )
+
+
+@export.command()
+def t4(job: Annotated[int, Argument(metavar="JOB")], output: Output = None, server: Server = None) -> None:
+    """The trials of a job in the T4 format."""
+    from tilewright.cli.exporting import save
+
+    raise typer.Exit(save(f"jobs/{job}/t4.json", {}, output, server))
+
+
+@export.command()
+def dispatch(
+    sweep: Sweep = None,
+    device: Device = None,
+    warm: Warm = False,
+    deterministic: Deterministic = False,
+    max_error: MaxError = None,
+    output: Output = None,
+    server: Server = None,
+) -> None:
+    """A JSON table of every tuned problem, with its winner's macros and launches."""
+    from tilewright.cli.exporting import save
+    from tilewright.cli.queries import question
+
+    asked = question(device, warm, deterministic, max_error) | {"sweep_id": sweep}
+    raise typer.Exit(save("dispatch", asked, output, server))
+
+
+@export.command()
+def source(
+    words: Words = None,
+    device: Device = None,
+    warm: Warm = False,
+    deterministic: Deterministic = False,
+    max_error: MaxError = None,
+    output: Output = None,
+    server: Server = None,
+) -> None:
+    """A problem's winner as one source file, with its launches."""
+    from tilewright.cli.exporting import save
+    from tilewright.cli.queries import question
+    from tilewright.cli.words import problem_from
+
+    asked = question(device, warm, deterministic, max_error) | problem_from(words or []).own_fields()
+    raise typer.Exit(save("source", asked, output, server))
