@@ -65,6 +65,11 @@ class CompilePool:
             del self._binaries[next(iter(self._binaries))]
         return future
 
+    def holds(self, build: Build) -> bool:
+        """Whether the binary is there without compiling."""
+        future = self._binaries.get(build.digest)
+        return future.done() and not future.cancelled() if future else self._cache.get(build) is not None
+
     def drop_unneeded(self) -> None:
         """Cancel what has not begun, and forget failures, since the next job may have a longer deadline."""
         for digest, future in list(self._binaries.items()):

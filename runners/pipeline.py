@@ -26,6 +26,7 @@ class Pipeline:
         whole = proposals.size <= (most_trials if bounded else _SMALL_SPACE * rig.compile_width)
         self._blind = whole or not proposals.learns
         self._deepest = max(1, most_trials // _BLIND_SHARE) if bounded and not self._blind else math.inf
+        self._spares = iter(()) if bounded or self._blind else proposals.spares()
 
     @property
     def drained(self) -> bool:
@@ -50,9 +51,17 @@ class Pipeline:
             self.fill(4 * _SMALL_SPACE if self._blind else _WHILE_IDLE)
 
     def take(self) -> Candidate | None:
-        """The oldest config that is compiled, or None if none is within a moment."""
+        """The oldest config that is compiled, or None if none is within a moment.
+
+        Rather than wait, a job that is short only of time tries a spare whose binary is there from other work.
+        """
         if not any(binary.done() for binary in self._ahead.values()):
             with self._rig.meter("compile_s"):
+                for spare in self._spares:
+                    if self._rig.compiled(spare):
+                        return spare
+                    if any(binary.done() for binary in self._ahead.values()):
+                        break
                 wait(self._ahead.values(), _TICK_S, FIRST_COMPLETED)
         candidate = next((candidate for candidate, binary in self._ahead.items() if binary.done()), None)
         if candidate:

@@ -1,6 +1,6 @@
 """A job's search in terms of its families: which fields it covers, and where it starts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilewright.kernels.device import Device
@@ -33,12 +33,18 @@ class Proposals:
 
     def ask(self) -> Candidate | None:
         pick = self._search.ask()
-        return None if pick is None else Candidate(self._families[pick.field.name], pick.config)
+        return None if pick is None else self._candidate(pick)
+
+    def spares(self) -> Iterator[Candidate]:
+        yield from map(self._candidate, self._search.spares())
 
     def tell(self, candidate: Candidate, time_us: float | None) -> None:
         field = self._fields.get(candidate.family.name)
         if field and (row := field.find(candidate.config)) is not None:
             self._search.tell(Pick(field, row), time_us)
+
+    def _candidate(self, pick: Pick) -> Candidate:
+        return Candidate(self._families[pick.field.name], pick.config)
 
 
 def _given(family: Family[Any], request: JobRequest, device: Device) -> Field:

@@ -71,6 +71,9 @@ class Rig:
         build = candidate.family.build(self._setup.problem, candidate.config, self.device)
         return self._pool.submit(build, self._setup.compile_deadline_s)
 
+    def compiled(self, candidate: Candidate) -> bool:
+        return self._pool.holds(candidate.family.build(self._setup.problem, candidate.config, self.device))
+
     def stop_compiling(self) -> None:
         self._pool.drop_unneeded()
 

@@ -38,6 +38,8 @@ class Compiler:
     def __init__(self, capability: int) -> None:
         # A real target, since a virtual one lets invalid instructions through; `a` adds Hopper's wgmma.
         self._target = "sm_90a" if capability == 90 else f"sm_{capability}"
+        # NVRTC's own cache would start the driver in every compiler, and keep a second copy of what we keep.
+        self._uncached = ["--no-cache"] if nvrtc.nvrtcVersion()[1:] >= (12, 9) else []
 
     def compile(self, build: Build) -> Compiled:
         source = build.source
@@ -47,7 +49,7 @@ class Compiler:
             source.text.encode(), source.name.encode(), count, texts[:count], names[:count]
         )
         try:
-            flags = [f"-arch={self._target}", "--ptxas-options=-v", *_include_flags(), *build.flags]
+            flags = [f"-arch={self._target}", "--ptxas-options=-v", *self._uncached, *_include_flags(), *build.flags]
             (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
             raw_log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             log = raw_log.rstrip(b"\0").decode(errors="replace")

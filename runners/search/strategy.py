@@ -9,6 +9,8 @@ import numpy as np
 
 from tilewright.runners.search.field import Field, Pick
 
+_SPARE_SLACK = 1.5
+
 
 class Search(ABC):
     """Every strategy starts with the safe config of the most promising family."""
@@ -34,6 +36,12 @@ class Search(ABC):
         if pick := self._fresh(self._proposals):
             self._asked.add(pick)
         return pick
+
+    def spares(self) -> Iterator[Pick]:
+        """Configs with good estimates that are not yet asked for. Whoever tries one, tells."""
+        limit_us = _SPARE_SLACK * self._fields[0].least_cost_us
+        picks = (Pick(field, int(row)) for field in self._fields for row in np.flatnonzero(field.costs_us < limit_us))
+        return (pick for pick in sorted(picks, key=lambda pick: pick.cost_us) if pick not in self._asked)
 
     def tell(self, pick: Pick, time_us: float | None) -> None:
         """None is a failure. A config that was never asked for, as from an earlier attempt, is welcome."""

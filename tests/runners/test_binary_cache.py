@@ -61,7 +61,8 @@ def test_runners_that_share_a_folder_never_read_a_wrong_binary(tmp_path):
         cache, hits = BinaryCache(local(), tmp_path, limit_bytes=400_000), 0
         for n in [*range(10)] * 10:
             cache.put(build(n), bytes([n]) * 50_000)
-            assert (binary := cache.get(build(n))) in (None, bytes([n]) * 50_000)
+            binary = cache.get(build(n))
+            assert binary in (None, bytes([n]) * 50_000)
             hits += binary is not None
         return hits
 

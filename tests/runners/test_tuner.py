@@ -1,5 +1,6 @@
 """A job's pipeline, on a simulated device."""
 
+import math
 from concurrent.futures import Future
 
 import pytest
@@ -56,10 +57,13 @@ class SlowCompilers(SimulatedRig):
     def compile(self, candidate):
         return self.compiling.setdefault(candidate, Future())
 
+    def compiled(self, candidate):
+        return candidate.config["ID"] in (700, 999)
+
 
 def pipeline(rig, most_trials):
     request = JobRequest(problem={"op": "dot", "n": 1})
-    return Pipeline(rig, Proposals(request, [Listed({"ID": range(1000)})], H100, [], 8), most_trials)
+    return Pipeline(rig, Proposals(request, [Listed({"ID": range(1000)}, cost=lambda config: 1500.0 + config["ID"])], H100, [], 8), most_trials)
 
 
 def test_the_compilers_are_kept_busy_and_a_slow_build_holds_up_no_other():
@@ -71,6 +75,13 @@ def test_the_compilers_are_kept_busy_and_a_slow_build_holds_up_no_other():
         rig.compiling[waiting[-1]].set_result(b"")
         assert line.take() == waiting[-1]
     assert line.take() is None
+
+
+def test_a_waiting_device_tries_binaries_that_are_there_unless_trials_are_counted():
+    for most_trials, taken in [(math.inf, [700]), (500, [])]:
+        line = pipeline(SlowCompilers(), most_trials)
+        line.fill()
+        assert [candidate.config["ID"] for candidate in iter(line.take, None)] == taken
 
 
 def test_nothing_is_compiled_beyond_a_budget_of_trials():
