@@ -1,6 +1,8 @@
 """What the CUDA attention families share: the host's side of problem.cuh and softmax.cuh."""
 
 import math
+import statistics
+from functools import lru_cache
 from typing import Literal
 
 from tilewright.kernels.attention.problem import Attention
@@ -23,8 +25,12 @@ class CudaAttention(Family[Attention]):
         return None
 
     def safe(self, problem: Attention, device: Device) -> Config | None:
-        """The cheapest by the estimate: every legal config is right."""
-        space = Space(self.params(problem, device), lambda config: self.legal(problem, config, device))
+        """The cheapest by the estimate, of those with f32 exponentials. Narrowing the others only saves time."""
+        params = {
+            name: (max(values),) if name in ("exp_bits", "lazy", "skip_masked") else values
+            for name, values in self.params(problem, device).items()
+        }
+        space = Space(params, lambda config: self.legal(problem, config, device))
         return min(space.configs(), key=lambda config: self.cost_us(problem, config, device))
 
 
@@ -70,6 +76,10 @@ def rows_aligned(problem: Attention) -> bool:
     return problem.head_dim % 8 == problem.v_dim % 8 == 0
 
 
+def kv_head_bytes(problem: Attention) -> int:
+    return 2 * problem.kv_len * (problem.head_dim + problem.v_dim)
+
+
 def qk_width(problem: Attention) -> int:
     return round_up(problem.head_dim, 16)
 
@@ -87,9 +97,13 @@ def packed_units(problem: Attention, rows: int, columns: int) -> int:
 
 def mean_key_tiles(problem: Attention, positions: float, keys: int) -> float:
     """The tiles of keys that a tile of this many query positions visits."""
-    most = ceil_div(problem.kv_len, keys)
     if not problem.causal:
-        return most
-    pairs = problem.flops / (2 * problem.batch * problem.q_heads * (problem.head_dim + problem.v_dim))
-    ragged = 0.0 if positions % keys == 0 else 0.5 * (1 - min(1.0, positions / keys) * (keys % positions == 0))
-    return max(1.0, min(most, (pairs / problem.q_len + positions / 2) / keys + ragged))
+        return ceil_div(problem.kv_len, keys)
+    return _mean_causal_tiles(problem.q_len, problem.kv_len, math.ceil(positions), keys)
+
+
+@lru_cache(maxsize=1024)
+def _mean_causal_tiles(q_len: int, kv_len: int, positions: int, keys: int) -> float:
+    firsts = range(0, q_len, positions)
+    seen = (min(kv_len, first + positions + kv_len - q_len) for first in firsts[:: 1 + len(firsts) // 256])
+    return statistics.fmean(max(1, ceil_div(count, keys)) for count in seen)

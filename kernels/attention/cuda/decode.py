@@ -30,12 +30,7 @@ class Decode(base.TensorCoreAttention):
         return records_fit and _shared_bytes(problem, config) <= device.shared_bytes
 
     def defines(self, problem: Attention, config: Config, device: Device) -> Config:
-        return {
-            **tile_macros(problem, config),
-            "STAGES": config["stages"],
-            "HINT": config.get("hint", 1),
-            "WIDE": config.get("wide", 0),
-        }
+        return {**tile_macros(problem, config), "STAGES": config["stages"]}
 
     def tiles(self, problem: Attention, config: Config, device: Device) -> Params:
         turn = config["keys"] * config["warps"]
@@ -63,17 +58,26 @@ class Decode(base.TensorCoreAttention):
         warps, keys, splits = config["warps"], config["keys"], _splits(problem, config, device)
         columns = slice_width(problem, config)
         blocks, step_bytes = _units(problem, config) * splits, 2 * keys * (base.qk_width(problem) + columns)
-        resident = machine.resident_blocks(device, 32 * warps, _shared_bytes(problem, config), columns // 2 + 90)
+        resident = machine.resident_blocks(device, 32 * warps, _shared_bytes(problem, config), columns // 2 + 80)
+        blocks_per_sm = ceil_div(blocks, device.compute_units)
         steps = ceil_div(round(base.mean_key_tiles(problem, 1, keys)), splits * warps)
-        # A warp either waits for its oldest tile or works on it, and an SM takes in some 60 bytes a nanosecond.
-        work_us = 0.15 + step_bytes / 35_000
-        step_us = max(work_us, (work_us + 1.0) / config["stages"])
-        by_warp_us = ceil_div(blocks, resident * device.compute_units) * (steps * step_us + 1.5)
-        by_sm_us = ceil_div(blocks, device.compute_units) * warps * steps * step_bytes / 60_000
-        stream_us = (by_warp_us**6 + by_sm_us**6 + machine.memory_us(problem.moved_bytes, device) ** 6) ** (1 / 6)
-        merge_rounds = ceil_div(min(_ROWS, problem.q_len * problem.group) * columns, 128 * warps)
-        merge_us = 1.0 + 0.5 * merge_rounds * ceil_div(splits, 16) if splits > 1 else 0.0
-        return float(machine.LAUNCH_US + stream_us + 0.1 * merge_rounds + merge_us)
+        work_us = 0.08 + step_bytes / (22_300 if base.rows_aligned(problem) else 4_000)
+        step_us = max(work_us, (work_us + 0.45) / config["stages"])
+        by_warp_us = ceil_div(blocks_per_sm, resident) * (steps * step_us + 0.2)
+        by_sm_us = blocks_per_sm * warps * steps * step_bytes / 39_000
+        # Memory runs a little slower with more in flight than its latency needs.
+        in_flight_bytes = min(resident, blocks_per_sm) * warps * config["stages"] * step_bytes
+        memory_us = machine.memory_us(problem.moved_bytes, device) * (0.985 + in_flight_bytes / 1e7)
+        stream_us = machine.overlapped(5.5, by_warp_us, by_sm_us, memory_us) + blocks / device.compute_units
+        return machine.LAUNCH_US + stream_us + _merge_us(problem, config, splits)
+
+
+def _merge_us(problem: Attention, config: Config, splits: int) -> float:
+    values = min(_ROWS, problem.q_len * problem.group) * slice_width(problem, config)
+    rounds = ceil_div(values, 128 * config["warps"])
+    if splits == 1:  # merge_launch then changes nothing
+        return 0.07 * rounds + 2.0 * int(config["merge_launch"])
+    return 0.07 * rounds + (1.5 if config["merge_launch"] else 0.2 + 1.1 * rounds * ceil_div(splits, 16))
 
 
 def _units(problem: Attention, config: Config) -> int:

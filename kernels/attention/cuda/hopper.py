@@ -100,6 +100,5 @@ def _mask_padding(problem: Attention) -> Plan:
 
 def _section(problem: Attention, config: Config, streams: int) -> int:
     """The streams in each of the fewest equal sections whose K and V stay within `section_mb`."""
-    head_bytes = 2 * problem.kv_len * (problem.head_dim + problem.v_dim)
-    most = max(1, config["section_mb"] * 2**20 // head_bytes) * (problem.group // config["pack"])
+    most = max(1, config["section_mb"] * 2**20 // base.kv_head_bytes(problem)) * (problem.group // config["pack"])
     return ceil_div(streams, ceil_div(streams, most))

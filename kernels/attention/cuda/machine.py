@@ -12,6 +12,11 @@ def memory_us(moved_bytes: float, device: Device) -> float:
     return moved_bytes / (_BYTES_PER_SM_US * device.compute_units)
 
 
+def overlapped(sharpness: float, *times: float) -> float:
+    """Things that run at once take as long as the slowest, and longer where others come close."""
+    return float(sum(time**sharpness for time in times) ** (1 / sharpness))
+
+
 def resident_blocks(device: Device, threads: int, shared_bytes: int, registers: int) -> int:
     """How many blocks an SM holds. The driver keeps 1 KiB of shared memory for each."""
     by_shared = (device.shared_bytes + 1024) // (shared_bytes + 1024)

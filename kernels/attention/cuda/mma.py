@@ -71,16 +71,16 @@ class Mma(base.TensorCoreAttention):
         resident = min(
             blocks_per_sm, machine.resident_blocks(device, 32 * warps, _shared_bytes(problem, config), registers)
         )
-        products = rows * keys * widths / 1300
-        shared_traffic = (keys * widths * (warps + 2) + rows * base.qk_width(problem)) / 64
-        per_score = 9 - config["lazy"] + 8 * problem.mask + 20 * bool(problem.softcap) + (config["exp_bits"] == 16)
-        step_clocks = max(products, shared_traffic) + rows * keys * per_score / 200
-        step_clocks *= (1 + 1.5 / (resident * warps)) * (1 + max(0, registers - 255) / 50)
-        steps = base.mean_key_tiles(problem, rows / problem.group, keys) + 1
-        clocks = blocks_per_sm * steps * (step_clocks + 500 / resident)
-        return machine.LAUNCH_US + max(
-            clocks / machine.CLOCKS_PER_US, 1.2 * machine.memory_us(problem.moved_bytes, device)
+        loads = 3 if base.rows_aligned(problem) else 115
+        per_score = (
+            1 - 0.5 * config["lazy"] + (config["exp_bits"] == 16) + 34 * problem.mask + 20 * bool(problem.softcap)
         )
+        busy_clocks = keys * (rows * widths / 1920 + widths * (warps + loads) / 405 + rows * per_score / 200)
+        spills = 1 + max(0, registers - 255) / 80
+        step_clocks = spills * busy_clocks * (1 + 3.8 / (resident * warps)) + 1200 / resident
+        clocks = blocks_per_sm * (base.mean_key_tiles(problem, rows / problem.group, keys) + 3) * step_clocks
+        memory_us = 1.06 * machine.memory_us(problem.moved_bytes, device)
+        return machine.LAUNCH_US + machine.overlapped(6, clocks / machine.CLOCKS_PER_US, memory_us)
 
 
 def _rows(config: Config) -> int:

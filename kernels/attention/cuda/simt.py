@@ -28,9 +28,12 @@ class Simt(base.CudaAttention):
 
     def defines(self, problem: Attention, config: Config, device: Device) -> Config:
         macros = {name.upper(): config[name] for name in ("warps", "thread_rows", "depth")}
-        aligned = all(width * _real_bytes(problem) % 16 == 0 for width in (problem.head_dim, problem.v_dim))
-        copies = aligned and problem.dtype not in base.HALVES and device.capability >= 80
-        return {**base.problem_macros(problem), **macros, "V_WIDTH": config["v_slice"], "ASYNC": copies}
+        return {
+            **base.problem_macros(problem),
+            **macros,
+            "V_WIDTH": config["v_slice"],
+            "ASYNC": _copies(problem, device),
+        }
 
     def tiles(self, problem: Attention, config: Config, device: Device) -> Params:
         return {"q_len": (max(1, _rows(config) // problem.group),), "kv_len": (config["depth"], _KEYS)}
@@ -46,12 +49,18 @@ class Simt(base.CudaAttention):
         shared_bytes, registers = _shared_bytes(problem, config), _registers(problem, config)
         resident = min(blocks_per_sm, machine.resident_blocks(device, 32 * config["warps"], shared_bytes, registers))
         terms = round_up(problem.head_dim, depth)
-        products = rows * _KEYS * (terms + columns + 40) * (1 + 2 / config["thread_rows"]) * _real_bytes(problem) / 512
-        loads = ((rows + _KEYS) * terms + _KEYS * columns) / 12
-        waits = 700 * (terms + _KEYS) / depth / resident
+        products = rows * _KEYS * (terms + columns + 20) * (1 + 2 / config["thread_rows"]) * _real_bytes(problem) / 512
+        loads = (rows * terms * (terms > depth) + _KEYS * (terms + columns)) / (40 if _copies(problem, device) else 10)
+        waits = 400 * (terms + _KEYS) / depth / resident
         steps = base.mean_key_tiles(problem, rows / problem.group, _KEYS)
-        clocks = blocks_per_sm * steps * ((products + loads) * (1 + 4 / (resident * config["warps"])) + waits)
+        clocks = blocks_per_sm * steps * ((products + loads) * (1 + 1.5 / (resident * config["warps"])) + waits)
         return float(machine.LAUNCH_US + clocks / machine.CLOCKS_PER_US)
+
+
+def _copies(problem: Attention, device: Device) -> bool:
+    """Whether cp.async can load the tiles."""
+    aligned = all(width * _real_bytes(problem) % 16 == 0 for width in (problem.head_dim, problem.v_dim))
+    return aligned and problem.dtype not in base.HALVES and device.capability >= 80
 
 
 def _rows(config: Config) -> int:

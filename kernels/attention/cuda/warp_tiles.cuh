@@ -8,41 +8,33 @@
 // An odd number of 16-byte chunks a row keeps ldmatrix free of bank conflicts at any width.
 constexpr int QK_PITCH = 2 * QK_WIDTH + 16, V_PITCH = 2 * V_WIDTH + 16;
 
+// Where rows are whole multiples of 256 bytes, memory is faster when L2 asks for that much at once.
+template <bool Wide>
+__device__ __forceinline__ void copy_chunk(u32 to, const T* from, int valid_bytes) {
+  if constexpr (Wide) {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid_bytes)
+                 : "memory");
+  } else {
+    cp_async(to, from, valid_bytes);
+  }
+}
+
 // Eight neighbouring threads copy a row. `row_at(r)` is its address. Aligned rows are copied asynchronously.
 template <int Rows, int Width, int Threads, class RowAt>
 __device__ __forceinline__ void load_tile(u32 tile, RowAt row_at, int rows, int columns) {
-#if WIDE
-  constexpr int LANES = Width % 128 ? 8 : 16;
-#else
-  constexpr int LANES = 8;
-#endif
   const int thread = threadIdx.x % Threads;
 #pragma unroll(ALIGNED ? Rows : 1)
-  for (int first_row = 0; first_row < Rows; first_row += Threads / LANES) {
-    const int row = first_row + thread / LANES;
-    if (Rows % (Threads / LANES) && row >= Rows) break;
+  for (int first_row = 0; first_row < Rows; first_row += Threads / 8) {
+    const int row = first_row + thread / 8;
+    if (Rows % (Threads / 8) && row >= Rows) break;
     const T* from = row_at(row);
 #pragma unroll
-    for (int first_column = 0; first_column < Width; first_column += 8 * LANES) {
-      const int column = first_column + thread % LANES * 8;
-      if (first_column + 8 * LANES > Width && column >= Width) break;
+    for (int first_column = 0; first_column < Width; first_column += 64) {
+      const int column = first_column + thread % 8 * 8;
+      if (first_column + 64 > Width && column >= Width) break;
       const u32 to = tile + row * (2 * Width + 16) + 2 * column;
       if constexpr (ALIGNED) {
-#if HINT == 1
-        asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from + column),
-                     "r"(row < rows && column < columns ? 16 : 0)
-                     : "memory");
-#elif HINT == 2
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from + column),
-                     "r"(row < rows && column < columns ? 16 : 0), "l"(0x12F0000000000000ull)
-                     : "memory");
-#elif HINT == 3
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(to),
-                     "l"(from + column), "r"(row < rows && column < columns ? 16 : 0), "l"(0x12F0000000000000ull)
-                     : "memory");
-#else
-        cp_async(to, from + column, row < rows && column < columns ? 16 : 0);
-#endif
+        copy_chunk<Width % 128 == 0>(to, from + column, row < rows && column < columns ? 16 : 0);
       } else {
         store_shared(to, gather_chunk(from + column, row < rows ? columns - column : 0));
       }

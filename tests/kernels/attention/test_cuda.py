@@ -47,7 +47,8 @@ def test_every_head_size_has_a_family_whose_first_config_fits_the_device(device,
         ({"q_len": 4096, "kv_len": 4096, "causal": 1}, H100, HOPPER),
         ({"q_len": 4096, "kv_len": 4096, "causal": 1}, A100, MMA),
         ({"q_len": 1, "kv_len": 65_536}, H100, DECODE),
-        ({"q_len": 1, "kv_len": 4096, "batch": 32}, H100, DECODE),
+        ({"q_len": 1, "kv_len": 4096, "batch": 32}, H100, HOPPER),
+        ({"q_len": 1, "kv_len": 4096, "batch": 32}, A100, DECODE),
         ({"v_dim": 111}, H100, MMA),
         ({"dtype": "f32"}, H100, SIMT),
     ],
@@ -84,6 +85,14 @@ def test_decode_splits_the_keys_until_the_sms_or_the_keys_run_out(kv_len, blocks
     config = {"warps": 4, "keys": 16, "stages": 2, "v_slice": 128, "blocks_per_sm": 1, "merge_launch": 0}
     plan = DECODE.launches(attention(head_dim=128, q_len=1, kv_len=kv_len), config, H100)
     assert plan.launches[0].groups == (blocks,)
+
+
+@pytest.mark.parametrize(("device", "overlaps"), [(H100, True), (A100, False)])
+def test_a_merging_launch_needs_no_counter_and_overlaps_only_on_hopper(device, overlaps):
+    problem = attention(head_dim=128, kv_heads=1, q_len=1, kv_len=32_768)
+    plan = DECODE.launches(problem, DECODE.safe(problem, device), device)
+    assert [(launch.entry, launch.overlaps) for launch in plan.launches[1:]] == [("merge_splits", overlaps)]
+    assert not any(scratch.counter for scratch in plan.scratch)
 
 
 @pytest.mark.parametrize(
