@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.results import Status
+from tilewright.protocol.roofline import Roofline
 
 # Below this many operations for each byte moved, memory sets the pace, so bytes say more than FLOPs.
 _MEMORY_BOUND_FLOPS_PER_BYTE = 32
@@ -34,9 +35,23 @@ def interval(interval_us: tuple[float, float]) -> str:
 
 def rate(problem: Problem, time_us: float) -> str:
     memory_bound = problem.flops < _MEMORY_BOUND_FLOPS_PER_BYTE * problem.moved_bytes
-    amount, unit = (problem.moved_bytes, "B/s") if memory_bound else (problem.flops, "FLOP/s")
-    giga = amount / time_us / 1e3
-    return f"{_digits(giga / 1e3)} T{unit}" if giga >= 1000 else f"{_digits(giga)} G{unit}"
+    amount, unit = (problem.moved_bytes, "B") if memory_bound else (problem.flops, "FLOP")
+    return _per_second(amount / time_us / 1e3, unit)
+
+
+def _per_second(giga: float, unit: str) -> str:
+    return f"{_digits(giga / 1e3)} T{unit}/s" if giga >= 1000 else f"{_digits(giga)} G{unit}/s"
+
+
+def roofline(rates: Roofline) -> str:
+    """Such as `2.95 TB/s, 94% of the memory ceiling of 3.15 TB/s`; empty where the ceilings are not known."""
+    if rates.bound == "memory" and rates.ceiling_gb_s:
+        ours, ceiling = _per_second(rates.gb_s, "B"), _per_second(rates.ceiling_gb_s, "B")
+    elif rates.ceiling_tflop_s:
+        ours, ceiling = _per_second(1e3 * rates.tflop_s, "FLOP"), _per_second(1e3 * rates.ceiling_tflop_s, "FLOP")
+    else:
+        return ""
+    return f"{ours}, {rates.share:.0%} of the {rates.bound} ceiling of {ceiling}"
 
 
 def ratio(speedup: float | None) -> str:

@@ -77,7 +77,7 @@ def _winner_facts(winner: Winner, problem: Problem) -> list[Fact]:
     facts = [
         ("winner", figures.config(winner.kernel, winner.config)),
         ("time", f"{figures.duration(winner.median_us)} (95% interval {figures.interval(winner.interval_us)})"),
-        ("rate", figures.rate(problem, winner.median_us)),
+        ("rate", (winner.roofline and figures.roofline(winner.roofline)) or figures.rate(problem, winner.median_us)),
     ]
     if winner.baseline and winner.baseline_us:
         facts.append(("baseline", f"{winner.baseline}, {figures.duration(winner.baseline_us)}"))

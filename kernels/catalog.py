@@ -1,22 +1,34 @@
-"""The operations and their built-in families. A new operation is a folder, and its lines here."""
+"""The operations and their built-in families. An operation is a folder here that has a `problem.py`."""
 
 import importlib
+import importlib.util
 import math
+import operator
 from collections.abc import Mapping
-from functools import cache
-from typing import Annotated, Any
+from functools import cache, reduce
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from pydantic import Field, ValidationError
 
-from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.device import Device
-from tilewright.kernels.dot.problem import Dot
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.family import Family
-from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.problem import Problem
 
-OPERATIONS: Mapping[str, type[Gemm | Attention | Dot]] = {"gemm": Gemm, "attention": Attention, "dot": Dot}
-AnyProblem = Annotated[Gemm | Attention | Dot, Field(discriminator="op")]
+
+def _operation(folder: str) -> type[Problem]:
+    """The class of the folder's name, such as `Gemm` in `gemm/problem.py`."""
+    found: type[Problem] = getattr(importlib.import_module(f"{__package__}.{folder}.problem"), folder.capitalize())
+    return found
+
+
+_FOLDERS = sorted(path.parent.name for path in Path(__file__).parent.glob("*/problem.py"))
+OPERATIONS: Mapping[str, type[Problem]] = {folder: _operation(folder) for folder in _FOLDERS}
+if TYPE_CHECKING:
+    AnyProblem: TypeAlias = Problem
+else:
+    AnyProblem = Annotated[reduce(operator.or_, OPERATIONS.values()), Field(discriminator="op")]
 
 
 def parse_problem(fields: Mapping[str, Any]) -> AnyProblem:
@@ -33,8 +45,9 @@ def parse_problem(fields: Mapping[str, Any]) -> AnyProblem:
 
 @cache
 def built_in(op: str, backend: str) -> tuple[Family[Any], ...]:
-    families: tuple[Family[Any], ...] = importlib.import_module(f"tilewright.kernels.{op}.{backend}").FAMILIES
-    return families
+    """An operation need not have families for every back end."""
+    module = f"{__package__}.{op}.{backend}"
+    return importlib.import_module(module).FAMILIES if importlib.util.find_spec(module) else ()
 
 
 def fitting(problem: AnyProblem, device: Device, families: tuple[Family[Any], ...] | None = None) -> list[Family[Any]]:

@@ -1,6 +1,6 @@
 """Seeded random inputs, made where the arrays live."""
 
-from tilewright.kernels.dtypes import Array, ArrayModule
+from tilewright.kernels.dtypes import Array, ArrayModule, size_of, storage_of
 
 
 class Draws:
@@ -19,3 +19,12 @@ class Draws:
         """±1 … ±largest. None is zero, so every term of a sum counts."""
         values = self.xp.floor(self.uniform(shape) * (2 * largest)) - largest
         return values + (values >= 0)
+
+    def bits(self, shape: tuple[int, ...], dtype: str) -> Array:
+        """Values from the whole range of an integer type."""
+
+        def word() -> Array:
+            return (self._generator.random(shape, dtype=self.xp.float64) * 2**32).astype("uint32")
+
+        values = word() if size_of(dtype) < 8 else word().astype("uint64") << 32 | word()
+        return values.astype(storage_of(dtype), copy=False)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeAlias
 
@@ -59,6 +60,10 @@ class Family(ABC, Generic[P]):
         """The macros of the source. Sizes stay run-time arguments, so that problems share binaries."""
         return config
 
+    def generated(self, problem: P) -> Mapping[str, str]:
+        """Headers that are written anew for each problem, by name."""
+        return {}
+
     def tiles(self, problem: P, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
         """For each size of the problem, the lengths at whose edges the kernel could go wrong.
 
@@ -69,7 +74,10 @@ class Family(ABC, Generic[P]):
     def build(self, problem: P, config: Config, device: Device) -> Build:
         macros = self.defines(problem, config, device).items()
         defines = sorted((name, str(int(value) if isinstance(value, bool) else value)) for name, value in macros)
-        return Build(self.source, tuple(defines), self.options)
+        source, generated = self.source, self.generated(problem)
+        if generated:
+            source = replace(source, headers=(*source.headers, *generated.items()))
+        return Build(source, tuple(defines), self.options)
 
     @cached_property
     def digest(self) -> str:

@@ -91,12 +91,22 @@ class Scratch:
 
 
 @dataclass(frozen=True)
+class HostSum:
+    """The host fetches a scratch buffer, adds up its elements in float64, and stores that as an output's only one."""
+
+    partials: str
+    out: str
+    dtype: Literal["f32", "f64"]
+
+
+@dataclass(frozen=True)
 class Plan:
-    """All of it is timed: first `zeroed` is cleared, then the launches run in order."""
+    """All of it is timed: first `zeroed` is cleared, then the launches run in order, and last comes the host's sum."""
 
     launches: tuple[Launch, ...]
     scratch: tuple[Scratch, ...] = ()
     zeroed: tuple[str, ...] = ()  # outputs or scratch buffers
+    host_sum: HostSum | None = None
 
 
 def ceil_div(a: int, b: int) -> int:

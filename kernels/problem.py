@@ -43,17 +43,20 @@ class Operand:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     output: bool = False
+    offset: int = 0  # the elements of the buffer below the lowest one of the view
+    updated: bool = False  # an output that is an input too
 
     @property
     def first(self) -> int:
         """Where element [0, 0, …] lies in the buffer."""
-        return sum((1 - side) * stride for side, stride in zip(self.shape, self.strides, strict=True) if stride < 0)
+        axes = zip(self.shape, self.strides, strict=True)
+        return self.offset + sum((1 - side) * stride for side, stride in axes if stride < 0)
 
     @property
     def span_bytes(self) -> int:
         """The buffer's size, gaps between rows included."""
         last = sum((side - 1) * abs(stride) for side, stride in zip(self.shape, self.strides, strict=True))
-        return (last + 1) * size_of(self.dtype)
+        return (self.offset + last + 1) * size_of(self.dtype)
 
     @property
     def size_bytes(self) -> int:
@@ -70,10 +73,13 @@ class Case:
 
 @dataclass(frozen=True)
 class Expected:
-    """The float64 reference for the output, and how far from it each element may lie."""
+    """The float64 reference for the output, and how far from it each element may lie. Integers must be equal."""
 
     values: Array
     bound: Array
+    # The size of the terms, against which errors are stated. By default the root mean square of the values.
+    scale: float | None = None
+    undefined: Array | None = None  # the elements that have no value to compare with, such as a root of −1
 
 
 class Problem(BaseModel):
@@ -128,8 +134,21 @@ class Problem(BaseModel):
 
     @property
     def moved_bytes(self) -> int:
-        """The least traffic to memory: every operand once."""
-        return sum(operand.size_bytes for operand in self.operands())
+        """The least traffic to memory: every operand once, and one that is updated twice."""
+        return sum(operand.size_bytes * (1 + operand.updated) for operand in self.operands())
+
+    @property
+    def arithmetic(self) -> str:
+        """The type whose peak rate limits the problem."""
+        return self.dtype
+
+    def variables(self) -> dict[str, Any]:
+        """What the expressions in the file of a user's kernel can name."""
+        return {name: value for name, value in self.__dict__.items() if name != "op"}
+
+    def error_cases(self) -> tuple[Case, ...]:
+        """The inputs on which a config's error is measured. A large output is many draws in itself."""
+        return self.cases()[:1]
 
     @property
     @abstractmethod
@@ -149,7 +168,7 @@ class Problem(BaseModel):
 
     @abstractmethod
     def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Expected:
-        """The reference and its bound, from the rounded inputs as float64."""
+        """The reference and its bound, from the rounded inputs as float64, or as they are if integers."""
 
     @abstractmethod
     def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:

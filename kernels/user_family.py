@@ -41,7 +41,7 @@ class UserFamily(Family[Problem]):
         if spec.op != problem.op:
             known = "" if spec.op in OPERATIONS else f"; the operations are {', '.join(OPERATIONS)}"
             raise InvalidInput(f"it is written for op = {spec.op!r}, not {problem.op}{known}")
-        fields = [name for name, _ in problem if name != "op"]
+        fields = list(problem.variables())
         operands = [operand.name for operand in problem.operands()]
         self._buffers = [*operands, *spec.scratch]
         self._names = [*fields, *spec.params]
@@ -110,16 +110,16 @@ class UserFamily(Family[Problem]):
 
     def _unsupported(self, problem: Problem) -> str | None:
         for field, allowed in self._spec.supports.items():
-            if getattr(problem, field) not in [canonical(value) for value in allowed]:
-                return f"supports {field} in {allowed}, not {field}={getattr(problem, field)}"
+            if problem.variables()[field] not in [canonical(value) for value in allowed]:
+                return f"supports {field} in {allowed}, not {field}={problem.variables()[field]}"
         return None
 
     def _allows(self, problem: Problem, config: Config) -> bool:
-        values = {**problem.__dict__, **config}
+        values = {**problem.variables(), **config}
         return all(rule(values) for rule in self._where)
 
     def _plan(self, problem: Problem, config: Config) -> Plan:
-        values = {**problem.__dict__, **config}
+        values = {**problem.variables(), **config}
         scratch = (
             Scratch(name, size.count(values, least=0) * int(self._spec.scratch[name].dtype.lstrip("uibf")) // 8)
             for name, size in self._scratch.items()

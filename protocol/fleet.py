@@ -98,6 +98,7 @@ class Finish(Report):
 class DeviceStatus(Device):
     id: int
     environment: Environment
+    ceilings: Ceilings | None = Field(None, description="Null until a runner has measured them.")
     state: Literal["idle", "busy", "offline"]
     job_id: int | None
     allow_uploaded_kernels: bool

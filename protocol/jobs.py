@@ -20,6 +20,7 @@ from tilewright.protocol.results import (
     TimeSplit,
     as_log,
 )
+from tilewright.protocol.roofline import Roofline
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 Cache = Literal["cold", "warm"]
@@ -129,6 +130,7 @@ class Winner(Tie):
     checks: list[str] = Field(description="The checks that it passed.")
     repeatable: bool | None = Field(description="Whether repeated runs gave the same bits.")
     max_error: float | None = Field(None, description="Its largest error on random inputs, over their terms' size.")
+    roofline: Roofline | None = None
     noisy: list[str] = Field(description="Why the time deserves less trust; empty for a clean measurement.")
 
 

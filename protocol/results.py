@@ -50,7 +50,7 @@ class Trial(Message):
     median_us: Microseconds | None = None
     interval_us: Interval | None = None
     error_ratio: float | None = Field(None, description="The largest error on random inputs, as a share of its bound.")
-    max_error: float | None = Field(None, description="The largest absolute error on random inputs.")
+    max_error: float | None = Field(None, description="Its largest error there, over the size of the terms.")
     checks: list[Label] = Field([], max_length=64, description="The checks that it passed.")
     repeatable: bool | None = None
     registers: Count | None = None

@@ -29,7 +29,7 @@ from tilewright.runners.tuner import Tuner
 
 _log = logging.getLogger(__name__)
 
-_LONG_POLL_S = 20.0
+LONG_POLL_S = 20.0
 _SHORT_POLL_S = 0.3
 _RETRY_S = 1.0
 _TICK_S = 0.05
@@ -88,7 +88,7 @@ class Agent:
     def _next_lease(self, rig: Rig) -> Lease | None:
         away = False
         while not self._stopping:
-            # vector: self._measure_ceilings(rig)
+            self._measure_ceilings(rig)
             try:
                 if not (offer := self._claim()):
                     break
@@ -112,7 +112,7 @@ class Agent:
         """One long poll, in a thread that a stopping runner need not wait for."""
         brief = self._exit_when_idle or self._job_ids is not None
         job_ids = None if self._job_ids is None else list(self._job_ids)
-        claim = Claim(runner=self._runner, wait_s=_SHORT_POLL_S if brief else _LONG_POLL_S, job_ids=job_ids)
+        claim = Claim(runner=self._runner, wait_s=_SHORT_POLL_S if brief else LONG_POLL_S, job_ids=job_ids)
         answer: Future[Offer] = Future()
 
         def poll() -> None:

@@ -1,13 +1,16 @@
 """What the checks and the timing need from a device library. Back ends live in worker processes only."""
 
+import importlib
+import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.dtypes import Array, ArrayModule
-from tilewright.kernels.plan import Build, Plan
+from tilewright.kernels.plan import Build, Launch, Plan
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.fleet import Environment
 from tilewright.runners.conditions import Watch
@@ -20,6 +23,7 @@ class LocalDevice:
     device: Device
     environment: Environment
     index: int  # among its back end's devices
+    slot: str | None = None  # where a GPU sits in this machine, whatever number this process knows it by
 
 
 class Call(ABC):
@@ -42,6 +46,21 @@ class Vendor:
     name: str
     call: Call
     result: Callable[[], Array]  # the last run's output, as float64
+
+
+@dataclass(frozen=True)
+class Burst:
+    """A launch on the buffer `data` that runs at a ceiling of the device."""
+
+    ceilings: tuple[str, ...]  # of `read`, `traffic` and the types of arithmetic, those that it can show
+    launch: Launch
+    amount: int  # bytes, or floating-point operations
+
+
+def vendors_in(package: ModuleType, problem: Problem, *args: Any) -> list[Vendor]:
+    """What `vendors` gives in the package's module of the operation's name. Without one, there is no baseline."""
+    module = f"{package.__name__}.{problem.op}"
+    return importlib.import_module(module).vendors(problem, *args) if importlib.util.find_spec(module) else []
 
 
 class Backend(ABC):
@@ -69,6 +88,10 @@ class Backend(ABC):
     @abstractmethod
     def vendors(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Vendor]:
         """The vendor libraries that can solve the problem on these buffers."""
+
+    @abstractmethod
+    def bursts(self, size_bytes: int) -> tuple[Any, list[Burst]]:
+        """A program and its launches, for a buffer of so many bytes of 1."""
 
     @abstractmethod
     def watch(self) -> Watch: ...

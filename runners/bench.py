@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from tilewright.kernels.draws import Draws
-from tilewright.kernels.dtypes import Array
+from tilewright.kernels.dtypes import INTEGERS, Array
 from tilewright.kernels.masks import anywhere
 from tilewright.kernels.plan import Build, Plan
 from tilewright.kernels.problem import Case, Problem
 from tilewright.protocol.results import Conditions
+from tilewright.protocol.roofline import Ceilings
 from tilewright.runners.backend import Call, LocalDevice, Vendor
+from tilewright.runners.ceilings import ceilings_of
 from tilewright.runners.child import COMPILE, Step, announce
 from tilewright.runners.discovery import backend_type
 from tilewright.runners.faults import Fault
@@ -24,6 +26,7 @@ from tilewright.runners.scene import Errors, Scene
 
 _PROGRAMS_KEPT = 256
 _REPEATS = 3
+_QUICK_BYTES = 2**20  # operands so small that further runs cost a screen next to nothing
 _HOST_CACHE_BYTES = 2 * 2**30
 
 
@@ -32,12 +35,25 @@ class Entered:
     errors: Errors | None
     registers: int | None
     shared_bytes: int | None
+    repeatable: bool | None = None
+
+    @property
+    def evidence(self) -> dict[str, Any]:
+        """As fields of a trial."""
+        errors = {"error_ratio": self.errors.ratio, "max_error": self.errors.relative} if self.errors else {}
+        return errors | {"repeatable": self.repeatable, "registers": self.registers, "shared_bytes": self.shared_bytes}
 
 
 @dataclass(frozen=True)
 class Verified:
     checks: list[str]
     repeatable: bool
+    max_error: float | None = None
+
+    @property
+    def evidence(self) -> dict[str, Any]:
+        """As fields of a trial, which was timed too."""
+        return {"checks": [*self.checks, "timed runs"], "repeatable": self.repeatable, "max_error": self.max_error}
 
 
 @dataclass(frozen=True)
@@ -46,11 +62,12 @@ class _Bound:
     scene: Scene
     call: Call
     scratch: Sequence[GuardedScratch]
+    unordered: bool  # floats are added atomically, so runs that agree do so by luck
 
 
 class Bench:
     def __init__(self, local: LocalDevice) -> None:
-        self._device = local.device
+        self._local, self._device = local, local.device
         self._backend = backend_type(local.device.backend)(local)
         self._programs: dict[str, Any] = {}
         self._scenes: dict[Problem, Scene] = {}
@@ -58,6 +75,13 @@ class Bench:
         self._vendors: dict[str, Vendor] = {}
         self._watch = self._backend.watch()
         np.seterr(all="ignore")  # wrong kernels give NaNs and overflows, and the checks say so
+
+    def ceilings(self) -> Ceilings:
+        announce(Step(deadline_s=60))
+        try:
+            return ceilings_of(self._backend, self._local)
+        finally:
+            self._backend.release()
 
     def begin(self, setup: Setup) -> None:
         """Make the inputs and the reference of a job."""
@@ -70,18 +94,27 @@ class Bench:
             held.clear()
         self._backend.release()
 
-    def enter(self, key: str, build: Build, binary: bytes | None, plan: Plan) -> Entered:
-        """Load a config under a key, and give it the cheap checks."""
-        problem = self._setup.problem
+    def load(self, build: Build, binary: bytes | None) -> None:
         if build.digest not in self._programs:
             announce(Step(self._setup.compile_deadline_s, COMPILE))
             self._programs[build.digest] = self._backend.load(build, binary)
             if len(self._programs) > _PROGRAMS_KEPT:
                 del self._programs[next(iter(self._programs))]
+
+    def enter(self, key: str, build: Build, binary: bytes | None, plan: Plan) -> Entered:
+        """Load a config under a key, and give it the cheap checks."""
+        problem, demanding = self._setup.problem, self._setup.demanding
+        self.load(build, binary)
         bound = self._bind(self._programs[build.digest], self._stage(problem, problem.cases()[0]), plan)
-        errors = bound.scene.errors(self._run(bound, _name(problem.cases()[0])))
+        first = self._run(bound, _name(problem.cases()[0]))
+        errors = bound.scene.errors(first)
+        repeatable = False if bound.unordered else None
+        if demanding or len(problem.error_cases()) > 1:
+            repeatable = not (bound.unordered or anywhere(self._run(bound, "repeated runs") != first))
+        if demanding or problem.span_bytes <= _QUICK_BYTES:
+            errors = self._worst(bound, errors)
         self._entered[key] = bound
-        return Entered(errors, bound.call.registers, bound.call.shared_bytes)
+        return Entered(errors, bound.call.registers, bound.call.shared_bytes, repeatable)
 
     def leave(self, key: str) -> None:
         self._entered.pop(key, None)
@@ -92,14 +125,17 @@ class Bench:
         self._stage(problem, problem.cases()[0])
         first = self._run(tuned, "repeated runs")
         repeats = [not anywhere(self._run(tuned, "repeated runs", FINITE) != first) for _ in range(_REPEATS)]
+        errors = tuned.scene.errors(first)
         del first
         for probe in probes:
             bound = self._bind(tuned.program, self._stage(probe.problem, probe.cases[0]), probe.plan)
             self._run_cases(bound, probe.cases)
         self._run_cases(tuned, problem.cases()[1:])
+        errors = self._worst(tuned, errors)
         kinds = dict.fromkeys(_name(case) for case in problem.cases())
         guards = ["poisoned outputs", "NaN halos", "canaries", "inputs unchanged", "repeated runs"]
-        return Verified([*kinds, *guards, f"{len(probes)} other sizes"], all(repeats))
+        checks = [*kinds, *guards, f"{len(probes)} other sizes"]
+        return Verified(checks, all(repeats) and not tuned.unordered, errors.relative if errors else None)
 
     def enter_vendors(self) -> dict[str, float | None]:
         """Prepare the baselines, and give each one's error ratio. A crash here is the vendor's, not the job's."""
@@ -182,7 +218,17 @@ class Bench:
             raise Fault("launch_error", f"no room for the scratch buffers: {sizes}") from None
         buffers = scene.buffers | {name: each.data for name, each in scratch.items()}
         needed = replace(plan, launches=tuple(launch for launch in plan.launches if all(launch.groups)))
-        return _Bound(program, scene, self._backend.bind(program, needed, buffers), list(scratch.values()))
+        output = scene.output.operand
+        unordered = output.name in plan.zeroed and output.dtype not in INTEGERS
+        return _Bound(program, scene, self._backend.bind(program, needed, buffers), list(scratch.values()), unordered)
+
+    def _worst(self, bound: _Bound, first: Errors | None) -> Errors | None:
+        """The errors over all the draws, given those of the first."""
+        drawn = [first]
+        for case in bound.scene.problem.error_cases()[1:]:
+            drawn.append(self._stage(bound.scene.problem, case).errors(self._run(bound, _name(case))))
+        known = list(filter(None, drawn))
+        return Errors(max(each.ratio for each in known), max(each.relative for each in known)) if known else None
 
     def _run_cases(self, bound: _Bound, cases: Sequence[Case]) -> None:
         for case in cases:

@@ -1,6 +1,6 @@
 """Buffers with a halo on each side, which show what a kernel read or wrote out of bounds."""
 
-from tilewright.kernels.dtypes import FORMATS, Array, ArrayModule, decode, encode, size_of
+from tilewright.kernels.dtypes import INTEGERS, Array, ArrayModule, decode, encode, size_of, storage_of
 from tilewright.kernels.masks import anywhere, first_true
 from tilewright.kernels.plan import Scratch, round_up
 from tilewright.kernels.problem import Operand
@@ -19,7 +19,7 @@ _HALO_ROWS = 128
 
 def view(xp: ArrayModule, data: Array, operand: Operand) -> Array:
     """The operand's elements, in their storage type, within the bytes of its buffer."""
-    elements = data.view(FORMATS[operand.dtype].storage)
+    elements = data.view(storage_of(operand.dtype))[operand.offset :]
     strides = tuple(abs(stride) * size_of(operand.dtype) for stride in operand.strides)
     forwards = xp.lib.stride_tricks.as_strided(elements, operand.shape, strides)
     return forwards[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in operand.strides)]
@@ -40,9 +40,9 @@ class GuardedOperand:
         return raw[self._halo : self._halo + self.operand.span_bytes]
 
     def image(self, values: Array | None) -> Array:
-        """The whole buffer as it should be outside a run: an input with its values, the output with NaNs."""
+        """The whole buffer as it should be outside a run: with its values, or an output that has none with NaNs."""
         image = self._xp.empty_like(self._raw)
-        image.fill(FINITE if values is None else NAN)
+        image.fill(FINITE if self.operand.output else NAN)
         elements = view(self._xp, self._inside(image), self.operand)
         elements[...] = self._pattern(NAN) if values is None else encode(self._xp, values, self.operand.dtype)
         return image
@@ -58,13 +58,20 @@ class GuardedOperand:
         self._image = image
 
     def poison(self, byte: int) -> None:
-        self._elements[...] = self._pattern(byte)
+        """Make an output ready for a run. One that is updated, or that cannot hold NaNs, gets its image's values."""
+        if self.operand.updated or self.operand.dtype in INTEGERS:
+            self._restore()
+        else:
+            self._elements[...] = self._pattern(byte)
 
     def take(self) -> Array:
-        """The output as float64, leaving NaNs for the next run."""
+        """The output's values, leaving it as its image has it for the next run."""
         values = decode(self._elements, self.operand.dtype)
-        self._elements[...] = view(self._xp, self._inside(self._image), self.operand)
+        self._restore()
         return values
+
+    def _restore(self) -> None:
+        self._elements[...] = view(self._xp, self._inside(self._image), self.operand)
 
     def verify(self) -> None:
         if not anywhere(self._raw.view("uint64") != self._image.view("uint64")):

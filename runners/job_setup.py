@@ -15,6 +15,7 @@ class Setup:
     cold: bool = True
     seed: int = 0
     kernel_timeout_s: float | None = None
+    demanding: bool = False  # every config's error and repeatability are measured in full, whatever that costs
 
     @property
     def compile_deadline_s(self) -> float:

@@ -3,12 +3,12 @@
 import math
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tilewright.kernels.draws import Draws
-from tilewright.kernels.dtypes import Array
+from tilewright.kernels.dtypes import INTEGERS, Array
 from tilewright.kernels.masks import anywhere, count_true, first_true
 from tilewright.kernels.problem import Case, Expected, Problem
 from tilewright.runners.backend import Backend
@@ -19,7 +19,7 @@ from tilewright.runners.guards import GuardedOperand
 @dataclass(frozen=True)
 class Errors:
     ratio: float  # the largest share of its bound that an element's error takes
-    absolute: float
+    relative: float  # the largest error, over the size of the terms
 
 
 @dataclass(frozen=True)
@@ -34,26 +34,28 @@ class Scene:
     def __init__(self, backend: Backend, problem: Problem, draws: Draws) -> None:
         self.problem, self._xp, self._draws = problem, backend.xp, draws
         self._guarded = [GuardedOperand(backend, operand) for operand in problem.operands()]
-        *self._inputs, self.output = self._guarded
+        self.output = self._guarded[-1]
+        self._inputs = self._guarded if self.output.operand.updated else self._guarded[:-1]
+        self._integers = self.output.operand.dtype in INTEGERS
         self.buffers = {each.operand.name: each.data for each in self._guarded}
-        self._blank = self.output.image(None)
+        self._blank = None if self._integers or self.output.operand.updated else self.output.image(None)
         self._prepared: dict[Case, _Prepared] = {}
         self.case: Case | None = None
 
     @property
     def held_bytes(self) -> int:
-        cases = self._prepared.values()
-        arrays = (
-            array for case in cases for array in (*case.images.values(), case.expected.values, case.expected.bound)
-        )
-        return self.problem.span_bytes + 2 * int(self._blank.nbytes) + sum(array.nbytes for array in arrays)
+        arrays = {
+            id(array): array
+            for case in self._prepared.values()
+            for array in (*case.images.values(), case.expected.values, case.expected.bound)
+        }
+        return self.problem.span_bytes + sum(int(array.nbytes) for array in arrays.values())
 
     def load(self, case: Case) -> None:
         if case not in self._prepared:
             self._prepared[case] = self._prepare(case)
-        for each in self._inputs:
+        for each in self._guarded:
             each.load(self._prepared[case].images[each.operand.name])
-        self.output.load(self._blank)
         self.case, self._expected = case, self._prepared[case].expected
 
     def forget(self) -> None:
@@ -64,29 +66,51 @@ class Scene:
         drawn = dict(self.problem.inputs(case, self._draws))
         images = {each.operand.name: each.image(drawn.pop(each.operand.name)) for each in self._inputs}
         rounded = {each.operand.name: each.values_in(images[each.operand.name]) for each in self._inputs}
-        return _Prepared(images, self.problem.expected(case, rounded, self._xp))
+        expected = self.problem.expected(case, rounded, self._xp)
+        if not self.output.operand.updated:  # integers have no NaN, so they start as the opposite of the answer
+            images[self.output.operand.name] = self.output.image(~expected.values) if self._integers else self._blank
+        if expected.scale is None and not self._integers and case in self.problem.error_cases():
+            expected = replace(expected, scale=math.sqrt(float(self._xp.square(expected.values).mean())))
+        return _Prepared(images, expected)
 
     def judge(self) -> Array:
         """The output of the run that just ended, if it and all the guards are as they should be. Raises Fault."""
-        got = self.output.take()
+        got = self._comparable(self.output.take())
         for each in self._guarded:
             each.verify()
-        wrong = ~(self._xp.abs(got - self._expected.values) <= self._expected.bound)  # a NaN is never within
+        if self._integers:
+            wrong = got != self._expected.values
+        else:
+            wrong = ~(self._xp.abs(got - self._expected.values) <= self._expected.bound)  # a NaN is never within
         if anywhere(wrong):
             raise Fault("wrong", self._describe(got, wrong))
         return got
 
     def errors(self, got: Array) -> Errors | None:
-        error = self._xp.abs(got.reshape(self._expected.values.shape) - self._expected.values)
-        ratios = error / self._xp.maximum(self._expected.bound, sys.float_info.min)
-        return Errors(float(ratios.max()), float(error.max())) if math.isfinite(ratios.sum()) else None
+        """None if no number can say how wrong it is."""
+        expected = self._expected
+        got = self._comparable(got.reshape(expected.values.shape))
+        if self._integers:
+            return None if anywhere(got != expected.values) else Errors(0.0, 0.0)
+        error = self._xp.abs(got - expected.values)
+        ratios = error / self._xp.maximum(expected.bound, sys.float_info.min)
+        if not math.isfinite(ratios.sum()):
+            return None
+        return Errors(float(ratios.max()), float(error.max()) / (expected.scale or 1.0))
+
+    def _comparable(self, got: Array) -> Array:
+        expected = self._expected
+        return got if expected.undefined is None else self._xp.where(expected.undefined, expected.values, got)
 
     def _describe(self, got: Array, wrong: Array) -> str:
-        xp, expected = self._xp, self._expected
+        xp, expected, first = self._xp, self._expected, first_true(wrong)
+        count = f"{count_true(wrong):,} of {wrong.size:,} elements wrong, the first at {self._place(first)}"
+        if self._integers:
+            found, right = int(got.ravel()[first]), int(expected.values.ravel()[first])
+            return f"{self._place(first)} is {found}, expected {right}; {count}"
         missing = xp.isnan(got)
         worst = int(xp.where(missing, math.inf, xp.abs(got - expected.values) - expected.bound).argmax())
         value, reference, bound = (float(array.ravel()[worst]) for array in (got, expected.values, expected.bound))
-        count = f"{count_true(wrong):,} of {wrong.size:,} elements wrong, the first at {self._place(first_true(wrong))}"
         if math.isnan(value):
             cause = "never written, or computed from memory out of bounds or uninitialised, or an overflow"
             return f"{self._place(worst)} is NaN, expected {reference:.9g} ({cause}); {count}"

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from tilewright.kernels.device import Device
 from tilewright.protocol import release
 from tilewright.protocol.fleet import Claim, DeviceStatus, Environment, Runner
-from tilewright.service import revisions, roster
+from tilewright.service import ceilings, revisions, roster
 from tilewright.service.database import upsert
 from tilewright.service.tables import RUNNING, DeviceRow, EnvironmentRow, JobRow, RunnerRow, fingerprint, now
 
@@ -57,6 +57,8 @@ def register(session: Session, claim: Claim, token_id: int | None, live_s: float
     runner, seen_at = claim.runner, now()
     environment_id = environment_id_of(session, runner.environment)
     device_id = _device_id(session, runner, environment_id)
+    if runner.ceilings:
+        ceilings.store(session, environment_id, runner.ceilings)
     others = (RunnerRow.device_id == device_id) & (RunnerRow.id != runner.id)
     session.connection().execute(delete(RunnerRow).where(others, RunnerRow.live_until < seen_at))
     fields = {
@@ -139,6 +141,7 @@ def _status(member: Member, known: roster.KnownDevice, latest: Row[int, bool, da
         **dict(member.device),
         id=member.id,
         environment=known.environment,
+        ceilings=known.ceilings,
         state="offline" if not live else "busy" if member.job_id else "idle",
         job_id=member.job_id,
         allow_uploaded_kernels=any(each.allow_uploaded_kernels for each in live or [latest]),

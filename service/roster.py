@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.device import Device
 from tilewright.protocol.fleet import Environment
-from tilewright.service import revisions
+from tilewright.protocol.roofline import Ceilings
+from tilewright.service import ceilings, revisions
 from tilewright.service.tables import DeviceRow
 
 
@@ -20,6 +21,7 @@ class KnownDevice:
     environment_id: int
     environment: Environment
     kernel_digests: dict[str, str]
+    ceilings: Ceilings | None
 
 
 class Roster:
@@ -47,4 +49,12 @@ def of(session: Session) -> Roster:
 
 def _known(row: DeviceRow) -> KnownDevice:
     environment = Environment.model_validate(row.environment.description)
-    return KnownDevice(row.id, row.name, Device(**row.description), row.environment_id, environment, row.kernel_digests)
+    return KnownDevice(
+        row.id,
+        row.name,
+        Device(**row.description),
+        row.environment_id,
+        environment,
+        row.kernel_digests,
+        ceilings.of(row.environment),
+    )

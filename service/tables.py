@@ -120,6 +120,7 @@ class EnvironmentRow(Row):
     fingerprint: Mapped[str] = mapped_column(unique=True)
     device_model: Mapped[str]
     description: Mapped[Json]
+    ceilings: Mapped[Json | None]
     created_at: Mapped[datetime]
 
 

@@ -1,13 +1,16 @@
 """A finished job's winner: checked against its stored trials, then kept for lookups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from tilewright.kernels.catalog import parse_problem
 from tilewright.protocol.fleet import Outcome
 from tilewright.protocol.jobs import Tie, Winner
-from tilewright.service import trials
+from tilewright.protocol.roofline import Roofline
+from tilewright.service import ceilings, trials
 from tilewright.service.tables import AttemptRow, FaultRow, JobRow, ResultRow, TrialRow, now
 
 FAULT_WORDS = {"wrong": "give a wrong answer", "crashed": "crash", "timeout": "hang"}
@@ -23,7 +26,8 @@ def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome)
     passed = _passed(session, attempt, outcome.winner)
     if not passed or passed[0].number != outcome.winner:
         return f"its runner named trial {outcome.winner} as the winner, which is not a timed, `ok`, `final` trial"
-    summaries = [_summary(row, outcome) for row in passed]
+    rates = partial(Roofline.of, parse_problem(job.problem), ceilings=ceilings.of(attempt.environment))
+    summaries = [_summary(row, outcome, rates) for row in passed]
     ties = [summary for row, summary in zip(passed[1:], summaries[1:], strict=True) if row.number in outcome.ties]
     job.best = with_ties(summaries[0], ties).model_dump(mode="json")
     model = attempt.environment.device_model
@@ -74,7 +78,7 @@ def _passed(session: Session, attempt: AttemptRow, winner: int) -> list[TrialRow
     return list(passed.values())
 
 
-def _summary(row: TrialRow, outcome: Outcome) -> Winner:
+def _summary(row: TrialRow, outcome: Outcome, rates: Callable[[float], Roofline]) -> Winner:
     trial = trials.message(row)
     fastest = min(outcome.baselines, key=lambda baseline: baseline.median_us, default=None)
     return Winner(
@@ -82,6 +86,7 @@ def _summary(row: TrialRow, outcome: Outcome) -> Winner:
         baseline=fastest.name if fastest else None,
         baseline_us=fastest.median_us if fastest else None,
         speedup=fastest.median_us / trial.median_us if fastest and trial.median_us else None,
+        roofline=rates(trial.median_us) if trial.median_us else None,
         ties=[],
         noisy=outcome.conditions.noisy if outcome.conditions else [],
     )

@@ -40,6 +40,10 @@ class Gemm(Problem):
     derived = ("compute", *_LEADING)
 
     @property
+    def arithmetic(self) -> str:
+        return self.compute
+
+    @property
     def trans_a(self) -> bool:
         """A is stored as [k, m]."""
         return self.layout[0] == "t"

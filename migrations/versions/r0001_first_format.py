@@ -41,6 +41,7 @@ def upgrade() -> None:
         sa.Column("fingerprint", sa.Text(), nullable=False),
         sa.Column("device_model", sa.Text(), nullable=False),
         sa.Column("description", sa.JSON(), nullable=False),
+        sa.Column("ceilings", sa.JSON(), nullable=True),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_environments"),
         sa.UniqueConstraint("fingerprint", name="uq_environments_fingerprint"),

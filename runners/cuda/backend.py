@@ -1,26 +1,21 @@
 """Runs and times kernels on an NVIDIA GPU. Inputs, references and comparisons stay on the card."""
 
-import importlib.util
 import socket
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import cupy
 import pynvml
 
-from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.device import Device
-from tilewright.kernels.dot.problem import Dot
 from tilewright.kernels.dtypes import Array
-from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.plan import Build, Plan
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.fleet import Environment
-from tilewright.runners.backend import ALIGNMENT, Backend, Call, LocalDevice, Vendor
+from tilewright.runners.backend import ALIGNMENT, Backend, Burst, Call, LocalDevice, Vendor, vendors_in
 from tilewright.runners.conditions import Watch
-from tilewright.runners.cuda import compiler
-from tilewright.runners.cuda.cublas import Cublas
+from tilewright.runners.cuda import baselines, bursts, compiler
+from tilewright.runners.cuda.host_sum import HostSummer
 from tilewright.runners.cuda.launcher import Launcher, Module
 from tilewright.runners.cuda.nvml import GpuWatch
 from tilewright.runners.cuda.stopwatch import METHOD, Stopwatch, StreamCall
@@ -36,6 +31,7 @@ class CudaBackend(Backend):
 
     def __init__(self, local: LocalDevice) -> None:
         cupy._core.set_reduction_accelerators([])  # or it compiles for seconds at each new size of a reduction
+        self._device = local.device
         self._card = cupy.cuda.Device(local.index)
         self._card.use()
         self._card.synchronize()  # makes the context current for the driver API
@@ -56,39 +52,33 @@ class CudaBackend(Backend):
         addresses = {name: array.data.ptr for name, array in buffers.items()}
         launchers = [Launcher(program, launch, addresses, self._stream.ptr) for launch in plan.launches]
         zeroed = [buffers[name] for name in plan.zeroed]
+        summer = HostSummer(plan.host_sum, buffers, self._stream) if plan.host_sum else None
 
         def enqueue() -> None:
             for array in zeroed:
                 array.data.memset_async(0, array.nbytes, self._stream)
             for launcher in launchers:
                 launcher()
+            if summer:
+                summer.fetch()
 
-        call = StreamCall(self._stopwatch, enqueue)
+        call = StreamCall(self._stopwatch, enqueue, summer.add if summer else None)
         call.registers = max((launcher.registers for launcher in launchers), default=None)
         call.shared_bytes = max((launcher.shared_bytes for launcher in launchers), default=None)
         return call
 
     def vendors(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Vendor]:
-        match problem:
-            case Gemm():
-                return [self._cublas.gemm(problem, buffers)]
-            case Dot():
-                return [self._cublas.dot(problem, buffers)]
-            case Attention() if importlib.util.find_spec("torch"):
-                from tilewright.runners.cuda.pytorch import attention_vendors
+        return vendors_in(baselines, problem, buffers, self._stopwatch)
 
-                return attention_vendors(problem, buffers, self._stopwatch)
-        return []
+    def bursts(self, size_bytes: int) -> tuple[Any, list[Burst]]:
+        binary = compiler.Compiler(self._device.capability).compile(bursts.BUILD).cubin
+        return Module(binary), bursts.bursts(self._device, size_bytes)
 
     def watch(self) -> Watch:
         return GpuWatch(self._card.pci_bus_id)
 
     def release(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
-
-    @cached_property
-    def _cublas(self) -> Cublas:
-        return Cublas(self._stopwatch)
 
 
 def _describe(index: int) -> LocalDevice:
@@ -109,7 +99,9 @@ def _describe(index: int) -> LocalDevice:
     )
     driver = pynvml.nvmlSystemGetDriverVersion()
     environment = Environment(device_model=device.model, driver=driver, compiler=compiler.version(), timing=METHOD)
-    return LocalDevice(device, environment, index)
+    return LocalDevice(
+        device, environment, index, "{pciDomainID:04x}:{pciBusID:02x}:{pciDeviceID:02x}".format_map(card)
+    )
 
 
 BACKEND = CudaBackend

@@ -36,7 +36,7 @@ class Stopwatch:
     def finish(self) -> None:
         checked(driver.cuStreamSynchronize(self.stream.ptr), "the kernel failed on the device", "crashed")
 
-    def time_us(self, enqueue: Callable[[], object], cold: bool) -> float:
+    def time_us(self, enqueue: Callable[[], object], cold: bool, then: Callable[[], object] | None) -> float:
         self._released[0] = 0
         try:
             self._hold()
@@ -44,6 +44,10 @@ class Stopwatch:
                 self._evict()
             self._start.record(self.stream)
             enqueue()
+            if then:
+                self._released[0] = 1
+                self.finish()
+                then()
             self._stop.record(self.stream)
         finally:
             self._released[0] = 1
@@ -52,16 +56,21 @@ class Stopwatch:
 
 
 class StreamCall(Call):
-    """Anything that queues its work on the stopwatch's stream."""
+    """Anything that queues its work on the stopwatch's stream. `then` runs on the host after that, and is timed too."""
 
-    def __init__(self, stopwatch: Stopwatch, enqueue: Callable[[], object]) -> None:
-        self._stopwatch, self._enqueue = stopwatch, enqueue
+    def __init__(
+        self, stopwatch: Stopwatch, enqueue: Callable[[], object], then: Callable[[], object] | None = None
+    ) -> None:
+        self._stopwatch, self._enqueue, self._then = stopwatch, enqueue, then
 
     def run(self) -> None:
         try:
             self._enqueue()
         finally:  # a later launch is refused once an earlier one has faulted, and the fault is the cause
             self._stopwatch.finish()
+        if self._then:
+            self._then()
+            self._stopwatch.finish()
 
     def time_us(self, cold: bool) -> float:
-        return self._stopwatch.time_us(self._enqueue, cold)
+        return self._stopwatch.time_us(self._enqueue, cold, self._then)

@@ -12,14 +12,14 @@ import dpctl
 import dpctl.memory
 import numpy as np
 
-from tilewright.kernels.dtypes import Array
-from tilewright.kernels.plan import Argument, Build, Launch, LocalMemory, Plan, Pointer, Scalar, ceil_div
+from tilewright.kernels.dtypes import Array, storage_of
+from tilewright.kernels.plan import Argument, Build, HostSum, Launch, LocalMemory, Plan, Pointer, Scalar, ceil_div
 from tilewright.kernels.problem import Problem
 from tilewright.kernels.source import Source
-from tilewright.runners.backend import ALIGNMENT, Backend, Call, LocalDevice, Vendor
+from tilewright.runners.backend import ALIGNMENT, Backend, Burst, Call, LocalDevice, Vendor, vendors_in
 from tilewright.runners.conditions import HostWatch, Watch
 from tilewright.runners.faults import Fault
-from tilewright.runners.sycl.baselines import numpy_vendors
+from tilewright.runners.sycl import baselines, bursts
 from tilewright.runners.sycl.devices import describe, usable_devices
 from tilewright.runners.sycl.program import build_program
 
@@ -42,12 +42,21 @@ class _Submission:
 
 
 class _SyclCall(Call):
-    def __init__(self, queue: Any, submissions: Sequence[_Submission], evict: Callable[[], Any]) -> None:
-        self._queue, self._submissions, self._evict = queue, submissions, evict
+    """A step is a launch, or a function that the host runs once the launches before it have ended."""
+
+    def __init__(self, queue: Any, steps: Sequence[_Submission | Callable[[], None]], evict: Callable[[], Any]) -> None:
+        self._queue, self._steps, self._evict = queue, steps, evict
 
     def _events(self) -> list[Any]:
+        events = []
         try:
-            return [self._queue.submit_async(s.kernel, s.args, s.items, s.group) for s in self._submissions]
+            for step in self._steps:
+                if isinstance(step, _Submission):
+                    events.append(self._queue.submit_async(step.kernel, step.args, step.items, step.group))
+                else:
+                    self._queue.wait()
+                    step()
+            return events
         except (dpctl.SyclKernelSubmitError, dpctl.SyclKernelInvalidRangeError) as error:
             raise Fault("launch_error", f"the device refused the launch: {error}") from None
         finally:
@@ -89,10 +98,14 @@ class SyclBackend(Backend):
     def bind(self, program: Any, plan: Plan, buffers: Mapping[str, Array]) -> Call:
         clearing = [self._clearing(buffers[name]) for name in plan.zeroed if buffers[name].size]
         launches = [self._submission(program, launch, buffers) for launch in plan.launches]
-        return _SyclCall(self._queue, [*clearing, *launches], self._evict)
+        summing = self._summing(plan.host_sum, buffers) if plan.host_sum else ()
+        return _SyclCall(self._queue, [*clearing, *launches, *summing], self._evict)
 
     def vendors(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Vendor]:
-        return numpy_vendors(problem, buffers, self._filler) if self._device.kind == "cpu" else []
+        return vendors_in(baselines, problem, buffers, self._filler) if self._device.kind == "cpu" else []
+
+    def bursts(self, size_bytes: int) -> tuple[Any, list[Burst]]:
+        return self.load(bursts.build(self._device), None), bursts.bursts(self._device, size_bytes)
 
     def watch(self) -> Watch:
         return HostWatch(self._device.kind == "cpu")
@@ -129,6 +142,12 @@ class SyclBackend(Backend):
     def _clearing(self, array: Array) -> _Submission:
         args = [self._pointer(array), ctypes.c_int64(array.size)]
         return _Submission(self._helpers.get_sycl_kernel("clear"), args, [ceil_div(array.size, _VECTOR_BYTES)])
+
+    def _summing(self, host_sum: HostSum, buffers: Mapping[str, Array]) -> tuple[Callable[[], None], _Submission]:
+        """Reading shared memory fetches it. An empty launch follows, whose event ends the time."""
+        partials, out = (buffers[name].view(storage_of(host_sum.dtype)) for name in (host_sum.partials, host_sum.out))
+        marker = _Submission(self._helpers.get_sycl_kernel("clear"), [self._pointer(out), ctypes.c_int64(0)], [1])
+        return lambda: out.fill(partials.sum(dtype="float64")), marker
 
     @cached_property
     def _filler(self) -> Array:

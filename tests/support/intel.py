@@ -61,6 +61,9 @@ class AsIf(Family):
     def tiles(self, problem, config, device):
         return self._family.tiles(problem, config, self._paper)
 
+    def generated(self, problem):
+        return self._family.generated(problem)
+
     def defines(self, problem, config, device):
         return {**self._family.defines(problem, config, self._paper), "MATRIX_UNIT": 0}
 

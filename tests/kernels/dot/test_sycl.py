@@ -39,7 +39,7 @@ def test_sampled_configs_are_right(problem):
 
 
 @pytest.mark.parametrize(
-    ("width", "combine"), [(64, Combine.LAST_GROUP), (32, Combine.SECOND_LAUNCH), (0, Combine.ATOMICS)]
+    ("width", "combine"), [(64, Combine.LAST_GROUP), (32, Combine.SECOND_LAUNCH), (0, Combine.ATOMICS), (64, Combine.HOST)]
 )
 def test_each_way_to_reduce_and_to_combine_is_right(width, combine):
     problem = Dot(n=20_011, dtype="f64")

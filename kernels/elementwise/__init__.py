@@ -1,0 +1,1 @@
+"""The elementwise operation and its built-in families."""

@@ -1,0 +1,200 @@
+"""One expression, applied to each element of strided views."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from tilewright.kernels import bounds
+from tilewright.kernels.draws import Draws
+from tilewright.kernels.dtypes import INTEGERS, AnyDType, Array, ArrayModule, canonical, decode, encode
+from tilewright.kernels.edges import edge_sizes
+from tilewright.kernels.elementwise import reference
+from tilewright.kernels.elementwise.formula import PRESETS, Formula, read
+from tilewright.kernels.elementwise.views import View, collapsed, spelt
+from tilewright.kernels.masks import count_true
+from tilewright.kernels.problem import Case, Expected, Operand, Problem, Size
+
+MAX_AXES = 8
+_MAX_ELEMENTS = 2**40
+_LENGTHS = (1, 2, 3, 7, 31, 97, 255, 257, 1021, 1024, 4099, 65536, 100_003)
+_OUTER_SIDES = (1, 2, 3, 5, 2, 7)
+_LARGEST_PROBE = 2**22
+_TRIED_ELEMENTS = 256
+
+
+def _sides(shape: object) -> object:
+    """From `4096x1024`, `4096,1024`, `(4096, 1024)` or one number."""
+    if isinstance(shape, str):
+        return re.split(r"\s*[xX×*,]\s*|\s+", shape.strip().strip("()[]").strip().removesuffix(","), maxsplit=64)
+    return [shape] if isinstance(shape, int | float) else shape
+
+
+class Elementwise(Problem):
+    """Every operand is a row-major array of `shape`, or a view of one, and the inputs broadcast to the output."""
+
+    op: Literal["elementwise"] = "elementwise"
+    expr: str = Field(
+        description=f"An assignment, with NumPy's views: `c = a + b[::-1]`. Or one of {', '.join(PRESETS)}.",
+        examples=["c = a + b"],
+    )
+    shape: Annotated[tuple[Size, ...], Field(min_length=1, max_length=MAX_AXES), BeforeValidator(_sides)]
+    dtype: AnyDType = "f32"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _write_views_in(cls, fields: Any) -> Any:
+        """A view may also be given as a field of the operand's name, or in a table `views`."""
+        if not (isinstance(fields, dict) and isinstance(fields.get("expr"), str)):
+            return fields
+        own = {name: value for name, value in fields.items() if name in cls.model_fields}
+        views = {name: value for name, value in fields.items() if name not in own}
+        if isinstance(views.get("views"), dict):
+            views = views.pop("views") | views
+        text = own["expr"].strip().strip("'\"")
+        if preset := PRESETS.get(text.lower()):
+            text = preset.replace("2.5", "3") if str(canonical(own.get("dtype"))) in INTEGERS else preset
+        try:
+            formula = read(text, tuple((str(name), str(view)) for name, view in views.items()))
+            return own | {"expr": read(formula.text).text}  # it must be within the limits as it is stored, too
+        except ValueError as error:
+            raise ValueError(f"expr: {error}") from None
+
+    def verify(self) -> None:
+        if math.prod(self.shape) > _MAX_ELEMENTS:
+            raise ValueError(f"too big: the shape has {math.prod(self.shape):.3g} elements, and the limit is 2^40")
+        reference.refuse_mistyped(self.formula, self.dtype)
+        if len(self.views()[self.formula.output].shape) > MAX_AXES:
+            raise ValueError(f"the output's view has more axes than the limit of {MAX_AXES}")
+        if self.dtype not in INTEGERS and not _mostly_defined(self.expr, self.dtype):
+            raise ValueError(f"{self.expr} has no finite {self.dtype} value on most inputs, so it cannot be checked")
+
+    @property
+    def formula(self) -> Formula:
+        return read(self.expr)
+
+    def views(self) -> Mapping[str, View]:
+        """Of every operand, the output last, broadcast to the output's shape."""
+        return _views(self.expr, self.shape)
+
+    def walks(self) -> Mapping[str, View]:
+        """The same pairing of elements, in the fewest axes."""
+        return _walks(self.expr, self.shape)
+
+    def own_fields(self) -> dict[str, Any]:
+        return super().own_fields() | {"shape": spelt(self.shape)}
+
+    @property
+    def key(self) -> str:
+        expr = shlex.quote(self.expr.replace(" ", ""))
+        return f"{self.op} expr={expr} shape={spelt(self.shape)} dtype={self.dtype}"
+
+    @property
+    def flops(self) -> int:
+        return len(self.formula.steps) * math.prod(self.operands()[-1].shape)
+
+    @property
+    def arithmetic(self) -> str:
+        return "f64" if self.dtype == "f64" else "f32"
+
+    def operands(self) -> tuple[Operand, ...]:
+        output, updated = self.formula.output, self.formula.output in self.formula.inputs
+
+        def operand(name: str, view: View) -> Operand:
+            shape = tuple(side if stride else 1 for side, stride in zip(view.shape, view.strides, strict=True))
+            last = name == output
+            return Operand(name, self.dtype, shape, view.strides, last, view.lowest, last and updated)
+
+        return tuple(operand(name, view) for name, view in self.views().items())
+
+    def variables(self) -> dict[str, Any]:
+        """The output view's `n` elements and sides `n0, n1, …`; and `a_start, a_step0, a_step1, …` for each operand."""
+        sides = self.views()[self.formula.output].shape
+        numbers = {"n": math.prod(sides)} | {f"n{axis}": side for axis, side in enumerate(sides)}
+        for name, view in self.views().items():
+            numbers |= {f"{name}_start": view.start, f"{name}_step": view.strides[-1]}
+            numbers |= {f"{name}_step{axis}": stride for axis, stride in enumerate(view.strides)}
+        return {"dtype": self.dtype, **numbers}
+
+    def cases(self) -> tuple[Case, ...]:
+        other = Case("small integers" if self.dtype in INTEGERS else "tiny")
+        return Case("random integers" if self.dtype in INTEGERS else "random"), other
+
+    def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
+        def values(shape: tuple[int, ...]) -> Array:
+            if case.kind == "small integers":  # with zeros, ties and quotients, which the whole range seldom has
+                return draws.xp.floor(draws.uniform(shape) * 24).astype("int8") - 8
+            if self.dtype in INTEGERS:
+                return draws.bits(shape, self.dtype)
+            return draws.normal(shape, self.dtype) * (bounds.tiny_scale(self.dtype) if case.kind == "tiny" else 1)
+
+        return {each.name: values(each.shape) for each in self.operands() if each.name in self.formula.inputs}
+
+    def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Expected:
+        return reference.expected(self.formula.term, inputs, self.operands()[-1].shape, self.dtype, xp)
+
+    @property
+    def sizes(self) -> tuple[str, ...]:
+        return tuple(f"side{axis}" for axis in range(len(self.shape)))
+
+    def __getattr__(self, name: str) -> Any:
+        """The sides of the shape stand in for the fields that other operations have for their sizes."""
+        if name.startswith("side") and name in self.sizes:
+            return self.shape[self.sizes.index(name)]
+        raise AttributeError(name)
+
+    def resized(self, sizes: Mapping[str, int]) -> Self:
+        shape = [sizes.get(name, side) for name, side in zip(self.sizes, self.shape, strict=True)]
+        return self.model_validate(self.own_fields() | {"shape": shape})
+
+    def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:
+        """The edges of each side in turn, with the others short. Sides that a view pins stay as they are."""
+        free = [name for name in self.sizes if self._takes(name, 2 * getattr(self, name))] or self.sizes
+        for name in free:
+            edges = (each[name] for each in edge_sizes({name: tiles[name]}, _LARGEST_PROBE))
+            for turn, side in enumerate((*_LENGTHS[:: 1 if name == free[-1] else 4], *edges)):
+                short = {each: _OUTER_SIDES[(turn + at) % len(_OUTER_SIDES)] for at, each in enumerate(free)}
+                others = math.prod(short.get(each) or getattr(self, each) for each in self.sizes if each != name)
+                if side * others <= max(_LARGEST_PROBE, math.prod(self.shape)):
+                    yield short | {name: side}
+
+    def _takes(self, name: str, side: int) -> bool:
+        shape = tuple(side if each == name else own for each, own in zip(self.sizes, self.shape, strict=True))
+        try:
+            return bool(_views(self.expr, shape))
+        except ValueError:
+            return False
+
+
+@lru_cache(maxsize=1024)
+def _views(expr: str, shape: tuple[int, ...]) -> Mapping[str, View]:
+    formula, views = read(expr), {}
+    for name, index in reversed(list(formula.indices.items())):
+        try:
+            view = views[name] = View.of(shape, index)
+            views[name] = view.broadcast(views[formula.output].shape)
+        except ValueError as error:
+            raise ValueError(f"the view of {name} {error}") from None
+    return dict(reversed(views.items()))
+
+
+@lru_cache(maxsize=1024)
+def _walks(expr: str, shape: tuple[int, ...]) -> Mapping[str, View]:
+    views = _views(expr, shape)
+    return dict(zip(views, collapsed(list(views.values())), strict=True))
+
+
+@lru_cache(maxsize=1024)
+def _mostly_defined(expr: str, dtype: str) -> bool:
+    """Elements without a value go unchecked, so any kernel at all would pass on `sqrt(-abs(a))`."""
+    import numpy as np  # here, so that other problems are parsed without loading it
+
+    formula, draws, shape = read(expr), Draws(np, 0), (_TRIED_ELEMENTS,)
+    inputs = {name: decode(encode(np, draws.normal(shape, dtype), dtype), dtype) for name in formula.inputs}
+    with np.errstate(all="ignore"):
+        undefined = reference.expected(formula.term, inputs, shape, dtype, np).undefined
+    return undefined is None or count_true(undefined) <= 0.9 * _TRIED_ELEMENTS

@@ -1,0 +1,54 @@
+"""What a device can do at most, and how near to that a time comes."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from tilewright.kernels.device import Label
+from tilewright.kernels.problem import Problem
+from tilewright.protocol.results import Message
+
+Rate = Annotated[float, Field(ge=1e-9, le=1e12)]
+
+
+class Ceilings(Message):
+    """The best rates that small kernels of ours reach in one environment."""
+
+    read_gb_s: Rate = Field(description="Of reading memory.")
+    traffic_gb_s: Rate = Field(description="Of reads and writes together, in the mix that goes fastest.")
+    tflop_s: dict[Label, Rate] = Field(max_length=16, description="By type, on matrix units where they serve.")
+
+    def raised_to(self, other: Self) -> Self:
+        """A disturbed measurement only ever reads low, so of two the higher is the truer."""
+        peaks = {kind: max(rate, self.tflop_s.get(kind, 0)) for kind, rate in other.tflop_s.items()}
+        return type(self)(
+            read_gb_s=max(self.read_gb_s, other.read_gb_s),
+            traffic_gb_s=max(self.traffic_gb_s, other.traffic_gb_s),
+            tflop_s=self.tflop_s | peaks,
+        )
+
+
+class Roofline(Message):
+    """A time as rates. What rests on the ceilings is null where they are not known."""
+
+    gb_s: float = Field(description="Counting every operand once.")
+    tflop_s: float
+    flops_per_byte: float
+    ceiling_gb_s: float | None = Field(None, description="For this problem's mix of reads and writes.")
+    ceiling_tflop_s: float | None = Field(None, description="For this problem's type.")
+    bound: Literal["memory", "arithmetic"] | None = Field(None, description="Which of the two ceilings is the nearer.")
+    share: float | None = Field(None, description="Of that ceiling. With a warm cache it can exceed 1.")
+
+    @classmethod
+    def of(cls, problem: Problem, time_us: float, ceilings: Ceilings | None) -> Self:
+        moved = problem.moved_bytes
+        gb_s, tflop_s = moved / time_us / 1e3, problem.flops / time_us / 1e6
+        rates = cls(gb_s=gb_s, tflop_s=tflop_s, flops_per_byte=problem.flops / moved)
+        if not (ceilings and (peak := ceilings.tflop_s.get(problem.arithmetic))):
+            return rates
+        read = moved - problem.operands()[-1].size_bytes
+        ceiling_gb_s = moved / max(read / ceilings.read_gb_s, moved / ceilings.traffic_gb_s)
+        share, bound = max((gb_s / ceiling_gb_s, "memory"), (tflop_s / peak, "arithmetic"))
+        return rates.model_copy(
+            update={"ceiling_gb_s": ceiling_gb_s, "ceiling_tflop_s": peak, "bound": bound, "share": share}
+        )

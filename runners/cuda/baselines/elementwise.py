@@ -1,0 +1,63 @@
+"""CuPy, as one fused kernel, and cuBLAS where the formula is one of its vector updates."""
+
+from collections.abc import Mapping
+from ctypes import c_void_p
+from typing import Any
+
+import cupy
+
+from tilewright.kernels.dtypes import Array, decode, size_of
+from tilewright.kernels.elementwise.formula import Step
+from tilewright.kernels.elementwise.problem import Elementwise
+from tilewright.kernels.elementwise.ufuncs import apply
+from tilewright.kernels.problem import MAX_SIZE
+from tilewright.runners.backend import Vendor
+from tilewright.runners.cuda import cublas
+from tilewright.runners.cuda.stopwatch import Stopwatch, StreamCall
+from tilewright.runners.guards import view
+
+
+def vendors(problem: Elementwise, buffers: Mapping[str, Array], stopwatch: Stopwatch) -> list[Vendor]:
+    arrays = {operand.name: view(cupy, buffers[operand.name], operand) for operand in problem.operands()}
+    formula, out = problem.formula, arrays[problem.formula.output]
+
+    def result() -> Array:
+        return decode(out, problem.dtype)
+
+    def compute(*operands: Array) -> None:
+        apply(formula, dict(zip(arrays, operands, strict=True)), out.dtype.type, cupy)
+
+    found = []
+    if update := _update(problem, buffers):
+        found.append(cublas.vendor(stopwatch, cublas.SCALARS_ON_HOST, *update, result))
+    if problem.dtype != "bf16":  # which CuPy has only with a further library
+        fused = cupy.fuse(compute) if len(formula.steps) > 1 else compute
+        found.append(Vendor("cupy", StreamCall(stopwatch, lambda: fused(*arrays.values())), result))
+    return found
+
+
+def _update(problem: Elementwise, buffers: Mapping[str, Array]) -> tuple[str, list[Any]] | None:
+    """The routine and its arguments, if the formula is axpy or scal on vectors."""
+    walks, y = problem.walks(), problem.formula.output
+    n, *further = walks[y].shape
+    steps = [abs(walk.strides[0]) for walk in walks.values()]
+    if problem.dtype not in cublas.TYPES or further or not all(steps) or max(n, *steps) > MAX_SIZE:
+        return None
+    kind, wide = cublas.TYPES[problem.dtype], cublas.TYPES[problem.arithmetic]
+
+    def vector(name: str) -> list[Any]:
+        lowest = c_void_p(buffers[name].data.ptr + walks[name].lowest * size_of(problem.dtype))
+        return [lowest, kind, walks[name].strides[0]]
+
+    def scaled(term: object) -> tuple[Any, str] | None:
+        match term:
+            case Step("multiply", (int() | float() as alpha, str(name)) | (str(name), int() | float() as alpha)):
+                return cublas.factor(alpha, problem.dtype), name
+        return (cublas.factor(1, problem.dtype), term) if isinstance(term, str) else None
+
+    match problem.formula.term:
+        case Step("add", (left, right)) if y in (left, right) and (x := scaled(left if right == y else right)):
+            return ("cublasAxpyEx", [n, x[0], wide, *vector(x[1]), *vector(y), wide]) if x[1] != y else None
+        case Step() as product if (x := scaled(product)) and x[1] == y:
+            return "cublasScalEx", [n, x[0], wide, *vector(y), wide]
+    return None
