@@ -42,6 +42,8 @@ def name_of(title: str) -> str | None:
 def problem_of(cells: Mapping[str, str], comma_separated: bool) -> AnyProblem:
     fields = {name: _number(name, cell, comma_separated) for name, cell in cells.items()}
     fields.setdefault("op", _likeliest_op(set(fields)))
+    if fields.keys() & {"n", "head_dim"}:  # beside sizes, a shape is only a label
+        fields.pop("shape", None)
     for name, both in _BOTH.items():
         if name in fields:
             fields = dict.fromkeys(both, fields.pop(name)) | fields
@@ -61,7 +63,9 @@ def count_of(cell: str, comma_separated: bool) -> int:
 def _likeliest_op(names: set[str]) -> str:
     if names & {"head_dim", "q_len", "kv_len", "seq_len"}:
         return "attention"
-    return "gemm" if names & {"m", "k"} else "dot"
+    if names & {"m", "k"}:
+        return "gemm"
+    return max(OPERATIONS, key=lambda op: (len(names & OPERATIONS[op].model_fields.keys()), op == "dot"))
 
 
 def row_major(fields: dict[str, str]) -> dict[str, str]:

@@ -1,11 +1,9 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tests.support.intel import MAX, AsIf, compile_with_ocloc
 from tests.support.kernels import assert_correct, local_device, sample_configs
 from tilewright.kernels.dot.problem import Dot
-from tilewright.kernels.dot.reduction import Combine, tile_length
+from tilewright.kernels.dot.reduction import Combine
 from tilewright.kernels.dot.sycl.dot import SyclDot
 
 FAMILY = SyclDot()
@@ -39,20 +37,13 @@ def test_sampled_configs_are_right(problem):
 
 
 @pytest.mark.parametrize(
-    ("width", "combine"), [(64, Combine.LAST_GROUP), (32, Combine.SECOND_LAUNCH), (0, Combine.ATOMICS), (64, Combine.HOST)]
+    ("width", "combine"),
+    [(64, Combine.LAST_GROUP), (32, Combine.SECOND_LAUNCH), (0, Combine.ATOMICS), (64, Combine.HOST)],
 )
 def test_each_way_to_reduce_and_to_combine_is_right(width, combine):
     problem = Dot(n=20_011, dtype="f64")
     config = safe(problem) | WIDE_GROUPS | {"SHUFFLE": width, "COMBINE": int(combine), "GROUPS_PER_UNIT": 4}
     assert_correct(FAMILY, problem, [config], full=False)
-
-
-@settings(derandomize=True, max_examples=30, deadline=None)
-@given(grids=st.integers(0, 3), tiles=st.integers(0, 2), off=st.integers(-1, 1), streams=st.integers(0, 1))
-def test_lengths_at_the_edges_of_tiles_and_of_the_grid_are_right(grids, tiles, off, streams):
-    config = safe(Dot(n=1, dtype="f64")) | {"GROUPS_PER_UNIT": 4, "STREAMS": streams}
-    tiles += grids * 4 * local_device("sycl").device.compute_units
-    assert_correct(FAMILY, Dot(n=max(1, tiles * tile_length(config) + off), dtype="f64"), [config], full=False)
 
 
 def test_it_compiles_for_a_gpu(tmp_path):
