@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from pydantic import Field, ValidationError
 
+from tilewright import kernels
 from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.family import Family
@@ -23,7 +24,7 @@ def _operation(folder: str) -> type[Problem]:
     return found
 
 
-_FOLDERS = sorted(path.parent.name for path in Path(__file__).parent.glob("*/problem.py"))
+_FOLDERS = sorted(path.parent.name for root in kernels.__path__ for path in Path(root).glob("*/problem.py"))
 OPERATIONS: Mapping[str, type[Problem]] = {folder: _operation(folder) for folder in _FOLDERS}
 if TYPE_CHECKING:
     AnyProblem: TypeAlias = Problem

@@ -1,0 +1,1 @@
+"""A whole operation, to show what one takes."""

@@ -1,0 +1,30 @@
+"""Ceilings are stored with the environment, and every result is given as a share of them."""
+
+import pytest
+
+from tests.service.harness import final
+from tilewright.kernels.catalog import parse_problem
+from tilewright.protocol.roofline import Ceilings
+
+AXPY = parse_problem({"op": "elementwise", "expr": "axpy", "shape": "1000x100", "x": "::-1"})
+
+
+def measuring(service, gb_s, **how):
+    runner = service.runner(**how)
+    ceilings = gb_s and Ceilings(read_gb_s=gb_s, traffic_gb_s=gb_s, tflop_s={"f32": 1})
+    runner.identity = runner.identity.model_copy(update={"ceilings": ceilings})
+    return runner
+
+
+def test_a_result_has_its_rates_and_its_share(service):
+    job = measuring(service, 20).tune(final(1, 100.0), problem=AXPY)
+    assert (job.best.roofline.gb_s, job.best.roofline.share) == (12, pytest.approx(0.6))
+    query = "op=elementwise&expr=y=2.5*x%2By&shape=1000x100&x=::-1"
+    assert service.http.get(f"/api/v1/best?{query}").json()["roofline"] == job.best.roofline.model_dump()
+    assert service.api.best(AXPY).roofline == job.best.roofline
+
+
+def test_an_environment_keeps_the_highest_that_was_measured_in_it(service):
+    for gb_s, driver, stored in ((20, "1.0", 20), (None, "1.0", 20), (15, "1.0", 20), (25, "1.0", 25), (9, "2.0", 9)):
+        measuring(service, gb_s, driver=driver).claim()
+        assert service.api.devices()[0].ceilings.read_gb_s == stored
