@@ -2,26 +2,35 @@
 
     python benchmarks/cpu.py [--seconds 10] [--core 1]
 
-GEMM and dot are timed in the same rounds as OpenBLAS. It has no attention, so that is given as a share of its SGEMM
-rate, the best of those measured in the same run.
+GEMM and dot are timed in the same rounds as OpenBLAS. It has no attention, so that winner is timed again in turns with
+its SGEMM, and is given as a share of that rate.
 """
 
 import argparse
 import os
 import signal
+import statistics
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from suites import Fleet
 
 from tilewright.cli import figures
 from tilewright.kernels.attention.problem import Attention
+from tilewright.kernels.catalog import built_in
 from tilewright.kernels.dot.problem import Dot
 from tilewright.kernels.gemm.problem import Gemm
+from tilewright.protocol.jobs import Winner
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.discovery import choose
+from tilewright.runners.job_setup import Setup
+from tilewright.runners.rig import Rig
 
+SGEMM = Gemm(m=1024, n=1024, k=1024)
+ROUNDS = 50
 PROBLEMS = (
-    Gemm(m=1024, n=1024, k=1024),
+    SGEMM,
     Gemm(m=2048, n=2048, k=2048),
     Gemm(m=1023, n=1531, k=769),
     Gemm(m=1024, n=1024, k=1024, layout="nt"),
@@ -39,6 +48,18 @@ import numpy, threadpoolctl
 for pool in threadpoolctl.threadpool_info():
     print("{internal_api} {version}, {architecture} kernels, threads: {num_threads}".format(**pool))
 """
+
+
+def share_of_sgemm(problem: Attention, winner: Winner) -> float:
+    family = next(family for family in built_in(problem.op, "sycl") if family.name == winner.kernel)
+    candidate, local = Candidate(family, winner.config), choose("cpu")
+    with closing(Rig(local)) as ours, closing(Rig(local)) as theirs:
+        ours.begin(Setup(problem))
+        theirs.begin(Setup(SGEMM))
+        (blas,) = theirs.baselines()
+        rounds = [(ours.sample_us(candidate), theirs.sample_us(blas)) for _ in range(ROUNDS)]
+    our_us, their_us = map(statistics.median, zip(*rounds, strict=True))
+    return float(problem.flops / our_us / (SGEMM.flops / their_us))
 
 
 def main() -> int:
@@ -60,16 +81,13 @@ def main() -> int:
         print(f"{device.model}, core {arguments.core}; {device.environment.compiler}; {blas}.")
         print(f"Method: {device.environment.timing}; {arguments.seconds:g} s for each problem.\n")
         print("| problem | winner | time | rate | against OpenBLAS | load | noise |\n|---|---|--:|--:|--:|--:|---|")
-        sgemm_flops_per_us = 0.0
         for problem in PROBLEMS:
             row = fleet.tune(problem, seconds=arguments.seconds)
             if not (row.job and (best := row.job.best) and best.baseline_us):
                 sys.exit(f"error: no result for {problem}: {row.refusal or (row.job and row.job.reason)}")
             ratio = figures.ratio(best.speedup)
-            if problem.op == "gemm" and problem.dtype == "f32":
-                sgemm_flops_per_us = max(sgemm_flops_per_us, problem.flops / best.baseline_us)
-            if problem.op == "attention":
-                ratio = f"{problem.flops / best.median_us / sgemm_flops_per_us:.2f} of its SGEMM rate"
+            if isinstance(problem, Attention):
+                ratio = f"{share_of_sgemm(problem, best):.2f} of its SGEMM rate"
             winner, load = f"`{figures.config(best.kernel, best.config)}`", f"{os.getloadavg()[0]:.1f}"
             timing = (figures.duration(best.median_us), figures.rate(problem, best.median_us), ratio, load)
             print("|", " | ".join([str(problem), winner, *timing, "; ".join(best.noisy)]), "|", flush=True)

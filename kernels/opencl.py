@@ -14,7 +14,7 @@ OPTIONS = ("-cl-std=CL2.0",)
 CYCLES_PER_US = 3000
 L1_BYTES = 32 * 1024
 L2_BYTES = 512 * 1024
-# A typical compute unit of an Intel GPU, which is one vector engine. From data sheets, not from measurement.
+# A typical compute unit of an Intel GPU, which is one vector engine. Rough guesses, not measurements.
 GPU_UNIT_FMAS_PER_US = 16_000
 XMX_UNIT_FMAS_PER_US = 128_000
 GPU_UNIT_BYTES_PER_US = 4_000

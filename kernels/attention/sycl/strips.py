@@ -67,7 +67,7 @@ class StripAttention(Family[Attention]):
 
     def params(self, problem: Attention, device: Device) -> Params:
         return {
-            "MR": (4, 6, 8, 12) if opencl.vector_registers(device) > 16 else (4, 5, 6, 8),
+            "MR": (4, 6, 8, 12) if opencl.vector_registers(device) > 16 else (4, 6, 8),
             "NV": (1, 2, 3, 4),
             "BLOCK_Q": opencl.up_to_covering((16, 48, 96, 192, 384, 768), stack_rows(problem)),
             "BLOCK_KV": opencl.up_to_covering((32, 64, 96, 128, 192, 256), problem.kv_len),
