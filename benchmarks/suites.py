@@ -3,7 +3,8 @@
     python benchmarks/suites.py [SUITE.csv ...] --seconds 5 --out results/suites
     python benchmarks/suites.py --from-json results/suites.json --out results/suites
 
-OUT.md and OUT.json are rewritten after every job, so a run that is cut off keeps its results.
+OUT.md and OUT.json are rewritten after every job, so a run that is cut off keeps its results. OUT.db is the
+service's store, for `tilewright serve --db sqlite:///OUT.db`; an earlier one is kept, and its winners seed the search.
 """
 
 import argparse
@@ -56,17 +57,18 @@ def process(*arguments: str) -> Iterator[subprocess.Popen[bytes]]:
 
 
 class Fleet:
-    """A service on an empty database and one runner, each a process."""
+    """A service, on an empty database unless one is given, and one runner, each a process."""
 
-    def __init__(self, stack: ExitStack, device: str | None) -> None:
+    def __init__(self, stack: ExitStack, device: str | None, database: Path | None = None) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         url, folder = f"http://127.0.0.1:{port}", stack.enter_context(tempfile.TemporaryDirectory())
+        database = database or Path(folder, "suites.db")
         self._processes = [
-            stack.enter_context(process("serve", "--port", str(port), "--db", f"sqlite:///{folder}/suites.db")),
+            stack.enter_context(process("serve", "--port", str(port), "--db", f"sqlite:///{database}")),
             stack.enter_context(process("runner", "--server", url, *(["--device", device] if device else []))),
         ]
-        self._client = stack.enter_context(Client(url))
+        self.url, self._client = url, stack.enter_context(Client(url))
 
     def _check_alive(self) -> None:
         if any(child.poll() is not None for child in self._processes):
@@ -154,7 +156,8 @@ def shrunk(problem: AnyProblem) -> AnyProblem:
 
 def measure(suites: dict[str, list[AnyProblem]], seconds: float, device: str | None, out: Path) -> Run:
     with ExitStack() as stack:
-        fleet = Fleet(stack, device)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        fleet = Fleet(stack, device, Path(f"{out}.db"))
         run = Run(device=fleet.device(), seconds=seconds, suites={})
         warm: set[str] = set()
         for name, problems in suites.items():

@@ -1,8 +1,10 @@
 """A problem as it is typed: `gemm m=512 n=512 k=512 dtype=f32`."""
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tilewright.cli.workloads import read_aloud
 from tilewright.kernels.catalog import AnyProblem, parse_problem
@@ -42,3 +44,17 @@ def problem_from(words: Sequence[str]) -> AnyProblem:
             raise InvalidInput(f"{name} is given twice")
         fields[name] = value
     return parse_problem(fields)
+
+
+def config_from(text: str) -> dict[str, Any]:
+    """A config as it is printed: `TILE_M=64 TILE_N=128`."""
+    config = {}
+    for word in text.replace(",", " ").split():
+        name, _, value = word.partition("=")
+        if not (name and value):
+            raise InvalidInput(f"expected NAME=VALUE in --config, not {word[:60]!r}")
+        try:
+            config[name] = json.loads({"True": "true", "False": "false"}.get(value, value))
+        except (ValueError, RecursionError):
+            config[name] = value
+    return config

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
@@ -17,10 +17,16 @@ from tilewright.service.present import Present
 from tilewright.service.routing import Upload, built_in
 from tilewright.service.tables import FaultRow, JobRow, ResultRow
 
-_FAULT_OF_RESULT = (
-    (FaultRow.problem_key == ResultRow.problem_key)
-    & (FaultRow.device_model == ResultRow.device_model)
-    & (FaultRow.candidate == ResultRow.candidate)
+_WITH_FAULTS = (
+    select(ResultRow, FaultRow)
+    .outerjoin(
+        FaultRow,
+        (FaultRow.problem_key == ResultRow.problem_key)
+        & (FaultRow.device_model == ResultRow.device_model)
+        & (FaultRow.candidate == ResultRow.candidate),
+    )
+    .where(ResultRow.problem_key == bindparam("key"))
+    .where(ResultRow.device_model == bindparam("device_model"), ResultRow.cache == bindparam("cache"))
 )
 
 
@@ -55,7 +61,7 @@ def family_of(session: Session, job_id: int, kernel: str, problem: AnyProblem) -
 class Archive:
     def __init__(self, session: Session, question: Question) -> None:
         self.session, self.question, self.present = session, question, Present(session, question.device)
-        self._scope = (ResultRow.device_model == self.present.model, ResultRow.cache == question.cache)
+        self._scope = {"device_model": self.present.model, "cache": question.cache}
         self._shelves: dict[str, Shelf] = {}
         self._places: dict[tuple[str, str], list[Place]] = {}
 
@@ -66,8 +72,7 @@ class Archive:
 
     def _read(self, problem_key: str) -> Shelf:
         question = self.question
-        query = select(ResultRow, FaultRow).outerjoin(FaultRow, _FAULT_OF_RESULT)
-        found = self.session.execute(query.where(ResultRow.problem_key == problem_key, *self._scope))
+        found = self.session.execute(_WITH_FAULTS, {"key": problem_key, **self._scope})
         wanted = [
             (result, fault)
             for result, fault in sorted(found, key=lambda row: row[0].id)
@@ -87,7 +92,7 @@ class Archive:
 
     def tuned(self, **columns: str) -> list[Place]:
         """The problems that have a result, in the order in which they were first tuned."""
-        jobs = select(func.min(ResultRow.job_id)).filter_by(**columns).where(*self._scope)
+        jobs = select(func.min(ResultRow.job_id)).filter_by(**columns, **self._scope)
         problems = select(JobRow.problem).where(JobRow.id.in_(jobs.group_by(ResultRow.problem_key)))
         return [_place(json.dumps(fields)) for fields in self.session.scalars(problems.order_by(JobRow.id))]
 

@@ -45,7 +45,8 @@ class Present:
         return self._verdicts[key]
 
     def _change(self, result: ResultRow) -> str | None:
-        alike = [device for device in self.devices if device.environment_id == result.environment_id]
+        measured_in = result.environment_id  # a row's attributes are slow, and a fleet has hundreds of devices
+        alike = [device for device in self.devices if device.environment_id == measured_in]
         if not alike:
             old, new = dict(self.environment(result.environment_id)), dict(self.devices[0].environment)
             changes = (f"{name} was {old[name]} and is {new[name]}" for name in new if old[name] != new[name])

@@ -70,6 +70,9 @@ def tune(
     kernel: Annotated[Path | None, option("FILE.toml", "Search your own kernel alone.")] = None,
     kernel_timeout: Annotated[float | None, option("S", "The longest that one call of a kernel may take.")] = None,
     family: Annotated[str | None, option("NAME", "Search one built-in family alone.")] = None,
+    config: Annotated[
+        str | None, option("'A=1 B=2'", "Check and time this config alone; needs --family or --kernel.")
+    ] = None,
     search: Annotated[Search, Option(help="The order in which configs are tried.")] = Search.guided,
     seed: Annotated[int, option("N", "Seeds the search.")] = 0,
     priority: Annotated[int, option("N", "Higher runs sooner.")] = 0,
@@ -84,7 +87,7 @@ def tune(
     """Find the fastest correct config for a problem, or for each one of a workload."""
     from tilewright._requests import job_options
     from tilewright.cli.tuning import run
-    from tilewright.cli.words import wanted
+    from tilewright.cli.words import config_from, wanted
 
     options = job_options(
         trials=trials,
@@ -101,6 +104,11 @@ def tune(
         cache="warm" if warm else "cold",
         device=device,
     )
+    if config is not None:
+        if not (owner := options.kernel.name if options.kernel else family):
+            raise InvalidInput("--config needs the --family or the --kernel that it belongs to")
+        given = dict(options) | dict(options.budget) | {"configs": [{"kernel": owner, "config": config_from(config)}]}
+        options = job_options(**{name: value for name, value in given.items() if name != "budget"})
     problems = wanted(words or [], workload, dtype, tokens, context)
     raise typer.Exit(run(problems, name or (workload.name if workload else None), options, server, as_json))
 
