@@ -1,5 +1,6 @@
 """Reads the files in which users have their shapes. A format is a module that turns text into entries and notes."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tilewright.service.workloads.entry import Entry
 
 MAX_FILE_BYTES = 64 * 2**20
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # left in a log that was copied from a terminal
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
@@ -70,10 +72,10 @@ def _entries(
         entries, notes = workbook.read(data, dtype)
     else:
         guess = charset_normalizer.from_bytes(data, threshold=1.0, cp_isolation=["utf_8", "utf_16", "latin_1"])
-        text = str(guess.best() or "")
+        text = _COLOUR.sub("", str(guess.best() or ""))
         if logs.is_log(text):
             entries, notes = logs.read(text)
-        elif text.lstrip().startswith("{"):
+        elif text.lstrip().startswith("{") or '"hidden_size":' in text:
             return model.read(text, dtype, tokens, context)
         else:
             entries, notes = table.read(text, dtype)

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ MAX_LINES = 50_000
 
 _SEPARATORS = ",;\t| "
 _ROWS_ABOVE_HEADER = 100
+_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 _NO_VALUE = ("", "-", "–", "—", "n/a", "na", "null", "none")
 NO_HEADER = (
     "found no header row; a workload is a table whose columns are like op,m,n,k,dtype, "
@@ -70,6 +72,8 @@ def entries_under(
         try:
             if any(cells[len(names) :]):
                 raise InvalidInput(f"it has {len(cells)} cells, and the header has {len(names)}")
+            if any(not name and _TOTAL.fullmatch(cell) for name, cell in zip(names, cells, strict=False)):
+                raise InvalidInput("it is a row of totals")
             count = columns.count_of(given.pop("count", "1"), comma_separated)
             problem = columns.problem_of({"dtype": dtype} | given, comma_separated)
             entries.append(Entry(f"{line_word} {line}", problem, count))

@@ -35,6 +35,7 @@ def counts(workload):
     ("line", "key"),
     [
         (TUNABLE, LINEAR),
+        (f"\x1b[32m{TUNABLE}\x1b[0m", LINEAR),
         ("GemmAndBiasTunableOp_BFloat16_TN,tn_6144_64_4096,Gemm_Hipblaslt_1,0.02", LINEAR),
         (
             "GemmTunableOp_tf32_NT,nt_2_3_4_ld_8_9_10",

@@ -80,6 +80,11 @@ def test_a_bad_row_is_named_by_line_and_cause_and_the_rest_is_kept(row, cause):
     assert cause in skipped
 
 
+def test_a_row_of_totals_is_no_problem():
+    workload = read("layer,m,n,k\nqkv,1,2,3\nout,4,5,6\nTotal,5,7,9\n")
+    assert (len(workload.problems), workload.skipped) == (2, ["line 4: it is a row of totals"])
+
+
 def test_operations_can_share_a_table():
     workload = read("n;heads;seq_len;head_dim;softcap;incx\n100;;;;;−2\n;8;64;32;30,5;\n")
     assert [problem.key for problem in workload.problems] == [
