@@ -1,9 +1,11 @@
 """The service under uvicorn: for `serve`, and behind the commands that have no server set."""
 
+import gc
 import logging
 import re
 import resource
 import socket
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -95,6 +97,10 @@ def serve_until_signal(
         raise InvalidInput(f"--allowed-host takes a name such as tune.example.com or gateway:8443, not {odd[0]!r}")
     # Each runner keeps a connection or two, and the usual soft limit is 1,024.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    sys.setswitchinterval(0.001)  # a lookup waits this long for a busy thread each time that it has touched a socket
     with suppress(KeyboardInterrupt), hosted(listen(host, port), database_url, True, names, lease_s) as service:
+        # A collection stops every request, so it leaves the libraries' objects alone, and comes seldom.
+        gc.freeze()
+        gc.set_threshold(10_000)
         _log.info("Serving on %s (dashboard at /, API at /docs). Ctrl-C stops it.", service.url)
         service.thread.result()

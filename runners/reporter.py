@@ -12,7 +12,8 @@ from tilewright.protocol.results import Progress, Trial, as_log
 
 _log = logging.getLogger(__name__)
 
-_INTERVAL_S = 0.5
+INTERVAL_S = 1.0
+_RETRY_S = 0.5
 _BATCH = min(100, MAX_TRIALS_IN_REPORT)
 
 
@@ -49,7 +50,7 @@ class Reporter:
                 return
             if self._stopping():
                 return
-            time.sleep(_INTERVAL_S)
+            time.sleep(_RETRY_S)
         _log.warning("job %d is no longer ours: %s", self._lease.job_id, self._refusal.message)
         if self._refusal.status in (413, 422):  # the lease still holds, and another attempt would fare no better
             failed = Outcome(state="failed", reason=as_log(f"the service refused a report: {self._refusal.message}"))
@@ -57,7 +58,7 @@ class Reporter:
 
     def _beat(self) -> None:
         while True:
-            self._wake.wait(min(_INTERVAL_S, self._lease.lease_s / 4))
+            self._wake.wait(min(INTERVAL_S, self._lease.lease_s / 4))
             self._wake.clear()
             if self._ended or self._refusal:
                 return

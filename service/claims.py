@@ -7,7 +7,7 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from sqlalchemy import func, select, update
+from sqlalchemy import bindparam, func, select, tuple_, update
 from sqlalchemy.orm import Session
 
 from tilewright.protocol.fleet import Claim, Lease
@@ -20,7 +20,12 @@ from tilewright.service.tables import QUEUED, RUNNING, AttemptRow, DeviceRow, Jo
 
 # Runners that claim together would all go for the first job; with a few in hand, most succeed at once.
 SHORTLIST = 4
+_PAGE = 200
 _QUEUE_ORDER = (JobRow.rank, JobRow.id)
+_SELECTORS = select(JobRow.selector).where(QUEUED).distinct()
+_HELD = select(JobRow).where(RUNNING, JobRow.device_id == bindparam("device"))
+# The lock leaves the key free, for rows that refer to the device.
+_LOCK_DEVICE = select(DeviceRow.id).where(DeviceRow.id == bindparam("device")).with_for_update(key_share=True)
 
 
 class Pile(NamedTuple):
@@ -80,7 +85,7 @@ class Poll:
 
     def _shortlist(self, session: Session, hopeless: dict[int, str]) -> list[int] | None:
         """The jobs to try for, or None if there is no point in trying."""
-        held = session.scalar(select(JobRow).where(RUNNING, JobRow.device_id == self._seat.device_id))
+        held = session.scalar(_HELD, {"device": self._seat.device_id})
         self.held_for = held.id if held and not _unanswered(session, held, self._seat) and not held.lapsed else None
         if self.held_for:
             self._seen.clear()
@@ -88,32 +93,33 @@ class Poll:
         shortlist = list(islice(self._servable(session, hopeless), SHORTLIST))
         return shortlist if shortlist or held else None
 
-    def _addressed(self, session: Session) -> Iterator[int]:
+    def _addressed(self, session: Session) -> Iterator[JobRow]:
         """The queued jobs that are meant for this runner, in order. A long queue is read only as far as needed."""
-        selectors = session.scalars(select(JobRow.selector).where(QUEUED).distinct())
-        mine = [each for each in selectors if each is not None and self._means_me(each)]
-        queue = select(JobRow.id).where(QUEUED, JobRow.selector.is_(None) | JobRow.selector.in_(mine))
+        mine = [each for each in session.scalars(_SELECTORS) if each is not None and self._means_me(each)]
+        queue = select(JobRow).where(QUEUED, JobRow.selector.is_(None) | JobRow.selector.in_(mine))
         if self._claim.job_ids is not None:
             queue = queue.where(JobRow.id.in_(self._claim.job_ids))
-        with session.execute(queue.order_by(*_QUEUE_ORDER).execution_options(yield_per=100)) as rows:
-            yield from (row.id for row in rows if row.id not in self._unfit)
+        rest, size = queue, SHORTLIST
+        while page := session.scalars(rest.order_by(*_QUEUE_ORDER).limit(size)).all():
+            yield from (job for job in page if job.id not in self._unfit)
+            rest, size = queue.where(tuple_(*_QUEUE_ORDER) > (page[-1].rank, page[-1].id)), _PAGE
 
     def _servable(self, session: Session, hopeless: dict[int, str]) -> Iterator[int]:
         """Those that it can serve. Those that nobody can serve go into `hopeless`."""
         runner, only = self._claim.runner, self._claim.job_ids
         members = None
-        for job_id in self._addressed(session):
-            need = Need.of(session.get_one(JobRow, job_id))
+        for job in self._addressed(session):
+            need = Need.of(job)
             if need.obstacle(runner.device):
                 members = members or fleet.members(session)
                 prospects = Prospects.of(need, members)
                 # A device that could serve it may only be restarting. A runner that came for this job is the last hope.
                 if prospects.refusal and (only is not None or not prospects.able_offline):
-                    hopeless[job_id] = prospects.refusal
+                    hopeless[job.id] = prospects.refusal
             elif runner.allow_uploaded_kernels or not need.upload:
-                yield job_id
+                yield job.id
                 continue
-            self._unfit.add(job_id)
+            self._unfit.add(job.id)
 
 
 def _fail(session: Session, reasons: dict[int, str]) -> None:
@@ -131,9 +137,8 @@ def _unanswered(session: Session, job: JobRow, seat: Seat) -> AttemptRow | None:
 def _take(session: Session, seat: Seat, shortlist: list[int], lease_s: float) -> Lease | None:
     if seat.token_id:  # it may have been revoked while the poll waited
         tokens.caller(session.get_one(TokenRow, seat.token_id))
-    # Claims for one device take turns. The lock leaves the key free, for rows that refer to the device.
-    session.execute(select(DeviceRow.id).where(DeviceRow.id == seat.device_id).with_for_update(key_share=True))
-    if held := session.scalar(select(JobRow).where(RUNNING, JobRow.device_id == seat.device_id).with_for_update()):
+    session.execute(_LOCK_DEVICE, {"device": seat.device_id})  # claims for one device take turns
+    if held := session.scalar(_HELD.with_for_update(), {"device": seat.device_id}):
         if not held.lapsed and (attempt := _unanswered(session, held, seat)):
             return _lease(session, held, attempt, lease_s)
         leases.expire(session, held.id)
@@ -166,5 +171,5 @@ def _lease(session: Session, job: JobRow, attempt: AttemptRow, lease_s: float) -
     request = JobRequest.model_validate(
         job.options | {"problem": job.problem, "kernel": job.upload and job.upload.spec}
     )
-    stored = trials.resume(session, job, attempt)
+    stored = trials.resume(session, job, attempt) if attempt.number > 1 else []
     return Lease(job_id=job.id, attempt=attempt.number, lease_s=lease_s, request=request, trials=stored)

@@ -15,11 +15,21 @@ from tilewright.service.dispatch import Dispatcher
 from tilewright.service.reports import Inbox
 from tilewright.service.scopes import Caller
 
-# Python runs one thread at a time, so more would only take turns from the lookups.
-_RUNNER_THREADS = 2
-
 A = TypeVarTuple("A")
 T = TypeVar("T")
+
+
+class Lane:
+    """Runs blocking calls one after another."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+
+    async def run(self, work: Callable[[*A], T], *args: *A) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *args)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
 
 
 class Context:
@@ -28,18 +38,17 @@ class Context:
         self.queued, self.ended, self.closing = Bell(), Bell(), threading.Event()
         self.inbox = Inbox(database, lease_s)
         self.dispatcher = Dispatcher(database, self.queued, self.closing.is_set)
-        self._runner_threads = ThreadPoolExecutor(_RUNNER_THREADS, "runners")
+        # A thread each, so that a fleet cannot use up those that answer people, and a rush of claims cannot hold up a
+        # finish until its lease has gone. In Python, more would only take turns from the lookups.
+        self.claiming, self.finishing = Lane(), Lane()
 
     def patient(self, deadline: float) -> bool:
         """Whether a long poll should go on waiting."""
         return time.monotonic() < deadline and not self.closing.is_set()
 
-    async def for_runner(self, work: Callable[[*A], T], *args: *A) -> T:
-        """Claims and finishes have threads of their own, so that no fleet can use up those that answer people."""
-        return await asyncio.get_running_loop().run_in_executor(self._runner_threads, work, *args)
-
     def close(self) -> None:
-        self._runner_threads.shutdown(cancel_futures=True)
+        self.claiming.close()
+        self.finishing.close()
         self.database.close()
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from alembic.util import CommandError
+from pydantic_core import from_json, to_json
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -21,7 +22,12 @@ from tilewright.service.tables import RevisionRow, Row
 BUSY_TIMEOUT_S = 20.0
 AWAY = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)  # or busy, full or read-only
 
-_POOL = {"pool_size": 10, "max_overflow": 10}
+_ENGINE = {
+    "pool_size": 10,
+    "max_overflow": 10,
+    "json_serializer": lambda value: to_json(value).decode(),
+    "json_deserializer": from_json,
+}
 # Without these, a server that has vanished from the network holds a request for many minutes.
 _PATIENCE = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5", "keepalives_interval": "2"}
 
@@ -93,7 +99,7 @@ def _engine(address: URL, create: bool) -> Engine:
     if address.get_backend_name() in ("postgresql", "postgres"):
         address = address.set(drivername="postgresql+psycopg", query={**_PATIENCE, **address.query})
         try:
-            engine = create_engine(address, pool_pre_ping=True, **_POOL)
+            engine = create_engine(address, pool_pre_ping=True, **_ENGINE)
         except ImportError:
             raise InvalidInput("PostgreSQL needs its driver: install tilewright[postgres]") from None
         event.listen(engine, "begin", _begin_postgresql)
@@ -104,7 +110,7 @@ def _engine(address: URL, create: bool) -> Engine:
         raise InvalidInput(f"there is no database at {address.database}")
     Path(str(address.database)).parent.mkdir(parents=True, exist_ok=True)
     engine = create_engine(
-        address.set(drivername="sqlite"), connect_args={"timeout": BUSY_TIMEOUT_S, "isolation_level": None}, **_POOL
+        address.set(drivername="sqlite"), connect_args={"timeout": BUSY_TIMEOUT_S, "isolation_level": None}, **_ENGINE
     )
     event.listen(engine, "connect", _prepare_sqlite)
     event.listen(engine, "begin", _begin_sqlite)

@@ -9,6 +9,8 @@ from tilewright.service.bell import POLL_S, Bell, pause
 from tilewright.service.claims import Poll
 from tilewright.service.database import AWAY, Database
 
+_REST_S = 0.02  # however often the bell rings
+
 
 class Dispatcher:
     def __init__(self, database: Database, queued: Bell, closing: Callable[[], bool]) -> None:
@@ -35,7 +37,8 @@ class Dispatcher:
             elif self._asleep:
                 with suppress(*AWAY):  # the polls run out by themselves, and then meet the error
                     self._match(await asyncio.to_thread(self._database.read, claims.outlook))
-            await pause(ring, POLL_S)
+            await asyncio.sleep(_REST_S)
+            await pause(ring, POLL_S - _REST_S)
 
     def _match(self, outlook: claims.Outlook) -> None:
         unclaimed = {selector: pile.jobs for selector, pile in outlook.piles.items()}

@@ -83,6 +83,8 @@ def _device_id(session: Session, runner: Runner, environment_id: int) -> int:
     if known and all(known[name] == value for name, value in fields.items()):
         return int(known["id"])
     revisions.touch(session, revisions.DEVICES)
+    if known or not _has_twin(session, runner, environment_id):
+        revisions.touch(session, revisions.PRESENT)
     if known:  # an insert that meets a conflict still uses up an id on PostgreSQL
         session.execute(update(DeviceRow).where(DeviceRow.id == known["id"]).values(fields))
         return int(known["id"])
@@ -90,6 +92,16 @@ def _device_id(session: Session, runner: Runner, environment_id: int) -> int:
     return session.scalars(
         new.on_conflict_do_update(index_elements=["name"], set_=fields).returning(DeviceRow.id)
     ).one()
+
+
+def _has_twin(session: Session, runner: Runner, environment_id: int) -> bool:
+    """Whether another host has the same device, so that this one changes no lookup's answer."""
+    same_slot = DeviceRow.name.endswith(f"/{runner.device.local_name}", autoescape=True)
+    like = select(DeviceRow).where(DeviceRow.environment_id == environment_id, same_slot)
+    if (twin := session.scalar(like.order_by(DeviceRow.id.desc()).limit(1))) is None:
+        return False
+    described = Device.model_validate(twin.description | {"name": runner.device.name})
+    return (described, twin.kernel_digests) == (runner.device, runner.kernel_digests)
 
 
 def environment_id_of(session: Session, environment: Environment) -> int:

@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
-from sqlalchemy import BindParameter, Row, bindparam, select, update
+from sqlalchemy import BindParameter, bindparam, select, update
 from sqlalchemy.orm import Session
 
 from tilewright.protocol.fleet import Report
@@ -15,9 +14,12 @@ from tilewright.service import fleet, trials
 from tilewright.service.database import AWAY, Database
 from tilewright.service.errors import LeaseLost, NotFound, Refusal
 from tilewright.service.tables import MAX_ID, AttemptRow, EnvironmentRow, JobRow, now
+from tilewright.service.trials import AnyRow
 
-# A batch holds its jobs' locks, and on SQLite everyone's, so it stays short.
-_BATCH_REPORTS, _BATCH_TRIALS = 200, 2000
+# A batch holds its jobs' locks, and on SQLite everyone's; and its replies all go out at once, ahead of any lookup.
+_BATCH_REPORTS, _BATCH_TRIALS = 50, 1000
+# A batch costs as much as ten reports, so a steady trickle from many runners is left to gather.
+_LINGER_S, _TRICKLE_TRIALS = 0.04, 200
 
 _IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
 _JOBS = select(JobRow.id, JobRow.problem_key, JobRow.options, JobRow.progress, JobRow.trial_counts)
@@ -40,37 +42,38 @@ def accept(session: Session, deliveries: Sequence[Delivery], lease_s: float) -> 
     connection = session.connection()
     ids = {"ids": [each.job_id for each in deliveries if 0 < each.job_id <= MAX_ID]}
     jobs = {job.id: job for job in connection.execute(_LOCK_JOBS, ids)}
-    attempts: dict[int, dict[int, Row[Any]]] = defaultdict(dict)
+    attempts: dict[int, dict[int, AnyRow]] = defaultdict(dict)
     for attempt in connection.execute(_READ_ATTEMPTS, ids):  # after the locks, or it could miss an ending
         attempts[attempt.job_id][attempt.number] = attempt
     refusals = [_refusal(each, each.job_id in jobs, attempts[each.job_id]) for each in deliveries]
-    intake, moment = trials.Intake(session), now()
-    renewed, marked, seats = [], [], []
-    for delivery in (each for each, refusal in zip(deliveries, refusals, strict=True) if refusal is None):
-        job, report = jobs[delivery.job_id], delivery.report
-        attempt = attempts[job.id][report.attempt]
-        place = attempt.device_id, attempt.environment_id
-        alike = [each.number for each in attempts[job.id].values() if (each.device_id, each.environment_id) == place]
-        renewed.append(
-            {
-                "job": job.id,
-                "lease_until": moment + timedelta(seconds=lease_s),
-                "progress": report.progress.model_dump() if report.progress else job.progress,
-                "trial_counts": intake.add(job, attempt, alike, report),
-            }
-        )
-        next_number = max(attempt.next_number, report.first + len(report.trials) if report.trials else 0)
-        marked.append({"job": job.id, "nth": attempt.number, "reported_at": moment, "next_number": next_number})
-        seats.append((attempt.device_id, attempt.runner_id))
-    if renewed:
-        intake.store()
-        connection.execute(_RENEW_JOB, renewed)
-        connection.execute(_MARK_ATTEMPT, marked)
-        fleet.keep_alive(session, seats, lease_s)
+    taken = [
+        (jobs[each.job_id], attempts[each.job_id][each.report.attempt], each.report)
+        for each, refusal in zip(deliveries, refusals, strict=True)
+        if refusal is None
+    ]
+    if taken:
+        _store(session, taken, lease_s)
     return refusals
 
 
-def _refusal(delivery: Delivery, exists: bool, attempts: dict[int, Row[Any]]) -> Refusal | None:
+def _store(session: Session, taken: Sequence[tuple[AnyRow, AnyRow, Report]], lease_s: float) -> None:
+    intake = trials.Intake(session)
+    for job, attempt, report in taken:
+        intake.add(job, attempt, report)
+    counts, moment = intake.store(), now()
+    renewed, marked = [], []
+    for job, attempt, report in taken:
+        progress = report.progress.model_dump() if report.progress else job.progress
+        until = moment + timedelta(seconds=lease_s)
+        renewed.append({"job": job.id, "lease_until": until, "progress": progress, "trial_counts": counts[job.id]})
+        next_number = max(attempt.next_number, report.first + len(report.trials) if report.trials else 0)
+        marked.append({"job": job.id, "nth": attempt.number, "reported_at": moment, "next_number": next_number})
+    session.connection().execute(_RENEW_JOB, renewed)
+    session.connection().execute(_MARK_ATTEMPT, marked)
+    fleet.keep_alive(session, [(attempt.device_id, attempt.runner_id) for _, attempt, _ in taken], lease_s)
+
+
+def _refusal(delivery: Delivery, exists: bool, attempts: dict[int, AnyRow]) -> Refusal | None:
     """A late report still counts while the job has not been requeued, as after an outage of the service."""
     job_id, number = delivery.job_id, delivery.report.attempt
     if not exists:
@@ -109,6 +112,9 @@ class Inbox:
             errors = await asyncio.to_thread(self._write, [delivery for delivery, _ in batch])
             for (_, outcome), error in zip(batch, errors, strict=True):
                 outcome.set_result(error)
+            trickle = sum(len(delivery.report.trials) for delivery, _ in batch) < _TRICKLE_TRIALS
+            if len(batch) > 1 and trickle and len(self._waiting) < _BATCH_REPORTS:
+                await asyncio.sleep(_LINGER_S)
 
     def _next_batch(self) -> list[_Waiting]:
         batch: dict[int, _Waiting] = {}

@@ -9,17 +9,19 @@ import time
 import zlib
 from collections.abc import Iterable
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from tilewright.service.tables import RevisionRow
 
-DEVICES, TOKENS, UPLOADS = "devices", "tokens", "uploads"
+DEVICES, TOKENS = "devices", "tokens"
+PRESENT = "present"  # what every lookup rests on: the kinds of device, their environments, and users' kernels
 RESULTS = "results"  # changes with any problem's topic
 FRESH_S = 0.5  # no request is answered from what its process knew longer ago
 
 # Few enough to read several times a second, and so many that a busy fleet leaves most cached answers alone.
 _PROBLEM_TOPICS = 1024
+_STAMP = select(RevisionRow.stamp).where(RevisionRow.topic == bindparam("topic"))
 
 
 def of_problem(key: str) -> str:
@@ -36,7 +38,7 @@ def touched(session: Session) -> set[str]:
 
 
 def stamp(session: Session, topic: str) -> str | None:
-    return session.connection().scalar(select(RevisionRow.stamp).where(RevisionRow.topic == topic))
+    return session.connection().scalar(_STAMP, {"topic": topic})
 
 
 class Changes:

@@ -1,16 +1,26 @@
 """Every known device, parsed once for each change of the fleet instead of once for each request."""
 
+import json
+import threading
 from dataclasses import dataclass
 from functools import lru_cache
 
-from sqlalchemy import select
+from sqlalchemy import Text, cast, select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.device import Device
 from tilewright.protocol.fleet import Environment
 from tilewright.protocol.roofline import Ceilings
-from tilewright.service import ceilings, revisions
-from tilewright.service.tables import DeviceRow
+from tilewright.service import revisions
+from tilewright.service.tables import DeviceRow, EnvironmentRow
+
+# As text, so that when one device joins a large fleet the others are recognised, and not parsed again.
+_TEXTS = (DeviceRow.description, DeviceRow.kernel_digests, EnvironmentRow.description, EnvironmentRow.ceilings)
+_ROWS = (
+    select(DeviceRow.id, DeviceRow.environment_id, *(cast(each, Text).label(None) for each in _TEXTS))
+    .join_from(DeviceRow, EnvironmentRow)
+    .order_by(DeviceRow.name)
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +36,7 @@ class KnownDevice:
 
 class Roster:
     def __init__(self, session: Session) -> None:
-        self.devices = tuple(_known(row) for row in session.scalars(select(DeviceRow).order_by(DeviceRow.name)))
+        self.devices = tuple(_known(*row) for row in session.connection().execute(_ROWS).all())
         self.by_id = {known.id: known for known in self.devices}
         self.matching = lru_cache(maxsize=256)(self._matching)
 
@@ -35,26 +45,30 @@ class Roster:
 
 
 _latest: tuple[str, Roster] | None = None
+_reading = threading.Lock()  # or each request that came meanwhile would read it too
 
 
 def of(session: Session) -> Roster:
     global _latest
-    stamp, latest = revisions.stamp(session, revisions.DEVICES), _latest
-    if latest and latest[0] == stamp:  # stamps are random, so one database's is never taken for another's
-        return latest[1]
-    roster = Roster(session)
-    _latest = (stamp, roster) if stamp else None
+    stamp = revisions.stamp(session, revisions.DEVICES)
+    with _reading:
+        # Stamps are random, so one database's is never taken for another's.
+        roster = _latest[1] if _latest and _latest[0] == stamp else Roster(session)
+        _latest = (stamp, roster) if stamp else None
     return roster
 
 
-def _known(row: DeviceRow) -> KnownDevice:
-    environment = Environment.model_validate(row.environment.description)
+@lru_cache(maxsize=4096)
+def _known(
+    device_id: int, environment_id: int, description: str, digests: str, environment: str, ceilings: str | None
+) -> KnownDevice:
+    device = Device.model_validate_json(description)
     return KnownDevice(
-        row.id,
-        row.name,
-        Device(**row.description),
-        row.environment_id,
-        environment,
-        row.kernel_digests,
-        ceilings.of(row.environment),
+        device_id,
+        device.name,
+        device,
+        environment_id,
+        Environment.model_validate_json(environment),
+        json.loads(digests),
+        Ceilings.model_validate_json(ceilings) if ceilings else None,
     )

@@ -20,6 +20,8 @@ RULES: dict[str, Scope | None] = {  # None lets anyone in
     "GET /login": None,
     "POST /login": None,
     "POST /logout": None,
+    "POST /new": "submit",
+    "POST /new/preview": "submit",
     "POST /api/v1/best": "read",
     "POST /api/v1/jobs": "submit",
     "POST /api/v1/jobs/{job_id}/cancel": "submit",

@@ -155,5 +155,5 @@ def _store(session: Session, spec: KernelSpec, digest: str) -> int:
     again = row.on_conflict_do_update(
         index_elements=["fingerprint"], set_={"kernel_digest": digest, "submitted_at": now()}
     )
-    revisions.touch(session, revisions.UPLOADS)
+    revisions.touch(session, revisions.PRESENT)
     return session.scalars(again.returning(UploadRow.id)).one()

@@ -1,27 +1,28 @@
 """Storing trials once each, with what follows from them: a job's counts, and the faults that bar a config."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, insert, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, exists, select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.family import config_key
 from tilewright.protocol.fleet import Report
 from tilewright.protocol.results import StoredTrial, Trial
-from tilewright.service import revisions
+from tilewright.service import bulk, revisions
 from tilewright.service.database import upsert
 from tilewright.service.tables import AttemptRow, FaultRow, JobRow, Json, TrialRow, fingerprint
 
+AnyRow = Row[*tuple[Any, ...]]
+
 _COLUMNS = {"kernel", "stage", "status", "median_us", "elapsed_s", "config"}
+_FAULT_COLUMNS = ("problem_key", "device_model", "candidate", "job_id", "status")
 _STORED_NUMBERS = select(TrialRow.number).where(
     TrialRow.job_id == bindparam("job"),
     TrialRow.attempt == bindparam("nth"),
     TrialRow.number.between(bindparam("low"), bindparam("high")),
-)
-_OF_CANDIDATES = select(TrialRow.id, TrialRow.attempt, TrialRow.candidate, TrialRow.status).where(
-    TrialRow.job_id == bindparam("job"), TrialRow.candidate.in_(bindparam("keys", expanding=True))
 )
 
 
@@ -41,15 +42,12 @@ def message(row: TrialRow) -> StoredTrial:
 
 def comparable(attempt: AttemptRow) -> ColumnElement[bool]:
     """Selects the job's trials from this attempt's device and environment."""
-    return (TrialRow.job_id == attempt.job_id) & TrialRow.attempt.in_(_alike(attempt))
-
-
-def _alike(attempt: AttemptRow) -> Select[int]:
-    return select(AttemptRow.number).where(
+    alike = select(AttemptRow.number).where(
         AttemptRow.job_id == attempt.job_id,
         AttemptRow.device_id == attempt.device_id,
         AttemptRow.environment_id == attempt.environment_id,
     )
+    return (TrialRow.job_id == attempt.job_id) & TrialRow.attempt.in_(alike)
 
 
 def resume(session: Session, job: JobRow, attempt: AttemptRow) -> list[Trial]:
@@ -60,58 +58,75 @@ def resume(session: Session, job: JobRow, attempt: AttemptRow) -> list[Trial]:
 
 
 class Intake:
-    """Gathers the new trials of several reports, and stores them together. The caller holds the jobs' locks."""
+    """Gathers the new trials of several jobs, and stores them together. The caller holds the jobs' locks."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._connection = session, session.connection()
         self._rows: list[Json] = []
         self._faults: dict[tuple[str, str, str], Json] = {}
+        self._counts: dict[int, Counter[str]] = {}
+        self._maybe_counted: list[Json] = []
 
-    def add(
-        self, job: Row[*tuple[Any, ...]], attempt: Row[*tuple[Any, ...]], alike: Sequence[int], report: Report
-    ) -> Json:
-        """Gives the job's new counts. `alike` numbers its attempts on the same device and environment."""
+    def add(self, job: AnyRow, attempt: AnyRow, report: Report) -> None:
         new = dict(enumerate(report.trials, report.first))
         if new and report.first < attempt.next_number:
             span = {"job": job.id, "nth": attempt.number, "low": report.first, "high": max(new)}
             for number in self._connection.scalars(_STORED_NUMBERS, span):
                 del new[number]
-        statuses = {}
-        for number, trial in new.items():
-            self._rows.append(as_row(trial, job.id, attempt.number, number))
-            key = self._rows[-1]["candidate"]
-            statuses[key] = trial.status
+        rows = [as_row(trial, job.id, attempt.number, number) for number, trial in new.items()]
+        self._rows += rows
+        statuses = {row["candidate"]: row["status"] for row in rows}
+        self._counts[job.id] = Counter(job.trial_counts) + Counter(statuses.values())
+        self._maybe_counted += _places(attempt, statuses) if job.trial_counts else []
+        for row, trial in zip(rows, new.values(), strict=True):
             if is_fault(trial, own_timeout=job.options["kernel_timeout_s"] is not None):
-                fault = {"problem_key": job.problem_key, "device_model": attempt.device_model, "candidate": key}
-                self._faults[job.problem_key, attempt.device_model, key] = fault | {
-                    "job_id": job.id,
-                    "status": trial.status,
-                }
-        counts = Counter(job.trial_counts)
-        if statuses and counts:
-            counts.subtract(_last_statuses(self._connection, job.id, alike, list(statuses)).values())
-        counts.update(statuses.values())
-        return dict(counts)
+                key = job.problem_key, attempt.device_model, row["candidate"]
+                self._faults[key] = dict(zip(_FAULT_COLUMNS, (*key, job.id, trial.status), strict=True))
 
-    def store(self) -> None:
+    def store(self) -> dict[int, Counter[str]]:
+        """Gives each job's new counts, in which a config's last outcome has replaced its earlier one."""
+        for job_id, _, status in _earlier(self._connection, self._maybe_counted):
+            self._counts[job_id][status] -= 1
         if self._rows:
-            self._connection.execute(insert(TrialRow), self._rows)
+            bulk.insert_many(self._connection, TrialRow, self._rows)
         if self._faults:
             # In one order, so that two jobs on the same problem cannot deadlock.
             rows = [self._faults[key] for key in sorted(self._faults)]
             self._connection.execute(upsert(self._session, FaultRow).on_conflict_do_nothing(), rows)
         for problem_key, _, _ in self._faults:
             revisions.touch(self._session, revisions.of_problem(problem_key))
+        return self._counts
 
 
 def last_statuses(session: Session, attempt: AttemptRow, candidates: Sequence[str]) -> dict[str, str]:
-    return _last_statuses(session.connection(), attempt.job_id, session.scalars(_alike(attempt)).all(), candidates)
+    return {key: status for _, key, status in _earlier(session.connection(), _places(attempt, candidates))}
 
 
-def _last_statuses(connection: Connection, job_id: int, alike: Sequence[int], keys: Sequence[str]) -> dict[str, str]:
-    rows = connection.execute(_OF_CANDIDATES, {"job": job_id, "keys": keys})
-    # Sorted here: asked for the order, SQLite walks all of the job's trials instead of using the index of candidates.
-    return {row.candidate: row.status for row in sorted(rows, key=lambda row: row.id) if row.attempt in alike}
+def _places(attempt: AttemptRow | AnyRow, candidates: Iterable[str]) -> list[Json]:
+    shared = {"job_id": attempt.job_id, "device_id": attempt.device_id, "environment_id": attempt.environment_id}
+    return [shared | {"candidate": key} for key in candidates]
+
+
+def _earlier(connection: Connection, places: list[Json]) -> list[tuple[int, str, str]]:
+    """The job, the candidate and its last status, for those that have one on that device and in that environment."""
+    found = connection.execute(_last_status(connection.dialect.name), {"rows": places}).all() if places else []
+    return [(job_id, key, status) for job_id, key, status in found if status]
+
+
+@cache
+def _last_status(dialect: str) -> Select[Any, Any, str]:
+    own, trial = AttemptRow.__table__.c, TrialRow.__table__.c
+    asked = bulk.given(dialect, [own.job_id, own.device_id, own.environment_id, trial.candidate])
+    # Each `+ 0` keeps the planner off an index that would have it walk all of the job's trials.
+    alike = exists().where(
+        own.job_id == trial.job_id,
+        own.number == trial.attempt + 0,
+        own.device_id == asked.c.device_id,
+        own.environment_id == asked.c.environment_id,
+    )
+    status = select(trial.status).where(trial.job_id == asked.c.job_id, trial.candidate == asked.c.candidate)
+    last = status.where(alike.correlate_except(AttemptRow)).order_by((trial.id + 0).desc()).limit(1)
+    return select(asked.c.job_id, asked.c.candidate, last.scalar_subquery())
 
 
 def is_fault(trial: Trial, own_timeout: bool) -> bool:

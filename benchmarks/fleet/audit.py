@@ -43,7 +43,9 @@ def audit(
     winners = session.scalars(select(ResultRow.job_id).where(ResultRow.won)).all()
     violations = {
         "jobs lost or unfinished": sum(each not in jobs or jobs[each].finished_at is None for each in job_ids),
-        "acknowledged trials lost or changed": sum(stored.get(at) != Trial(**sent) for at, sent in acknowledged.items()),
+        "acknowledged trials lost or changed": sum(
+            stored.get(at) != Trial(**sent) for at, sent in acknowledged.items()
+        ),
         "trials stored twice": len(rows) - len(contents),
         "winners stored twice": len(winners) - len(set(winners)),
         "trials taken from a runner that woke too late": sum(per_attempt[at] - had for at, had in at_waking.items()),

@@ -71,7 +71,9 @@ class Storm(ExitStack):
     def start(self, hosts: str = "aab") -> None:
         url = self._postgres.new_database()
         self._services = [
-            self.enter_context(closing(Service(self._folder / f"service{n}.log", url, "--lease-seconds", self._lease_s)))
+            self.enter_context(
+                closing(Service(self._folder / f"service{n}.log", url, "--lease-seconds", self._lease_s))
+            )
             for n in range(2)
         ]
         self._database = self.enter_context(closing(Database(url)))

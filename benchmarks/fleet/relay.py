@@ -35,7 +35,9 @@ class Relay(ThreadingHTTPServer):
     def forward(self, path: str, headers: dict[str, str], body: bytes) -> httpx.Response | None:
         """None if the runner is to get no answer."""
         try:
-            reply = self._http.post(self._urls[next(self._turns) % len(self._urls)] + path, headers=headers, content=body)
+            reply = self._http.post(
+                self._urls[next(self._turns) % len(self._urls)] + path, headers=headers, content=body
+            )
         except httpx.RequestError:
             return None
         *_, job, route = path.split("/")

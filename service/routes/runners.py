@@ -23,14 +23,14 @@ async def claim_job(service: Service, caller: Asker, request: Request, claim: Cl
     for which another runner holds the device.
     """
     deadline, ring = time.monotonic() + claim.wait_s, service.queued.next
-    poll = await service.for_runner(Poll, service.database, claim, caller.token_id, service.lease_s)
+    poll = await service.claiming.run(Poll, service.database, claim, caller.token_id, service.lease_s)
     lease, present, woken = None, not await request.is_disconnected(), False
-    while present and not (lease := await service.for_runner(poll.look)) and service.patient(deadline):
+    while present and not (lease := await service.claiming.run(poll.look)) and service.patient(deadline):
         if woken or ring.is_set():  # a job may have gone by while this poll was looking, or may suit another
             service.queued.ring()
         present, woken = await service.dispatcher.sleep(poll, deadline - time.monotonic(), request.receive()), True
     if not present:
-        await service.for_runner(poll.leave)
+        await service.claiming.run(poll.leave)
     runner = claim.runner
     notes = {
         MISMATCH_HEADER: release.mismatch(runner.version, runner.device.backend, runner.kernel_digests),
@@ -51,5 +51,5 @@ async def report_trials(service: Service, caller: Asker, job_id: int, report: Re
 @router.post("/jobs/{job_id}/finish", status_code=204, responses=documented(404, 409))
 async def finish_attempt(service: Service, caller: Asker, job_id: int, finish: Finish) -> None:
     """Store the last trials, and end the attempt."""
-    await service.for_runner(service.database.write, leases.finish, job_id, caller.token_id, finish, service.lease_s)
+    await service.finishing.run(service.database.write, leases.finish, job_id, caller.token_id, finish, service.lease_s)
     (service.queued if finish.outcome.state == "released" else service.ended).ring()

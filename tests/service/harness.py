@@ -66,7 +66,7 @@ class Service:
 
     def clear(self):
         self.database.write(lambda session: [session.execute(t.delete()) for t in Row.metadata.sorted_tables[::-1]])
-        self.database.changes.notice([revisions.DEVICES, revisions.TOKENS])
+        self.database.changes.notice([revisions.PRESENT, revisions.TOKENS])
 
     def submit(self, problem=GEMM, **options):
         return self.api.submit(JobRequest(problem=problem, **options)).id

@@ -1,0 +1,158 @@
+"""Lookups, a large fleet and ingest, against one service process on loopback. It needs wrk.
+
+    python -m benchmarks.fleet.load [--trials 1000000] [--runners 500] [--sqlite]
+
+The stores, the runners and their trials are made up; the service, its tokens and its database are real.
+"""
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import os
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import httpx
+import numpy as np
+import psutil
+
+from tilewright.protocol.client import Api
+from tilewright.protocol.jobs import SweepRequest
+from tilewright.service.database import Database
+
+from . import stock, traffic
+from .postgres import running_postgres
+from .processes import Program, Service, free_port, new_token
+
+ROUNDS = 5
+RAMP_S = 20.0
+LOOKUPS_PER_S = 100
+# Beside the fleet, most lookups are for one model's shapes, and every fifth cannot be in the cache.
+HOT_PROBLEMS, NEW_EVERY = 50, 5
+
+
+class Store:
+    """A service on a filled database, each of whose problems has been looked up once."""
+
+    def __init__(self, stack: ExitStack, folder: Path, url: str, trials: int) -> None:
+        print(f"storing {trials:,} trials", file=sys.stderr)
+        self.queries = [stock.query(number) for number in range(trials // stock.TRIALS_IN_JOB)]
+        random.Random(0).shuffle(self.queries)
+        with closing(Database(url)) as database:
+            stock.fill(database, len(self.queries))
+            if url.startswith("postgresql"):  # as its autovacuum would, in the middle of a measurement
+                with database.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
+                    connection.exec_driver_sql("VACUUM ANALYZE")
+                    connection.exec_driver_sql("CHECKPOINT")
+        self.file = folder / f"queries{trials}"
+        self.file.write_text("\n".join(self.queries))
+        self.service = stack.enter_context(closing(Service(folder / f"service{trials}.log", url)))
+        self.target = traffic.Target(self.service.port, new_token(url, "admin"))
+        self.service.wait_until_up()
+        asyncio.run(traffic.ask_all(self.target, self.queries))
+
+    def wrk(self, connections: int, padding: int = 0, port: int | None = None) -> dict[str, float]:
+        command = ["wrk", "-t1", f"-c{connections}", "-d1s", "-H", f"Authorization: Bearer {self.target.token}"]
+        command += ["-s", str(Path(__file__).with_name("lookups.lua")), f"http://127.0.0.1:{port or self.target.port}"]
+        printed = subprocess.run([*command, "--", self.file, str(padding)], capture_output=True, check=True).stdout
+        figures: dict[str, float] = json.loads(printed.splitlines()[-1])
+        if figures["errors"]:
+            raise RuntimeError(printed.decode())
+        return figures
+
+    def queue(self, jobs: int, name: str) -> None:
+        """Problems that have been tuned before, so that each new winner drops cached answers."""
+        problems = [stock.problem(number % len(self.queries)) for number in range(jobs)]
+        with Api(self.service.url, self.target.token) as api:
+            api.submit_sweep(SweepRequest.model_validate({"name": name, "problems": problems}))
+
+
+def lookups(small: Store, large: Store, empty_port: int) -> dict[str, float]:
+    """Medians over rounds, and each ratio within its round."""
+    rounds = []
+    for number in range(ROUNDS):
+        print(f"lookups, round {number + 1} of {ROUNDS}", file=sys.stderr)
+        padding = 1 + 20 * number
+        figures = {"empty_per_s": large.wrk(16, port=empty_port)["per_s"], "per_s": large.wrk(16)["per_s"]}
+        figures["uncached_per_s"] = large.wrk(4, padding)["per_s"]
+        for name, how in (("", 0), ("uncached_", padding + 10)):
+            figures[f"{name}rate_over_empty"] = figures[f"{name}per_s"] / figures["empty_per_s"]
+            figures[f"{name}us"] = large.wrk(1, how)["median_us"]
+            figures[f"{name}time_over_small"] = figures[f"{name}us"] / small.wrk(1, how)["median_us"]
+        rounds.append(figures)
+    return {name: round(statistics.median(each[name] for each in rounds), 2) for name in rounds[0]}
+
+
+def fleet(store: Store, runners: int, seconds: float) -> dict[str, float]:
+    print(f"{runners} runners", file=sys.stderr)
+    store.queue(round(runners * (2 + (RAMP_S + seconds) / traffic.JOB_S)), "fleet")
+    draw = random.Random(1)
+    queries = [draw.choice(store.queries[:HOT_PROBLEMS]) for _ in range(int((seconds - 1) * LOOKUPS_PER_S))]
+    queries[::NEW_EVERY] = [
+        "&" * (1 + n // len(store.queries)) + store.queries[n % len(store.queries)]
+        for n in range(len(queries[::NEW_EVERY]))
+    ]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:  # or their work would count as latency
+        rates = pool.submit(traffic.real_pace, store.target, [f"node{n}" for n in range(runners)], RAMP_S, seconds)
+        time.sleep(RAMP_S)
+        store.service.process.cpu_percent()
+        times_ms = asyncio.run(traffic.latencies_ms(store.target, queries, LOOKUPS_PER_S))
+        return {
+            "service_cpu_percent": store.service.process.cpu_percent(),
+            **rates.result(),
+            "lookups": len(times_ms),
+            "lookup_p50_ms": round(np.percentile(times_ms, 50), 1),
+            "lookup_p99_ms": round(np.percentile(times_ms, 99), 1),
+            "uncached_p99_ms": round(np.percentile(times_ms[::NEW_EVERY], 99), 1),
+        }
+
+
+def ingest(store: Store) -> dict[str, float]:
+    print("ingest", file=sys.stderr)
+    store.queue(20, "ingest")
+    return asyncio.run(traffic.Fleet(store.target, 100, 0).run([f"pump{n}" for n in range(8)], 1, 5))
+
+
+def peak_mb(store: Store) -> int:
+    """With the dashboard's libraries loaded."""
+    headers = {"Authorization": f"Bearer {store.target.token}"}
+    httpx.get(f"{store.service.url}/jobs/1", headers=headers, trust_env=False, timeout=60).raise_for_status()
+    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{store.service.process.pid}/status").read_text())
+    assert peak
+    return round(int(peak[1]) * 1024 / 1e6)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--trials", type=int, default=1_000_000, help="in the large store; the small one has a tenth")
+    parser.add_argument("--runners", type=int, default=500)
+    parser.add_argument("--seconds", type=float, default=30, help="for which the fleet is measured")
+    parser.add_argument("--sqlite", action="store_true", help="instead of PostgreSQL")
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        postgres = None if options.sqlite else stack.enter_context(running_postgres())
+        stack.enter_context(closing(Program(folder / "empty.log", [f"{__package__}.empty", port := free_port()])))
+        small, large = (
+            Store(stack, folder, postgres.new_database() if postgres else f"sqlite:///{folder}/{size}.db", size)
+            for size in (options.trials // 10, options.trials)
+        )
+        found: dict[str, Any] = {"cores": psutil.cpu_count(), "load_average_before": os.getloadavg()[0]}
+        found["lookups"] = lookups(small, large, port)
+        found["fleet"] = fleet(large, options.runners, options.seconds)
+        found["ingest"], found["peak_mb"] = ingest(large), peak_mb(large)
+    print(json.dumps(found, indent=2))
+
+
+if __name__ == "__main__":
+    main()
