@@ -83,6 +83,8 @@ def _winner_facts(winner: Winner, problem: Problem) -> list[Fact]:
         facts.append(("baseline", f"{winner.baseline}, {figures.duration(winner.baseline_us)}"))
         facts.append(("speed-up", figures.ratio(winner.speedup)))
     facts += [("tied", f"{figures.config(t.kernel, t.config)}, {figures.duration(t.median_us)}") for t in winner.ties]
+    if winner.max_error is not None:
+        facts.append(("error", f"{winner.max_error:.2g} of the size of the terms, at most, on random inputs"))
     repeats = {True: "; repeats to the bit", False: "; does not repeat to the bit", None: ""}[winner.repeatable]
     return [*facts, ("passed", ", ".join(winner.checks) + repeats), *(("noisy", why) for why in winner.noisy)]
 

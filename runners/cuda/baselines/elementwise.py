@@ -43,11 +43,17 @@ def _update(problem: Elementwise, buffers: Mapping[str, Array]) -> tuple[str, li
     steps = [abs(walk.strides[0]) for walk in walks.values()]
     if problem.dtype not in cublas.TYPES or further or not all(steps) or max(n, *steps) > MAX_SIZE:
         return None
-    kind, wide = cublas.TYPES[problem.dtype], cublas.TYPES[problem.arithmetic]
+    # f32 and f64 have routines of their own. The others go through those that are told every argument's type.
+    letter = {"f32": "S", "f64": "D"}.get(problem.dtype)
+    kind, wide = ([], []) if letter else ([cublas.TYPES[problem.dtype]], [cublas.TYPES["f32"]])
+
+    def call(routine: str, alpha: Any, *names: str) -> tuple[str, list[Any]]:
+        args = [n, alpha, *wide, *(argument for name in names for argument in vector(name)), *wide]
+        return f"cublas{letter}{routine}_v2" if letter else f"cublas{routine.capitalize()}Ex", args
 
     def vector(name: str) -> list[Any]:
         lowest = c_void_p(buffers[name].data.ptr + walks[name].lowest * size_of(problem.dtype))
-        return [lowest, kind, walks[name].strides[0]]
+        return [lowest, *kind, walks[name].strides[0]]
 
     def scaled(term: object) -> tuple[Any, str] | None:
         match term:
@@ -57,7 +63,7 @@ def _update(problem: Elementwise, buffers: Mapping[str, Array]) -> tuple[str, li
 
     match problem.formula.term:
         case Step("add", (left, right)) if y in (left, right) and (x := scaled(left if right == y else right)):
-            return ("cublasAxpyEx", [n, x[0], wide, *vector(x[1]), *vector(y), wide]) if x[1] != y else None
+            return call("axpy", *x, y) if x[1] != y else None
         case Step() as product if (x := scaled(product)) and x[1] == y:
-            return "cublasScalEx", [n, x[0], wide, *vector(y), wide]
+            return call("scal", *x)
     return None

@@ -45,6 +45,16 @@ def test_the_safe_config_passes_all_checks(rig, problem):
     assert_correct(family, problem, [family.safe(problem, rig.device)])
 
 
+def test_counting_in_64_bits_is_right(rig):
+    """Only problems of 2^31 elements need it, which are too large for a test."""
+
+    class Long(type(family_of(rig))):
+        def defines(self, problem, config, device):
+            return super().defines(problem, config, device) | {"LONG_COUNTS": True}
+
+    assert_correct(Long(), PROBLEMS[9], [Long().safe(PROBLEMS[9], rig.device)], full=False)
+
+
 def test_the_configs_for_gpus_are_right_on_a_cpu():
     problem = Elementwise(expr="y[:, 1:] = a[::-1, :0:-1] * b[0, 1:] + y[:, 1:]", shape="70x132")
     assert_correct(AsIf(SYCL, MAX), problem, sample_configs(SYCL, problem, MAX, 2), full=False)
@@ -97,7 +107,9 @@ def test_one_to_six_plus_seven_to_twelve_reversed_gives_six_13s(rig, pytestconfi
     [
         ("axpy", "f32", ["cublas", "cupy"]),
         ("y[::-2] += x[1::2]", "f64", ["cublas", "cupy"]),
+        ("axpy", "f16", ["cublas", "cupy"]),
         ("scal", "f16", ["cublas", "cupy"]),
+        ("scal", "f64", ["cublas", "cupy"]),
         ("c = a + b[::-1]", "u64", ["cupy"]),
         ("c = max(a * 3, b[0]) // 5", "i16", ["cupy"]),
         ("copy", "f32", ["cupy"]),
