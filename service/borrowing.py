@@ -2,13 +2,14 @@
 
 import statistics
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from sqlalchemy import select
 
-from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.device import Device
 from tilewright.kernels.family import Family
 from tilewright.service.archive import Archive, family_of
 from tilewright.service.neighbours import Place
@@ -22,12 +23,17 @@ _REACH = 1.0  # lenders lie within so many doublings beyond the nearest one
 _DOUBT = 0.05  # the slowdown that is assumed for each doubling of distance
 
 
+_Config = tuple[tuple[str, Any], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Loan:
     result: ResultRow
     lender: Place
     distance: float
     family: Family[Any]
+    uploaded: bool
+    config: _Config
     behind: float  # its time over that of the lender's best
 
 
@@ -37,6 +43,19 @@ class _Fold:
 
     distance: float
     slowdown: float
+
+
+def _estimated_us(family: Family[Any], config: _Config, place: Place, device: Device) -> float | None:
+    problem, values = place.problem, dict(config)
+    try:
+        legal = not family.unfit(problem, device) and family.legal(problem, values, device)
+        return family.cost_us(problem, values, device) if legal else None
+    except (LookupError, ArithmeticError, ValueError):  # an earlier version's parameters, or a rule with no value here
+        return None
+
+
+# Leaving each problem out asks about the same few thousand pairs in every lookup.
+_remembered_us = lru_cache(maxsize=50_000)(_estimated_us)
 
 
 class Lenders:
@@ -52,7 +71,7 @@ class Lenders:
         for distance, lender in self._around(target)[:_MOST_ASKED]:
             if lenders == _MOST_LENDERS or (loans and distance > loans[0].distance + _REACH):
                 break
-            if own := list(self._loans(lender, distance, target.problem)):
+            if own := [each for each in self._loans(lender, distance) if self._estimate_us(each, target) is not None]:
                 loans += own
                 lenders += 1
         loans = [loan for loan in loans if not self._archive.present.outdates(loan.result)] or loans
@@ -71,16 +90,16 @@ class Lenders:
         pairs = [(target.distance(each), each) for each in others if each.key != target.key]
         return sorted(pairs, key=lambda pair: pair[0])
 
-    def _loans(self, lender: Place, distance: float, problem: AnyProblem) -> Iterator[Loan]:
+    def _loans(self, lender: Place, distance: float) -> Iterator[Loan]:
         shelf = self._archive.shelf(lender.key)
         if not (served := shelf.served):
             return
         alike = (served.environment_id, served.check_only)
         latest = {each.candidate: each for each in shelf.usable if (each.environment_id, each.check_only) == alike}
         for result in latest.values():
-            family = self._family(result, lender)
-            if family and result.candidate not in self._caught and self._legal(family, result, lender, problem):
-                yield Loan(result, lender, distance, family, max(1.0, result.median_us / served.median_us))
+            if result.candidate not in self._caught and (family := self._family(result, lender)):
+                config, behind = tuple(result.summary["config"].items()), max(1.0, result.median_us / served.median_us)
+                yield Loan(result, lender, distance, family, result.uploaded, config, behind)
 
     @cached_property
     def _caught(self) -> set[str]:
@@ -95,35 +114,32 @@ class Lenders:
             self._families[version] = family_of(self._session, result.job_id, result.kernel, lender.problem)
         return self._families[version]
 
-    def _legal(self, family: Family[Any], result: ResultRow, lender: Place, problem: AnyProblem) -> bool:
-        config, tuned = result.summary["config"], lender.problem
-        try:
-            # A user's kernel claims other sizes, but only the options that it was tuned with.
-            if result.uploaded and tuned.resized({name: getattr(problem, name) for name in tuned.sizes}) != problem:
-                return False
-            return not family.unfit(problem, self._device) and family.legal(problem, config, self._device)
-        except (KeyError, ValueError):  # an earlier version's parameters, or a rule that has no value at these sizes
-            return False
+    def _estimate_us(self, loan: Loan, place: Place) -> float | None:
+        """None where the config is not legal."""
+        if not loan.uploaded:
+            return _remembered_us(loan.family, loan.config, place, self._device)
+        # A user's kernel claims other sizes, but only the options that it was tuned with.
+        tuned = loan.lender.problem
+        with suppress(ValueError):
+            if tuned.resized({name: getattr(place.problem, name) for name in tuned.sizes}) == place.problem:
+                return _estimated_us(loan.family, loan.config, place, self._device)
+        return None
 
     def _promise(self, loans: list[Loan], target: Place) -> dict[Loan, float]:
         """How far behind each was where it was measured, times the ground that its family expects it to lose.
 
         A family's estimate knows of half-empty tiles and waves, which a distance does not. Only ratios of it are used.
         """
-        here = self._handicaps(loans, target.problem)
-        there = {lender: self._handicaps(loans, lender.problem) for lender in {loan.lender for loan in loans}}
+        here = self._handicaps(loans, target)
+        there = {lender: self._handicaps(loans, lender) for lender in {loan.lender for loan in loans}}
         return {
             loan: loan.behind * here[loan] / there[loan.lender].get(loan, 1.0) * (1 + _DOUBT * loan.distance)
             for loan in loans
         }
 
-    def _handicaps(self, loans: list[Loan], problem: AnyProblem) -> dict[Loan, float]:
-        """Each one's estimated time on the problem over the least of them; 1 where a family makes no estimate."""
-        costs_us = {
-            loan: loan.family.cost_us(problem, loan.result.summary["config"], self._device)
-            for loan in loans
-            if self._legal(loan.family, loan.result, loan.lender, problem)
-        }
+    def _handicaps(self, loans: list[Loan], place: Place) -> dict[Loan, float]:
+        """Each one's estimated time at the place over the least of them; 1 where a family makes no estimate."""
+        costs_us = {loan: cost_us for loan in loans if (cost_us := self._estimate_us(loan, place)) is not None}
         least_us = min(filter(None, costs_us.values()), default=1.0)
         return {loan: cost_us / least_us or 1.0 for loan, cost_us in costs_us.items()}
 

@@ -1,18 +1,19 @@
 """Where a problem lies among others. Each size is an axis of its own, so 4096×16 is far from 256×256."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tilewright.kernels.catalog import AnyProblem
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Place:
-    problem: AnyProblem
+    problem: AnyProblem = field(compare=False)
     key: str
-    kind: tuple[str, ...]  # all that is not a number: operation, types, layout. Nothing is borrowed across kinds.
-    coordinates: tuple[float, ...]  # in doublings
+    # All that is not a number: operation, types, layout. Nothing is borrowed across kinds.
+    kind: tuple[str, ...] = field(compare=False)
+    coordinates: tuple[float, ...] = field(compare=False)  # in doublings
 
     @classmethod
     def of(cls, problem: AnyProblem) -> Self:
