@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 
 from tilewright.protocol.jobs import DEFAULT_SECONDS, Budget
 
+_BINARY_UNITS = ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"))
+
 
 def digits(value: float) -> str:
     """At least three significant digits, and no exponent."""
@@ -44,7 +46,7 @@ def settings(config: Mapping[str, object]) -> str:
 
 def headline(log: str) -> str:
     """The line of a log that says most."""
-    lines = log.splitlines()
+    lines = log.splitlines() or [log]
     return next((line for line in lines if "error" in line.lower()), lines[0])
 
 
@@ -53,4 +55,32 @@ def allowance(budget: Budget) -> str:
     return " or ".join(limit for limit in limits if limit) or f"{DEFAULT_SECONDS:g} s"
 
 
-FILTERS = {each.__name__: each for each in (duration, interval, rate, ago, settings, headline, allowance)}
+def count(number: float) -> str:
+    return f"{number:,.0f}"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.2f}×"
+
+
+def percent(share: float) -> str:
+    return f"{share:.{0 if share >= 0.0995 or share == 0 else 1}%}"
+
+
+def change(ratio: float) -> str:
+    """Of a time, from the ratio of after to before."""
+    return f"{ratio - 1:+,.1%}".replace("-", "−")
+
+
+def size(length_bytes: float) -> str:
+    scale, unit = next((pair for pair in _BINARY_UNITS if length_bytes >= pair[0]), (1, "B"))
+    return f"{round(length_bytes / scale, 1):,g}\u00a0{unit}"
+
+
+def sentence(text: str) -> str:
+    """A message of the service's, which is written to follow a colon."""
+    return text[:1].upper() + text[1:] + "." * (not text.endswith("."))
+
+
+_NUMBERS = (digits, duration, interval, rate, count, times, percent, change, size)
+FILTERS = {each.__name__: each for each in (*_NUMBERS, ago, settings, headline, allowance, sentence)}

@@ -1,114 +1,116 @@
 import html
-import json
 import re
+import shlex
 
 import pytest
 
-from tests.service.harness import CPU, GEMM, final, serving, trial
+from tests.service.harness import CPU, GEMM, KERNEL, final, trial
+from tests.web.reading import page, section, sweep, traces
 from tilewright.protocol.jobs import SweepRequest
-from tilewright.protocol.results import Baseline, Conditions, Failure, Progress
-from tilewright.web import wording
+from tilewright.protocol.results import Failure
+from tilewright.protocol.roofline import Ceilings
 
 
-@pytest.fixture(scope="module")
-def shared_service(tmp_path_factory):
-    with serving(f"sqlite:///{tmp_path_factory.mktemp('web') / 'tilewright.db'}", lease_s=600) as service:
-        yield service
+def snippets(text):
+    return [html.unescape(each) for each in re.findall(r"Copy</button></div><pre>(.*?)</pre>", text, re.DOTALL)]
 
 
-@pytest.fixture
-def service(shared_service):
-    shared_service.clear()
-    return shared_service
-
-
-def page(service, path):
-    reply = service.http.get(path)
-    assert reply.status_code == 200
-    assert "default-src 'self'" in reply.headers["content-security-policy"]
-    return reply.text.replace("\u00a0", " ")
-
-
-def traces(text):
-    figure = json.loads(html.unescape(re.search(r'data-figure="([^"]*)"', text)[1]))
-    return {trace["name"]: trace for trace in figure["data"]}
-
-
-def test_empty_pages_say_what_to_run(service):
-    assert "tilewright tune" in page(service, "/jobs")
-    assert f"tilewright runner --server {service.url}<" in page(service, "/devices")
-    assert "tilewright runner" in page(service, "/")
-    for path in ("/jobs/1", "/jobs?sweep=1"):
-        reply = service.http.get(path)
-        assert (reply.status_code, "There is no" in reply.text) == (404, True)
-
-
-def test_a_finished_job_shows_its_evidence(service):
-    screened = [trial(1, 300.0), trial(2, status="wrong", check="exact"), trial(3, 90.0), trial(4, 95.0)]
-    job = service.runner().tune(
-        *screened,
-        final(3, 80.0, checks=["halos"]),
-        final(4, 81.0),
-        winner=4,
-        ties=[5],
-        baselines=[Baseline(name="blas", samples_us=[100.0], median_us=100.0, interval_us=(99.0, 101.0))],
-        conditions=Conditions(noisy=["other work"], sm_clock_mhz=(1700, 1980), cpu_load=0.5),
-    )
-    text = page(service, f"/jobs/{job.id}")
-    for fact in ("80.00 µs", "79.00 – 81.00 µs", "1.25×", "halos", "other work", "X=4", "it was wrong", "1980 MHz"):
-        assert fact in text
-    assert 'data-live="no"' in text
-    drawn = traces(text)
-    assert (drawn["finalist"]["x"], drawn["finalist"]["y"]) == ([3, 4], [80.0, 81.0])
-    assert (drawn["best screened so far"]["y"], drawn["failed"]["x"]) == ([300.0, 90.0, 90.0], [2])
-    assert drawn["blas"]["y"] == [100.0, 100.0]
-    assert "1.25×" in page(service, "/")
-
-
-def test_a_job_is_live_from_the_queue_to_its_end(service):
-    job_id = service.submit()
-    assert "no runner is there yet" in page(service, f"/jobs/{job_id}")
-    runner = service.runner()
-    lease = runner.claim()
-    assert "Starting" in page(service, f"/jobs/{job_id}")
-    runner.report(lease, trial(1, status="crashed"))
-    assert "it was crashed" in page(service, f"/jobs/{job_id}")
-    progress = Progress(phase="searching", fraction=0.25, elapsed_s=2, best_us=42.0)
-    runner.report(lease, *(trial(x, 40.0 + x) for x in range(2, 22)), first=1, progress=progress)
-    text = page(service, f"/jobs/{job_id}")
-    assert all(fact in text for fact in ('data-live="yes"', "best so far 42.00 µs", "page 1 of 2"))
-    assert "61.00 µs" not in text
-    assert "61.00 µs" in page(service, f"/jobs/{job_id}?page=99")
-
-
-def test_users_text_stays_text(service):
-    markup = '<b title="x">bold</b>'
-    sweep = service.api.submit_sweep(SweepRequest(name=markup, problems=[GEMM], device=markup))
-    runner = service.runner(CPU.model_copy(update={"name": markup, "model": markup}), driver=markup)
-    wrong = trial(2, status="wrong", failure=Failure(message=f"{markup}\n{markup}", check=markup, problem=markup))
-    runner.finish(runner.claim(), final(1, kernel=markup, checks=[markup]), wrong, winner=0, reason=markup)
-    for path in ("/", "/devices", f"/jobs?sweep={sweep.id}", f"/jobs/{sweep.job_ids[0]}"):
-        text = page(service, path)
-        assert "<b " not in text
-        assert "&lt;b title=" in text
-    assert traces(text)["finalist"]["text"][0].startswith("&lt;b ")
-
-
-def test_every_asset_is_served_from_here(service):
-    text = page(service, f"/jobs/{service.runner().tune(final(1)).id}")
-    addresses = set(re.findall(r'(?:src|href)="([^"]*)"', text))
-    assert "/static/plotly/plotly.min.js" in addresses
-    for address in addresses:
-        assert re.match("/(?!/)", address)
-        assert service.http.get(address).status_code == 200
-
-
-def test_a_log_is_headed_by_its_first_error():
-    assert wording.headline("Compilation started\nk.cl:5: error: no such name\nfailed") == "k.cl:5: error: no such name"
+@pytest.mark.parametrize("path", ["/", "/jobs", "/sweeps", "/best", "/devices", "/compare"])
+def test_empty_pages_say_what_to_run(service, path):
+    assert re.search(f"<code>tilewright .*--server {service.url}</code>", page(service, path))
 
 
 @pytest.mark.parametrize(
-    ("time_us", "shown"), [(5.2, "5.20 µs"), (812.04, "812.0 µs"), (1392.4, "1,392 µs"), (25_000, "25.00 ms")]
+    ("path", "status", "cause"),
+    [
+        ("/jobs/1", 404, "There is no job 1"),
+        ("/jobs?sweep=1", 404, "There is no sweep 1"),
+        (f"/sweeps/{10**30}", 404, "There is no sweep"),
+        ("/devices/1", 404, "There is no device 1"),
+        ("/jobs/1?page=0", 422, "greater than or equal to 1"),
+        ("/best?op=fft", 422, "Unknown operation"),
+        ("/compare?tolerance=nan", 422, "Tolerance"),
+    ],
 )
-def test_times_have_sensible_digits(time_us, shown):
-    assert wording.duration(time_us).replace("\u00a0", " ") == shown
+def test_a_bad_address_gets_a_page_that_names_the_cause(service, path, status, cause):
+    reply = service.http.get(path)
+    assert (reply.status_code, reply.headers["content-type"]) == (status, "text/html; charset=utf-8")
+    assert cause in reply.text
+
+
+def test_a_sweep_is_weighted_by_its_calls(service):
+    path = f"/sweeps/{sweep(service, service.runner(), 'model', [50.0, 200.0], counts=[6, 1]).id}"
+    text = page(service, path)
+    assert all(fact in section(text, "answer") for fact in ("1.40×", "500.0 µs against 700.0 µs", "1.75×"))
+    assert re.findall(r"(\d+)%</span>", section(text, "figures")) == ["60", "40"]
+    assert [trace["y"] for trace in traces(text, "speedups").values()] == [[1.0], [-0.5]]
+    assert re.findall(r"m=(\d+)", section(page(service, path, sort="speedup"), "problems")) == ["128", "64"]
+
+
+def test_a_regression_shows_until_a_later_sweep_mends_it(service):
+    runner = service.runner()
+    sweep(service, runner, "monday", [50.0, 50.0])
+    sweep(service, runner, "tuesday", [50.0, 100.0])
+    assert re.findall(r"m=(\d+) ", section(page(service, "/"), "regressions")) == ["128"]
+    text = page(service, "/compare", before="monday", after="sweep:2", verdict="slower")
+    assert "Regressed" in text
+    assert re.findall(r"<strong>(.*?)<", section(text, "changes")) == ["+100.0%"]
+    sweep(service, runner, "wednesday", [50.0, 50.0])
+    assert "Regressions" not in section(page(service, "/"), "regressions")
+    history = page(service, html.unescape(re.search(r'href="(/compare/history[^"]*)"', text)[1]))
+    assert traces(history, "history")["environment 1"]["y"] == [50.0, 100.0, 50.0]
+    assert "There is no sweep" in page(service, "/compare", after="friday")
+
+
+def test_a_device_has_its_roofline_and_its_environments(service):
+    sweep(service, service.runner(driver="1.0"), "old", [80.0, 80.0])
+    runner = service.runner(driver="2.0")
+    ceilings = Ceilings(read_gb_s=100, traffic_gb_s=100, tflop_s={"f32": GEMM.flops / 10 / 1e6})
+    runner.identity = runner.identity.model_copy(update={"ceilings": ceilings})
+    sweep(service, runner, "new", [20.0])
+    text = page(service, "/devices/1")
+    assert "50%" in section(text, "answer")
+    assert traces(text, "roofline")["gemm"]["y"] == [GEMM.flops / 20 / 1e6]  # the old driver's winner is left out
+    assert "<strong>2.0</strong>" in section(text, "environments")
+    assert "−75.0%" in page(service, html.unescape(re.search(r'href="(/compare\?[^"]*)"', text)[1]))
+
+
+def test_the_snippets_of_a_lookup_work(service, capsys):
+    service.runner().tune(final(7, 42.0))
+    text = page(service, "/best", op="gemm", m=64, n=64, k=64)
+    curl, python = snippets(text)
+    assert service.http.get(shlex.split(curl)[-1]).json()["config"] == {"X": 7}
+    exec(python, {})
+    assert capsys.readouterr().out == "tiled {'X': 7}\n"
+    assert "42.00 µs" in section(text, "winners")
+    assert "Nothing of this kind" in page(service, "/best", dtype="f16")
+    assert "No known device" in service.http.get("/best?device=elsewhere").text
+    assert re.search('id="mistake-n"[^>]*>n is missing', page(service, "/best", op="gemm", m=64, k=64))
+
+
+def test_a_trial_belongs_to_its_job(service):
+    job = service.runner().tune(final(1))
+    (stored,) = service.api.trials(job.id).items
+    assert "winner" in page(service, f"/jobs/{job.id}/trials/{stored.id}")
+    assert service.http.get(f"/jobs/{service.submit()}/trials/{stored.id}").status_code == 404
+
+
+def test_users_text_stays_text(service):
+    markup = "<b title='\"x'>{0}bold</b>"
+    kernel = KERNEL | {"name": markup, "code": markup}
+    made = service.api.submit_sweep(SweepRequest(name=markup, problems=[GEMM], device=markup, kernel=kernel))
+    runner = service.runner(CPU.model_copy(update={"name": markup, "model": markup}), driver=markup, uploads=True)
+    failure = Failure(message=f"{markup}\n{markup}", check=markup, problem=markup)
+    wrong = trial(2, status="wrong", kernel=markup, failure=failure)
+    runner.finish(runner.claim(), final(1, kernel=markup, checks=[markup]), wrong, winner=0, reason=markup)
+    job = f"/jobs/{made.job_ids[0]}"
+    drawn = traces(page(service, job), "progress")
+    assert drawn["finalist"]["text"][0].startswith("&lt;b ")
+    lists = ("/", "/jobs", "/sweeps", "/devices", "/best?op=gemm&m=64&n=64&k=64", "/compare", "/new")
+    history = f"/compare/history?problem={GEMM.key}"
+    for path in (*lists, "/devices/1", f"/sweeps/{made.id}", history, job, drawn["failed"]["customdata"][0]):
+        text = page(service, path)
+        assert "<b " not in text
+        assert "&lt;b title=" in text
+    command = shlex.split(snippets(text)[0])
+    assert command[command.index("--device") + 1] == markup

@@ -1,0 +1,102 @@
+"""How a job's search went, and how its configs trade speed for error."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+import pandas as pd
+
+from tilewright.protocol.jobs import Job
+from tilewright.web import wording
+from tilewright.web.figures.canvas import (
+    ACCENT,
+    BAD,
+    GOOD,
+    MUTED,
+    TEXT,
+    Figure,
+    Trace,
+    as_text,
+    axis,
+    figure,
+    label,
+    line,
+    log_axis,
+    points,
+)
+from tilewright.web.outcomes import Outcomes
+
+MAX_POINTS = 600
+_FASTEST_KEPT = 100
+_TIME = "median time (µs)"
+_SCREENED = {"color": ACCENT, "size": 6, "opacity": 0.5}
+_FINALIST = {"color": GOOD, "size": 10, "symbol": "diamond"}
+
+
+def thinned(rows: pd.DataFrame, most: int = MAX_POINTS) -> pd.DataFrame:
+    """The fastest, and a sample of the rest. A stride would beat against the loops of an exhaustive search."""
+    if len(rows) <= most:
+        return rows
+    fastest = rows.nsmallest(min(_FASTEST_KEPT, most // 4), "median_us")
+    return pd.concat([fastest, rows.drop(fastest.index).sample(most - len(fastest), random_state=0)])
+
+
+def progress(job: Job, outcomes: Outcomes) -> Figure | None:
+    """Every config's time as it was tried, under the best so far and beside the vendor's libraries."""
+    frame, timed = outcomes.frame, outcomes.timed
+    if timed.empty:
+        return None
+    # An import has no clock, and that of a resumed job may start again.
+    clocked = frame["tried_s"].is_monotonic_increasing and frame["tried_s"].iloc[-1] > 0
+    x, title = ("tried_s", "time into the job (s)") if clocked else ("order", "configs, in the order tried")
+    first, last = float(frame[x].iloc[0]), float(frame[x].iloc[-1])
+    steps = timed.assign(best_us=timed["screen_us"].cummin()).drop_duplicates("best_us")
+    best_us = steps["best_us"].tolist()
+    traces = [
+        _configs(job, "screened", thinned(timed[timed["stage"] == "screen"]), x, marker=_SCREENED),
+        line("best so far", [*steps[x], last], [*best_us, best_us[-1]], ACCENT, shape="hv", width=2),
+        _configs(job, "finalist", timed[timed["stage"] == "final"], x, marker=_FINALIST),
+    ]
+    for baseline, dash in zip(job.baselines, cycle(("dash", "dot", "dashdot"))):
+        traces.append(line(as_text(baseline.name), (first, last), [baseline.median_us] * 2, TEXT, dash=dash))
+    times_us = [*timed["median_us"].agg(["min", "max"]), *(baseline.median_us for baseline in job.baselines)]
+    layout = {"xaxis": axis(title, showgrid=False), "yaxis": log_axis(_TIME, times_us)}
+    if len(failures := thinned(frame[frame["status"] != "ok"])):  # they have no time, so they get a strip of their own
+        marker = {"color": BAD, "size": 7, "symbol": "x"}
+        strip = points("failed", failures[x], [0] * len(failures), "%{text}", marker=marker, **_about(job, failures))
+        traces.append(strip | {"yaxis": "y2"})
+        layout["yaxis"]["domain"] = [0, 0.92]
+        layout["yaxis2"] = {"domain": [0.94, 1], "anchor": "x", "visible": False, "fixedrange": True}
+    return figure(traces, x, **layout)
+
+
+def accuracy(job: Job, outcomes: Outcomes) -> Figure | None:
+    """The line joins the configs that no other beats in both."""
+    rows = outcomes.timed.dropna(subset="max_error")
+    if rows.empty:
+        return None
+    by_error = rows.sort_values(["max_error", "median_us"])
+    front = by_error.assign(best_us=by_error["median_us"].cummin()).drop_duplicates("best_us")
+    traces = [
+        _configs(job, "screened", thinned(rows[rows["stage"] == "screen"]), "max_error", marker=_SCREENED),
+        line("fastest at that error", front["max_error"], front["median_us"], MUTED, shape="hv", dash="dot"),
+        _configs(job, "finalist", rows[rows["stage"] == "final"], "max_error", marker=_FINALIST),
+    ]
+    least, most = rows["max_error"].min(), rows["max_error"].max()
+    scale = {"type": "log", "dtick": 1} if 0 < 100 * least < most else {"rangemode": "tozero", "nticks": 6}
+    xaxis = axis("largest error (relative to the terms)", tickformat=".2~e", **scale)
+    return figure(traces, xaxis=xaxis, yaxis=log_axis(_TIME, rows["median_us"].agg(["min", "max"]).tolist()))
+
+
+def _configs(job: Job, name: str, rows: pd.DataFrame, x: str, marker: object) -> Trace:
+    return points(name, rows[x], rows["median_us"], "<b>%{y:,.2f} µs</b> %{text}", marker=marker, **_about(job, rows))
+
+
+def _about(job: Job, rows: pd.DataFrame) -> dict[str, Sequence[str]]:
+    columns = zip(rows["kernel"], rows["status"], rows["config"], strict=True)
+    return {
+        "text": [
+            label(kernel if status == "ok" else f"{kernel}: {status}", wording.settings(config))
+            for kernel, status, config in columns
+        ],
+        "customdata": [f"/jobs/{job.id}/trials/{each}" for each in rows["id"]],
+    }

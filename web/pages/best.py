@@ -1,0 +1,73 @@
+"""What should I use? The winners of one operation on one device model, and a lookup of any shape."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Request, Response
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.catalog import OPERATIONS
+from tilewright.kernels.device import Label
+from tilewright.protocol.jobs import Cache
+from tilewright.protocol.lookups import Question
+from tilewright.service import lookup, roster
+from tilewright.service.archive import Archive
+from tilewright.service.context import Asker, Service
+from tilewright.service.tables import ResultRow
+from tilewright.web import forms, snippets
+from tilewright.web.rendering import Paged, PageNumber, page_router, render, server_of
+
+router = page_router()
+
+
+@router.get("/best")
+def best_page(
+    service: Service,
+    request: Request,
+    caller: Asker,
+    op: Label | None = None,
+    device: Label | None = None,
+    dtype: Label | None = None,
+    cache: Cache = "cold",
+    page: PageNumber = 1,
+) -> Response:
+    read, given = service.database.read, request.query_params
+    models, latest = read(_models), read(_latest)
+    op = op or (latest.op if latest else "gemm")
+    question = Question(device=device or (latest.device_model if latest else next(iter(models), None)), cache=cache)
+    values = read(_lookup, op, question, given)
+    if answer := values["answer"]:
+        fields, server = snippets.lookup_fields(answer.problem, question), server_of(request)
+        curl, python = snippets.curl(server, fields, caller.token_id is not None), snippets.python(server, fields)
+        values |= {"fields": fields, "curl": curl, "python": python}
+    values |= read(_winners, op, dtype, question, page) if models else {"page": None}
+    choices = {"ops": list(OPERATIONS), "models": models, "inputs": forms.inputs(op)}
+    return render(request, "best.html", op=op, question=question, given=given, **choices, **values)
+
+
+def _models(session: Session) -> list[str]:
+    return sorted({each.environment.device_model for each in roster.of(session).devices})
+
+
+def _latest(session: Session) -> ResultRow | None:
+    return session.scalar(select(ResultRow).order_by(ResultRow.id.desc()).limit(1))
+
+
+def _lookup(session: Session, op: str, question: Question, given: Mapping[str, str]) -> dict[str, Any]:
+    if not forms.filled(given, *(each.name for each in forms.inputs(op) if each.required)):
+        return {"answer": None, "mistakes": {}}
+    try:
+        problem = forms.problem(op, given)
+    except forms.Mistakes as mistakes:
+        return {"answer": None, "mistakes": mistakes.by_field}
+    return {"answer": lookup.answers(session, [problem], question)[0], "mistakes": {}}
+
+
+def _winners(session: Session, op: str, dtype: str | None, question: Question, number: int) -> dict[str, Any]:
+    """Only one page of them is looked up, however many there are."""
+    places = Archive(session, question).tuned(op=op, **({"dtype": dtype} if dtype else {}))
+    page = Paged.of(places[::-1], number)
+    exact = question.model_copy(update={"exact": True})
+    answers = lookup.answers(session, [place.problem for place in page.rows], exact)
+    return {"page": page, "winners": [(each, snippets.lookup_fields(each.problem, question)) for each in answers]}

@@ -1,0 +1,93 @@
+"""What changed? Two sweeps, environments or devices with verdicts; and one problem's history."""
+
+from typing import Annotated, Any
+
+from fastapi import Query, Request, Response
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.device import Label
+from tilewright.kernels.errors import InvalidInput
+from tilewright.protocol.jobs import Cache, Winner
+from tilewright.protocol.reviews import DEFAULT_TOLERANCE, Verdict
+from tilewright.service import comparison, roster
+from tilewright.service.context import Service
+from tilewright.service.errors import Refusal
+from tilewright.service.tables import EnvironmentRow, ResultRow, SweepRow
+from tilewright.web.figures import results
+from tilewright.web.rendering import Paged, PageNumber, page_router, render
+
+_MOST_SWEEPS = 200
+_MOST_RESULTS = 500
+
+router = page_router()
+
+
+@router.get("/compare")
+def compare_page(
+    service: Service,
+    request: Request,
+    before: Label | None = None,
+    after: Label | None = None,
+    tolerance: Annotated[float, Query(ge=0, le=10)] = DEFAULT_TOLERANCE,
+    verdict: Verdict | None = None,
+    page: PageNumber = 1,
+) -> Response:
+    sides = service.database.read(_sides)
+    after = after or next(iter(sides["Sweeps"]), None)
+    values: dict[str, Any] = {"comparison": None, "objection": None}
+    try:
+        if after:
+            found = service.database.read(comparison.compare, before, after, tolerance)
+            rows = [each for each in found.changes if verdict in (None, each.verdict)]
+            values |= {"comparison": found, "figure": results.changes(found), "page": Paged.of(rows, page)}
+    except (InvalidInput, Refusal) as error:
+        values["objection"] = str(error)
+    chosen = {"before": before, "after": after, "tolerance": tolerance, "verdict": verdict}
+    return render(request, "compare.html", sides=sides, **chosen, **values)
+
+
+def _sides(session: Session) -> dict[str, dict[str, str]]:
+    """What can be compared, by kind: each as `comparison` names it, with its label."""
+    sweeps = session.execute(select(SweepRow.id, SweepRow.name).order_by(SweepRow.id.desc()).limit(_MOST_SWEEPS))
+    environments = session.scalars(select(EnvironmentRow).order_by(EnvironmentRow.id.desc()))
+    return {
+        "Sweeps": {f"sweep:{number}": f"sweep {number}: {name}" for number, name in sweeps.all()},
+        "Environments": {
+            f"environment:{row.id}": "environment {}: {device_model}, {driver}".format(row.id, **row.description)
+            for row in environments
+            if row.description["timing"] != "imported"
+        },
+        "Devices": {f"device:{each.name}": f"{each.name}: {each.device.model}" for each in roster.of(session).devices},
+    }
+
+
+@router.get("/compare/history")
+def history_page(
+    service: Service,
+    request: Request,
+    problem: Annotated[str, Query(max_length=4000, pattern=r"^[^\x00]*$")],
+    model: Label | None = None,
+    cache: Cache = "cold",
+    page: PageNumber = 1,
+) -> Response:
+    models, model, history = service.database.read(_history, problem, model, cache)
+    figure = results.history(history[::-1]) if history else None
+    chosen = {"problem": problem, "models": models, "model": model, "cache": cache}
+    return render(request, "history.html", history=history, figure=figure, page=Paged.of(history, page), **chosen)
+
+
+def _history(
+    session: Session, problem_key: str, model: str | None, cache: Cache
+) -> tuple[list[str], str | None, list[results.Dated]]:
+    """The device models that have results, the one shown, and its winners from the newest back."""
+    timed = select(ResultRow).filter_by(problem_key=problem_key, cache=cache, won=True, check_only=False)
+    rows = session.scalars(timed.order_by(ResultRow.id.desc()).limit(_MOST_RESULTS)).all()
+    models = list(dict.fromkeys(row.device_model for row in rows))
+    model = model or next(iter(models), None)
+    own = (row for row in rows if row.device_model == model)
+    return (
+        models,
+        model,
+        [results.Dated(row.job_id, row.measured_at, row.environment_id, Winner(**row.summary)) for row in own],
+    )

@@ -1,0 +1,86 @@
+"""How near the limit? A device's winners under its roofline, and its environments. Also the list of devices."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from fastapi import Request, Response
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from tilewright.protocol.fleet import DeviceStatus, Environment
+from tilewright.protocol.lookups import Question
+from tilewright.protocol.roofline import Roofline
+from tilewright.service import fleet, lookup
+from tilewright.service.archive import Archive
+from tilewright.service.context import Service
+from tilewright.service.errors import NotFound
+from tilewright.service.tables import AttemptRow, EnvironmentRow
+from tilewright.web.figures.roofline import Placed, roofline
+from tilewright.web.rendering import Paged, PageNumber, page_router, render
+
+MOST_WINNERS = 300
+
+router = page_router()
+
+
+@dataclass(frozen=True)
+class Period:
+    """The time that a device worked in one environment."""
+
+    id: int
+    environment: Environment
+    first: datetime
+    last: datetime
+    jobs: int
+
+
+@router.get("/devices")
+def devices_page(service: Service, request: Request, page: PageNumber = 1) -> Response:
+    return render(request, "devices.html", page=Paged.of(service.database.read(fleet.statuses), page))
+
+
+@router.get("/devices/{device_id}")
+def device_page(service: Service, request: Request, device_id: int, page: PageNumber = 1) -> Response:
+    return render(request, "device.html", **service.database.read(_device, device_id, page))
+
+
+def _device(session: Session, device_id: int, page: int) -> dict[str, Any]:
+    device = next((each for each in fleet.statuses(session) if each.id == device_id), None)
+    if device is None:
+        raise NotFound(f"there is no device {device_id}")
+    placed, tuned = _winners(session, device)
+    placed.sort(key=lambda each: -(each.roofline.share or 0))
+    return {
+        "device": device,
+        "roofline": roofline(placed, device.ceilings),
+        "page": Paged.of(placed, page),
+        "left_out": max(0, tuned - MOST_WINNERS),
+        "nearest": {each.roofline.bound: each for each in reversed(placed)},
+        "periods": _periods(session, device.id),
+    }
+
+
+def _winners(session: Session, device: DeviceStatus) -> tuple[list[Placed], int]:
+    """What lookups serve for the latest problems, with a cold cache; and how many problems there are."""
+    question = Question(device=device.name, exact=True)
+    places = Archive(session, question).tuned()
+    answers = lookup.answers(session, [place.problem for place in places[-MOST_WINNERS:]], question)
+    return [
+        Placed(each.problem, best, Roofline.of(each.problem, best.median_us, device.ceilings))
+        for each in answers
+        if (best := each.best) and best.environment == device.environment and not best.check_only
+    ], len(places)
+
+
+def _periods(session: Session, device_id: int) -> list[Period]:
+    """The newest first."""
+    first, last = func.min(AttemptRow.started_at), func.max(AttemptRow.started_at)
+    query = select(AttemptRow.environment_id, first, last, func.count(AttemptRow.job_id.distinct()))
+    rows = session.execute(
+        query.filter_by(device_id=device_id).group_by(AttemptRow.environment_id).order_by(last.desc())
+    )
+    return [
+        Period(number, Environment(**session.get_one(EnvironmentRow, number).description), began, ended, jobs)
+        for number, began, ended, jobs in rows.all()
+    ]

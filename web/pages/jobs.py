@@ -1,0 +1,45 @@
+"""What won, and can I trust it? Also the list of jobs."""
+
+from typing import Annotated, Any
+
+from fastapi import Query, Request, Response
+from sqlalchemy.orm import Session
+
+from tilewright.protocol.jobs import State
+from tilewright.service import views
+from tilewright.service.context import Service
+from tilewright.service.routes.jobs import Cursor
+from tilewright.service.tables import AttemptRow
+from tilewright.web.job_query import JobQuery
+from tilewright.web.rendering import page_router, render
+
+JOBS_ON_A_PAGE = 50
+
+router = page_router()
+
+
+@router.get("/jobs")
+def jobs_page(
+    service: Service, request: Request, state: State | None = None, sweep: int | None = None, cursor: Cursor = None
+) -> Response:
+    read = service.database.read
+    page = read(views.jobs, state, sweep, cursor, JOBS_ON_A_PAGE)
+    shown = None if sweep is None else read(views.sweep, sweep)
+    counts = shown.states if shown else read(views.job_counts)
+    return render(request, "jobs.html", page=page, state=state, cursor=cursor, sweep=shown, counts=counts)
+
+
+@router.get("/jobs/{job_id}")
+def job_page(service: Service, request: Request, job_id: int, query: Annotated[JobQuery, Query()]) -> Response:
+    return render(request, "job.html", query=query, **service.database.read(_job, job_id, query))
+
+
+def _job(session: Session, job_id: int, query: JobQuery) -> dict[str, Any]:
+    job = views.job(session, job_id)
+    attempt = session.get(AttemptRow, (job.id, job.attempt))
+    if attempt is None or not any(job.trials.values()):
+        return {"job": job, "attempt": None, "view": None}
+    from tilewright.web import job_view  # pandas is slow to load, and only this page needs it
+
+    ran = {"device_id": attempt.device_id, **attempt.environment.description}
+    return {"job": job, "attempt": ran, "view": job_view.values(session, job, attempt, query)}

@@ -1,0 +1,76 @@
+"""What is happening?"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+
+from fastapi import Request, Response
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.errors import InvalidInput
+from tilewright.protocol.jobs import Job, Sweep
+from tilewright.protocol.reviews import Change
+from tilewright.service import comparison, fleet, views
+from tilewright.service.context import Service
+from tilewright.service.database import Database
+from tilewright.service.tables import QUEUED, JobRow
+from tilewright.web.rendering import page_router, render
+
+_ROWS = 8
+_LATEST_JOBS = 40
+_LATEST_SWEEPS = 3
+
+router = page_router()
+
+
+@dataclass(frozen=True)
+class Regression:
+    sweep: Sweep
+    change: Change
+
+
+@router.get("/")
+def overview_page(service: Service, request: Request) -> Response:
+    read = service.database.read
+    done = read(views.jobs, "done", limit=_LATEST_JOBS).items
+    compared, regressions = _regressions(service.database)
+    return render(
+        request,
+        "overview.html",
+        counts=read(views.job_counts),
+        devices=read(fleet.statuses),
+        conditions={job.device: job.conditions for job in reversed(done) if job.conditions},
+        active=read(views.jobs, "running", limit=_ROWS).items + read(_next_in_line),
+        winners=[job for job in done if job.best][:_ROWS],
+        compared=compared,
+        regressions=regressions,
+    )
+
+
+def _next_in_line(session: Session) -> list[Job]:
+    ids = session.scalars(select(JobRow.id).where(QUEUED).order_by(JobRow.rank, JobRow.id).limit(_ROWS // 2))
+    return [views.job(session, job_id) for job_id in ids.all()]
+
+
+def _regressions(database: Database) -> tuple[int, list[Regression]]:
+    """Of the latest finished sweeps, how many problems had an earlier result, and those whose last verdict is bad."""
+    sweeps = database.read(views.sweeps, None, 2 * _LATEST_SWEEPS).items
+    finished = [sweep for sweep in sweeps if not sweep.states["queued"] + sweep.states["running"]]
+    latest: dict[object, Regression] = {}
+    for sweep in finished[:_LATEST_SWEEPS]:
+        for change in _changes(database, sweep.id, sweep.created_at):
+            if change.before:
+                latest.setdefault(
+                    (change.problem, change.cache, change.before.environment_id), Regression(sweep, change)
+                )
+    return len(latest), [each for each in latest.values() if each.change.verdict in ("slower", "failed")]
+
+
+@lru_cache(maxsize=2 * _LATEST_SWEEPS)
+def _changes(database: Database, sweep_id: int, created_at: datetime) -> list[Change]:
+    """Kept, since a finished sweep stays as it is. Its time of creation tells it from one in a restored database."""
+    try:
+        return database.read(comparison.compare, None, str(sweep_id)).changes
+    except InvalidInput:  # nothing came before it, or it ran on several device models
+        return []
