@@ -1,31 +1,35 @@
 """What a borrowed config really costs, beside what the lookup said it would.
 
-    python benchmarks/borrowing.py --seconds 1.5 --shapes 30 --out borrowing.json
+    python benchmarks/borrowing.py --trials 32 --shapes 30 --out borrowing.json
 
-A grid of GEMMs is tuned. Then random shapes within it are looked up, all before any of them is tuned. Each is then
-tuned, and its winner and the borrowed config are timed in the same rounds.
+The layers of Llama-3-8B are tuned at five token counts, unless `--db` has them. Random shapes among them are looked
+up, all before any of them is tuned. Each is then searched, and its winner and the borrowed config are timed in turns.
 """
 
 import argparse
-import itertools
 import json
 import math
 import random
 import statistics
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from suites import Fleet, Row
+from suites import Fleet
 
 from tilewright import Client
-from tilewright.kernels.catalog import AnyProblem, parse_problem
-from tilewright.protocol.jobs import Choice
+from tilewright.kernels.catalog import AnyProblem, built_in, parse_problem
+from tilewright.protocol.jobs import Winner
 from tilewright.protocol.lookups import Best
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.discovery import choose
+from tilewright.runners.job_setup import Setup
+from tilewright.runners.rig import Rig
 
-GRIDS = {
-    "gpu": ("bf16", {"m": (16, 64, 256, 1024), "n": (4096, 8192), "k": (2048, 8192)}),
-    "cpu": ("f32", {"m": (16, 64, 256), "n": (128, 512), "k": (256,)}),
+ROUNDS = 21
+TUNED = {
+    "gpu": ("bf16", (1, 16, 64, 256, 2048), ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336))),
+    "cpu": ("f32", (16, 256), ((128, 256), (512, 256))),
 }
 
 
@@ -33,34 +37,30 @@ def gemm(dtype: str, m: int, n: int, k: int) -> AnyProblem:
     return parse_problem({"op": "gemm", "m": m, "n": n, "k": k, "dtype": dtype, "layout": "nt"})
 
 
-def untuned(dtype: str, grid: dict[str, tuple[int, ...]], count: int, seed: int) -> list[AnyProblem]:
-    """Uniform in the logarithm of each size. As in a model, m is any number, and n and k are multiples of 64."""
-    draw = random.Random(seed)
-
-    def size(name: str, step: int) -> int:
-        return step * round(math.exp(draw.uniform(math.log(grid[name][0]), math.log(grid[name][-1]))) / step)
-
-    return [gemm(dtype, size("m", 1), size("n", 64), size("k", 64)) for _ in range(count)]
+def untuned(kind: str, count: int, seed: int) -> list[AnyProblem]:
+    """Any m among the tuned ones, uniform in its logarithm, and a layer's n and k changed by up to half a doubling."""
+    (dtype, tokens, layers), draw = TUNED[kind], random.Random(seed)
+    sizes = ((round(tokens[0] * (tokens[-1] / tokens[0]) ** draw.random()), *draw.choice(layers)) for _ in range(count))
+    return [gemm(dtype, m, *(64 * round(side * 2 ** draw.uniform(-0.5, 0.5) / 64) for side in nk)) for m, *nk in sizes]
 
 
-def finals_us(row: Row, choices: list[Choice]) -> list[float]:
-    timed = [trial for trial in row.trials if trial.stage == "final" and trial.median_us]
-    return [t.median_us or 0 for each in choices for t in timed if (t.kernel, t.config) == (each.kernel, each.config)]
+def slowdown(rig: Rig, problem: AnyProblem, served: Winner, tuned: Winner) -> float:
+    families = {family.name: family for family in built_in(problem.op, rig.device.backend)}
+    pair = [Candidate(families[each.kernel], each.config) for each in (served, tuned)]
+    rig.begin(Setup(problem))
+    for candidate in pair:
+        rig.screen(candidate)
+    rounds_us = [[rig.sample_us(candidate) for candidate in pair] for _ in range(ROUNDS)]
+    rig.end()
+    served_us, tuned_us = map(statistics.median, zip(*rounds_us, strict=True))
+    return float(served_us / tuned_us)
 
 
-def measure(fleet: Fleet, problem: AnyProblem, served: Best, seconds: float) -> dict[str, Any]:
-    tuned = fleet.tune(problem, seconds=seconds)
-    assert tuned.job and tuned.job.best, tuned
-    pair = [Choice(kernel=each.kernel, config=each.config) for each in (served, tuned.job.best)]
-    if len(times_us := finals_us(tuned, pair)) < 2:
-        times_us = finals_us(fleet.tune(problem, configs=pair, seconds=0.2), pair)
-    return {
-        "problem": problem.key,
-        "from": served.measured_on.key,
-        "predicted": served.expected_slowdown,
-        "real": times_us[0] / times_us[1] if len(times_us) == 2 else math.inf,
-        "tried": sum(tuned.job.trials.values()),
-    }
+def measure(fleet: Fleet, rig: Rig, problem: AnyProblem, served: Best, trials: int) -> dict[str, Any]:
+    job = fleet.tune(problem, trials=trials, check_only=True).job
+    assert job and job.best, job
+    real = slowdown(rig, problem, served, job.best)
+    return {"problem": problem.key, "from": served.measured_on.key, "predicted": served.expected_slowdown, "real": real}
 
 
 def summary(lines: list[dict[str, Any]]) -> str:
@@ -69,29 +69,34 @@ def summary(lines: list[dict[str, Any]]) -> str:
     said = f"{statistics.median(predicted):.3f} for {len(predicted)} shapes" if predicted else "nothing"
     return (
         f"{len(lines)} shapes: median slowdown {statistics.median(real):.3f}, 90th percentile "
-        f"{real[math.ceil(0.9 * len(real)) - 1]:.3f}, worst {real[-1]:.3f}; predicted {said}. "
-        f"Tuning a shape tried a median of {statistics.median(line['tried'] for line in lines):.0f} configs."
+        f"{real[math.ceil(0.9 * len(real)) - 1]:.3f}, worst {real[-1]:.3f}; predicted {said}."
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=3.0, help="the budget for each problem")
+    parser.add_argument("--seconds", type=float, default=4.0, help="the budget for each neighbour")
+    parser.add_argument("--trials", type=int, default=100, help="the budget for each untuned shape")
     parser.add_argument("--shapes", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device")
+    parser.add_argument("--db", type=Path, help="a SQLite file of earlier results, to which this run adds its own")
     parser.add_argument("--out", type=Path, help="a JSON file, rewritten after every shape")
     arguments = parser.parse_args()
     with ExitStack() as stack:
-        fleet = Fleet(stack, arguments.device)
-        dtype, grid = GRIDS[fleet.device().kind]
-        for sizes in itertools.product(*grid.values()):
-            fleet.tune(gemm(dtype, *sizes), seconds=arguments.seconds)
-        problems, lines = untuned(dtype, grid, arguments.shapes, arguments.seed), []
+        fleet, local = Fleet(stack, arguments.device, arguments.db), choose(arguments.device)
+        rig, client = stack.enter_context(closing(Rig(local))), stack.enter_context(Client(fleet.url))
+        fleet.device()
+        dtype, tokens, layers = TUNED[local.device.kind]
+        neighbours = [gemm(dtype, m, *layer) for m in tokens for layer in layers]
+        for answer in client.look_up(neighbours, device=local.device.model, exact=True):
+            if not answer.best:
+                fleet.tune(answer.problem, seconds=arguments.seconds)
+        problems, lines = untuned(local.device.kind, arguments.shapes, arguments.seed), []
         print("| shape | borrowed from | predicted | real |\n|---|---|--:|--:|")
-        for answer in stack.enter_context(Client(fleet.url)).look_up(problems):
-            assert answer.best, answer.reason
-            lines.append(line := measure(fleet, answer.problem, answer.best, arguments.seconds))
+        for answer in client.look_up(problems, device=local.device.model):
+            assert answer.best and not answer.best.verified, answer
+            lines.append(line := measure(fleet, rig, answer.problem, answer.best, arguments.trials))
             predicted = f"{line['predicted']:.3f}" if line["predicted"] else "–"
             print(f"| {line['problem']} | {line['from']} | {predicted} | {line['real']:.3f} |", flush=True)
             if arguments.out:

@@ -17,10 +17,11 @@ from tilewright.service.tables import FaultRow, ResultRow, TrialRow
 
 LEAST_FOLDS = 5
 _MOST_FOLDS = 32
-_MOST_LENDERS = 8
+_MOST_LENDERS = 12
 _MOST_ASKED = 200
-_REACH = 1.0  # lenders lie within so many doublings beyond the nearest one
-_DOUBT = 0.05  # the slowdown that is assumed for each doubling of distance
+_EXTRAPOLATION = 1.0  # a slowdown is predicted up to so many doublings beyond the furthest fold
+_REACH = 2.0  # lenders lie within so many doublings beyond the nearest one
+_DOUBT = 0.02  # the slowdown that is assumed for each doubling of distance
 
 
 _Config = tuple[tuple[str, Any], ...]
@@ -81,7 +82,7 @@ class Lenders:
         """The median over the tuned problems nearby that had to borrow from about as far."""
         nearby = (self._fold(place) for _, place in self._around(target)[:_MOST_FOLDS])
         folds = sorted((fold for fold in nearby if fold), key=lambda fold: abs(fold.distance - distance))
-        if len(folds) < LEAST_FOLDS or distance > max(fold.distance for fold in folds) + _REACH:
+        if len(folds) < LEAST_FOLDS or distance > max(fold.distance for fold in folds) + _EXTRAPOLATION:
             return None
         return statistics.median(fold.slowdown for fold in folds[: max(LEAST_FOLDS, len(folds) // 2)])
 
@@ -128,12 +129,14 @@ class Lenders:
     def _promise(self, loans: list[Loan], target: Place) -> dict[Loan, float]:
         """How far behind each was where it was measured, times the ground that its family expects it to lose.
 
-        A family's estimate knows of half-empty tiles and waves, which a distance does not. Only ratios of it are used.
+        A family's estimate knows of half-empty tiles and waves, which a distance does not. Only ratios of it are used,
+        and where the lender's measurement contradicts it, half of that error is taken to carry over.
         """
         here = self._handicaps(loans, target)
         there = {lender: self._handicaps(loans, lender) for lender in {loan.lender for loan in loans}}
         return {
-            loan: loan.behind * here[loan] / there[loan.lender].get(loan, 1.0) * (1 + _DOUBT * loan.distance)
+            loan: max(1.0, loan.behind * here[loan] / there[loan.lender].get(loan, 1.0) ** 0.5)
+            * (1 + _DOUBT * loan.distance)
             for loan in loans
         }
 

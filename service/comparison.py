@@ -34,8 +34,8 @@ def compare(session: Session, before: str | None, after: str, tolerance: float =
     old = _earlier(session, after, new) if before is None else _side(session, before)
     keys = list(dict.fromkeys([*new.results, *new.without, *old.results]))
     pairs = {key: (old.results[key], new.results[key]) for key in keys if key in old.results and key in new.results}
-    if not any(key in old.results for key in (*new.results, *new.without)):
-        raise InvalidInput(f"{old.name} and {new.name} have no timed problem in common")
+    if before is not None and not {*old.results, *old.without} & {*new.results, *new.without}:
+        raise InvalidInput(f"{old.name} and {new.name} have no problem in common")
     judged = {result.job_id for _, result in pairs.values()}
     examples = {result.environment_id: result for pair in pairs.values() for result in pair}
     spreads = {key: _spread(session, example, judged) for key, example in examples.items()}

@@ -1,13 +1,16 @@
 import logging
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tilewright
 from tests.cli.commands import Shell
+from tests.support.kernels import local_device
 from tilewright import InvalidInput
+from tilewright.kernels import catalog
 from tilewright.runners.direct import binding
 from tilewright.runners.direct.arrays import Layout
 
@@ -79,6 +82,21 @@ def test_with_nothing_tuned_a_safe_config_runs(caplog):
     weights = np.exp(q @ k.repeat(2, 1).mT / 4) * np.tri(5)
     expected = weights / weights.sum(-1, keepdims=True) @ v.repeat(2, 1)
     np.testing.assert_allclose(tilewright.attention(q, k, v, causal=True), expected, atol=1e-5)
+
+
+def test_a_config_that_fails_its_first_check_is_not_run(monkeypatch, caplog):
+    x, device = np.ones(777, "float32"), local_device("sycl").device
+    problem = catalog.parse_problem({"op": "dot", "n": len(x)})
+    (family,) = catalog.fitting(problem, device)
+    safe, launches = family.safe(problem, device), family.launches
+    short = {**safe, "GROUPS_PER_UNIT": safe["GROUPS_PER_UNIT"] + 1}
+    served = SimpleNamespace(kernel=family.name, kernel_digest=family.digest, config=short, verified=False)
+    monkeypatch.setattr("tilewright._choices._look_up", lambda _: served)
+    monkeypatch.setattr(
+        family, "launches", lambda p, config, d: launches(p.resized({"n": 700}) if config == short else p, config, d)
+    )
+    assert tilewright.dot(x, x) == 777
+    assert "did not pass: wrong in float64 reference" in caplog.text
 
 
 PROGRAM = """

@@ -53,6 +53,19 @@ def test_each_problem_gets_a_verdict(service):
     assert not service.api.compare(before, after, tolerance=0.2).regressed
 
 
+def test_a_first_timing_has_nothing_to_fall_behind(service):
+    runner = service.runner(GPU)
+    rough = sweep(service, runner, [1000], check_only=True)
+    timed = sweep(service, runner, [2000])
+    assert (
+        by_problem(service.api.compare(None, timed))
+        == by_problem(service.api.compare(rough, timed))
+        == ["inconclusive"]
+    )
+    with pytest.raises(Rejected, match="no problem in common"):
+        service.api.compare(timed, sweep(service, runner, [1000], problems=[GEMM]))
+
+
 def test_a_problem_that_lost_its_winner_is_a_regression(service):
     runner = service.runner(GPU)
     found = service.api.compare(sweep(service, runner, [1000] * 3), sweep(service, runner, [1000, None]))
