@@ -1,13 +1,56 @@
-# `docker compose up` brings the service on SQLite and a runner on the SYCL CPU device.
+# PostgreSQL, the service and a runner on the CPU; `--profile nvidia` adds one for the GPUs. docs/fleet.md has the steps.
 name: tilewright
 
+x-database: &database
+  TILEWRIGHT_DB: postgresql://tilewright@postgres/tilewright
+  PGPASSWORD: &password ${POSTGRES_PASSWORD:?put one in .env, made by openssl rand -hex 24}
+
+x-runner: &runner
+  command: ["runner"]
+  environment:
+    TILEWRIGHT_SERVER: http://service:8420
+    TILEWRIGHT_TOKEN: &runner-token ${RUNNER_TOKEN:?put one in .env, made by openssl rand -hex 24}
+  init: true
+  networks: [fleet]
+  depends_on:
+    service: { condition: service_healthy }
+  restart: unless-stopped
+
 services:
+  postgres:
+    image: postgres:15
+    user: postgres
+    environment:
+      POSTGRES_USER: tilewright
+      POSTGRES_PASSWORD: *password
+    volumes: ["database:/var/lib/postgresql/data"]
+    networks: [storage]
+    healthcheck:
+      # Over TCP: while it makes a new database, the image runs a server that listens on its socket alone.
+      test: ["CMD", "pg_isready", "--host", "127.0.0.1", "--username", "tilewright"]
+      interval: 2s
+      retries: 60
+    restart: unless-stopped
+
+  # Runs once at each start. Without a token the service would refuse to listen.
+  runner-token:
+    build: .
+    command: ["token", "create", "runners", "--scope", "runner", "--adopt"]
+    environment:
+      <<: *database
+      TILEWRIGHT_TOKEN: *runner-token
+    networks: [storage]
+    depends_on:
+      postgres: { condition: service_healthy }
+
   service:
     build: .
     command: ["serve", "--host", "0.0.0.0"]
-    # Whoever reaches the port can submit jobs, so it is published on this machine alone.
-    ports: ["127.0.0.1:8420:8420"]
-    volumes: ["data:/data"]
+    environment: *database
+    ports: ["${TILEWRIGHT_PUBLISH:-127.0.0.1}:8420:8420"]
+    networks: [storage, fleet]
+    depends_on:
+      runner-token: { condition: service_completed_successfully }
     healthcheck:
       test: ["CMD", "python", "-c", "import httpx; httpx.get('http://127.0.0.1:8420/healthz').raise_for_status()"]
       interval: 10s
@@ -15,16 +58,23 @@ services:
     restart: unless-stopped
 
   runner:
-    build:
-      context: .
-      args: { EXTRAS: sycl }
-    command: ["runner", "--server", "http://service:8420"]
-    # A device's name starts with its host's, which must outlast the container.
-    hostname: cpu-runner
-    init: true
-    depends_on:
-      service: { condition: service_healthy }
-    restart: unless-stopped
+    <<: *runner
+    build: { context: ., args: { EXTRAS: sycl } }
+    hostname: cpu-runner # a device's name starts with its host's, which must outlast the container
+
+  nvidia-runner:
+    <<: *runner
+    profiles: [nvidia]
+    build: { context: ., args: { EXTRAS: "${CUDA_EXTRA:-cuda13}" } }
+    hostname: gpu-runner
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: all, capabilities: [gpu, compute, utility] }]
+
+networks:
+  fleet:
+  storage: { internal: true } # no runner can reach the database
 
 volumes:
-  data:
+  database:

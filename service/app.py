@@ -54,7 +54,7 @@ def create_app(database_url: str, lease_s: float = LEASE_S, access: Access | Non
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.context, app.state.metrics = context, create_registry(context.database)
-    for part in (jobs, results, reviews, runners, tokens):
+    for part in (runners, results, jobs, reviews, tokens):  # tried in this order, so the busiest come first
         app.include_router(part.router, prefix="/api/v1", responses=documented(422, "default"))
     app.include_router(health.router, responses=documented("default"))
     handle_errors(app)

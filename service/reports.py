@@ -17,9 +17,9 @@ from tilewright.service.tables import MAX_ID, AttemptRow, EnvironmentRow, JobRow
 from tilewright.service.trials import AnyRow
 
 # A batch holds its jobs' locks, and on SQLite everyone's; and its replies all go out at once, ahead of any lookup.
-_BATCH_REPORTS, _BATCH_TRIALS = 50, 1000
+_BATCH_REPORTS, _BATCH_TRIALS = 20, 1000
 # A batch costs as much as ten reports, so a steady trickle from many runners is left to gather.
-_LINGER_S, _TRICKLE_TRIALS = 0.04, 200
+_LINGER_S, _TRICKLE_TRIALS = 0.02, 200
 
 _IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
 _JOBS = select(JobRow.id, JobRow.problem_key, JobRow.options, JobRow.progress, JobRow.trial_counts)

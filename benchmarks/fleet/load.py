@@ -35,7 +35,7 @@ from .postgres import running_postgres
 from .processes import Program, Service, free_port, new_token
 
 ROUNDS = 5
-RAMP_S = 20.0
+RAMP_S = 45.0
 LOOKUPS_PER_S = 100
 # Beside the fleet, most lookups are for one model's shapes, and every fifth cannot be in the cache.
 HOT_PROBLEMS, NEW_EVERY = 50, 5

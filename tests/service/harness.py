@@ -17,9 +17,11 @@ from tilewright.protocol.jobs import JobRequest
 from tilewright.protocol.results import Failure, Trial
 from tilewright.service import revisions
 from tilewright.service.app import create_app, end_long_polls
+from tilewright.service.gate import Access
 from tilewright.service.tables import Row
 from tilewright.web import mount
 
+OWN_TOKEN = "lets-the-test-in-whatever-tokens-there-are"
 GEMM = parse_problem({"op": "gemm", "m": 64, "n": 64, "k": 64})
 HUGE_DOT = parse_problem({"op": "dot", "n": 2**28})  # fits the GPU's memory, and not the CPU's
 KERNEL = {
@@ -77,7 +79,7 @@ class Service:
 
 @contextmanager
 def serving(database_url, **settings):
-    app = create_app(database_url, **settings)
+    app = create_app(database_url, **{"access": Access(own_token=OWN_TOKEN)} | settings)
     mount(app)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2))
     with socket.create_server(("127.0.0.1", 0)) as listener:
