@@ -21,6 +21,7 @@ class Pipeline:
     def __init__(self, rig: Rig, proposals: Proposals, most_trials: float) -> None:
         self._rig, self.proposals, self._left = rig, proposals, most_trials
         self._ahead: dict[Candidate, Future[bytes | None]] = {}
+        self._opening: list[Candidate] = []  # the first that were asked for, which are the most promising
         bounded = most_trials < math.inf
         # Where all will be tried anyway, or the order is fixed, nothing is lost by asking far ahead.
         whole = proposals.size <= (most_trials if bounded else _SMALL_SPACE * rig.compile_width)
@@ -41,6 +42,8 @@ class Pipeline:
             if len(self._ahead) - compiling > (each - 1) * width // 2 or not (candidate := self.proposals.ask()):
                 return
             self._left -= 1
+            if len(self._opening) < max(1, width):
+                self._opening.append(candidate)
             binary = self._ahead[candidate] = self._rig.compile(candidate)
             compiling += not binary.done()
 
@@ -49,6 +52,17 @@ class Pipeline:
         self.fill()
         while not ready.wait(_TICK_S / 2):
             self.fill(4 * _SMALL_SPACE if self._blind else _WHILE_IDLE)
+
+    def take_overdue(self) -> Candidate | None:
+        """When time is up: the very first config, however long it compiles, and the opening ones that are ready.
+
+        The fastest kernels are the slowest to compile, and must not lose to a simple one by default.
+        """
+        for candidate in self._opening:
+            if (binary := self._ahead.get(candidate)) and (binary.done() or candidate == self._opening[0]):
+                del self._ahead[candidate]
+                return candidate
+        return None
 
     def take(self) -> Candidate | None:
         """The oldest config that is compiled, or None if none is within a moment.
