@@ -26,10 +26,10 @@ def main() -> None:
         )
         script = str(_HERE / "peer_kernel_tuner.py")
         peer_s, peer = timed([script, str(options.size), options.backend], Path(folder, "b"))
-    assert peer["configs"] == sum(job.trials.values()), peer
     print(
         f"Kernel Tuner ({options.backend}): {peer_s:.1f} s, {peer}\n\nTilewright is {peer_s / ours_s:.1f} times as fast"
     )
+    assert peer["configs"] == sum(job.trials.values()), "the two did not try the same configs"
 
 
 if __name__ == "__main__":

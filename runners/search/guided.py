@@ -14,7 +14,7 @@ from tilewright.runners.search.field import Field, Pick
 from tilewright.runners.search.outlook import Move, Outlook, Scout
 from tilewright.runners.search.strategy import Search
 
-_OPENING = 8  # results that the first model waits for
+_OPENING = 5  # results that the first model waits for
 _WORTH_A_LOOK = 3.0  # a family estimated, or measured, this much slower than the best one still gets trials
 _BATCH_SHARE, _LARGEST_BATCH = 10, 128
 _ESTIMATE_EVERY = 4
