@@ -35,7 +35,8 @@ def run(then_exit: bool, seconds: float, selector: str | None, port: int | None)
     with hosted(_listener(port), dashboard=True) as service, Api(service.url, service.token) as api:
         say(f"Tuning three problems on {device.model}, {seconds:g} s each. Dashboard: {service.url}\n")
         jobs = tuning.tune(api, tuning.submit(api, problems, options, "demo"), local)
-        results.print_jobs(jobs)
+        if sweep_id := jobs[0].sweep_id:
+            results.print_sweep(api.sweep_summary(sweep_id))
         if not then_exit:
             with suppress(KeyboardInterrupt), running(Agent(api, local)) as runner:
                 say(f"\nThe dashboard stays up at {service.url}, with a runner for new jobs. Ctrl-C stops both.")
