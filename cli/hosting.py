@@ -20,6 +20,7 @@ from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.client import is_loopback
 from tilewright.service import tokens
 from tilewright.service.app import LEASE_S, create_app, end_long_polls
+from tilewright.service.connections import Connection
 from tilewright.service.gate import Access
 
 _GRACE_S = 5  # for requests in flight at shutdown
@@ -68,7 +69,9 @@ def hosted(
             from tilewright.web import mount
 
             mount(app)
-        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=_GRACE_S)
+        config = uvicorn.Config(
+            app, http=Connection, log_config=None, access_log=False, timeout_graceful_shutdown=_GRACE_S
+        )
         server = uvicorn.Server(config)
         host, port = listener.getsockname()[:2]
         thread = pool.submit(server.run, [listener])

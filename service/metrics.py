@@ -4,19 +4,22 @@ import time
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tilewright.service import fleet, views
 from tilewright.service.database import Database
+from tilewright.service.tables import AttemptRow, JobRow, now
 
 
 class _Stored(Collector):
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         jobs = GaugeMetricFamily("tilewright_jobs", "Jobs in each state.", labels=["state"])
         for state, count in self._database.read(views.job_counts).items():
             jobs.add_metric([state], count)
@@ -26,6 +29,15 @@ class _Stored(Collector):
         for name in ("idle", "busy", "offline"):
             devices.add_metric([name], sum(each == name for each in states))
         yield devices
+        waited_s, lost = self._database.read(_troubles)
+        yield GaugeMetricFamily("tilewright_longest_wait_seconds", "The age of the oldest queued job.", waited_s)
+        yield CounterMetricFamily("tilewright_lost_leases", "Attempts whose runner stopped answering.", lost)
+
+
+def _troubles(session: Session) -> tuple[float, int]:
+    oldest = session.scalar(select(JobRow.created_at).where(JobRow.state == "queued").order_by(JobRow.id).limit(1))
+    lost = session.scalars(select(func.count()).where(AttemptRow.ending == "lost")).one()
+    return (now() - oldest).total_seconds() if oldest else 0.0, lost
 
 
 def create_registry(database: Database) -> CollectorRegistry:

@@ -54,7 +54,7 @@ class Store:
                 with database.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
                     connection.exec_driver_sql("VACUUM ANALYZE")
                     connection.exec_driver_sql("CHECKPOINT")
-        self.file = folder / f"queries{trials}"
+        self.url, self.file = url, folder / f"queries{trials}"
         self.file.write_text("\n".join(self.queries))
         self.service = stack.enter_context(closing(Service(folder / f"service{trials}.log", url)))
         self.target = traffic.Target(self.service.port, new_token(url, "admin"))
@@ -93,28 +93,35 @@ def lookups(small: Store, large: Store, empty_port: int) -> dict[str, float]:
     return {name: round(statistics.median(each[name] for each in rounds), 2) for name in rounds[0]}
 
 
-def fleet(store: Store, runners: int, seconds: float) -> dict[str, float]:
+def fleet(store: Store, second: traffic.Target, runners: int, seconds: float) -> dict[str, object]:
+    """Lookups at the process that the runners talk to, and then at a second one on the same database."""
     print(f"{runners} runners", file=sys.stderr)
-    store.queue(round(runners * (2 + (RAMP_S + seconds) / traffic.JOB_S)), "fleet")
-    draw = random.Random(1)
-    queries = [draw.choice(store.queries[:HOT_PROBLEMS]) for _ in range(int((seconds - 1) * LOOKUPS_PER_S))]
-    queries[::NEW_EVERY] = [
-        "&" * (1 + n // len(store.queries)) + store.queries[n % len(store.queries)]
-        for n in range(len(queries[::NEW_EVERY]))
-    ]
+    store.queue(round(runners * (2 + (RAMP_S + 2 * seconds) / traffic.JOB_S)), "fleet")
+    hosts = [f"node{number}" for number in range(runners)]
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:  # or their work would count as latency
-        rates = pool.submit(traffic.real_pace, store.target, [f"node{n}" for n in range(runners)], RAMP_S, seconds)
+        rates = pool.submit(traffic.real_pace, store.target, hosts, RAMP_S, 2 * seconds + 2)
         time.sleep(RAMP_S)
+        with Api(store.service.url, store.target.token) as api:
+            online = sum(device.state != "offline" and "node" in device.name for device in api.devices())
         store.service.process.cpu_percent()
-        times_ms = asyncio.run(traffic.latencies_ms(store.target, queries, LOOKUPS_PER_S))
-        return {
-            "service_cpu_percent": store.service.process.cpu_percent(),
-            **rates.result(),
-            "lookups": len(times_ms),
-            "lookup_p50_ms": round(np.percentile(times_ms, 50), 1),
-            "lookup_p99_ms": round(np.percentile(times_ms, 99), 1),
-            "uncached_p99_ms": round(np.percentile(times_ms[::NEW_EVERY], 99), 1),
-        }
+        found = {"same_process": _latencies(store, store.target, seconds)}
+        busy = {"runners_online": online, "service_cpu_percent": store.service.process.cpu_percent()}
+        found["second_process"] = _latencies(store, second, seconds)
+        return {**busy, **rates.result(), **found}
+
+
+def _latencies(store: Store, target: traffic.Target, seconds: float) -> dict[str, float]:
+    draw, known = random.Random(1), store.queries
+    queries = [
+        draw.choice(known[:HOT_PROBLEMS]) if n % NEW_EVERY else "&" * (1 + n // len(known)) + known[n % len(known)]
+        for n in range(int(seconds * LOOKUPS_PER_S))
+    ]
+    times_ms = asyncio.run(traffic.latencies_ms(target, queries, LOOKUPS_PER_S))
+    return {
+        "p50_ms": round(np.percentile(times_ms, 50), 1),
+        "p99_ms": round(np.percentile(times_ms, 99), 1),
+        "uncached_p99_ms": round(np.percentile(times_ms[::NEW_EVERY], 99), 1),
+    }
 
 
 def ingest(store: Store) -> dict[str, float]:
@@ -136,7 +143,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--trials", type=int, default=1_000_000, help="in the large store; the small one has a tenth")
     parser.add_argument("--runners", type=int, default=500)
-    parser.add_argument("--seconds", type=float, default=30, help="for which the fleet is measured")
+    parser.add_argument("--seconds", type=float, default=15, help="of lookups beside the fleet, at each process")
     parser.add_argument("--sqlite", action="store_true", help="instead of PostgreSQL")
     options = parser.parse_args()
     with ExitStack() as stack:
@@ -149,8 +156,12 @@ def main() -> None:
         )
         found: dict[str, Any] = {"cores": psutil.cpu_count(), "load_average_before": os.getloadavg()[0]}
         found["lookups"] = lookups(small, large, port)
-        found["fleet"] = fleet(large, options.runners, options.seconds)
-        found["ingest"], found["peak_mb"] = ingest(large), peak_mb(large)
+        found["ingest"] = ingest(large)
+        second = stack.enter_context(closing(Service(folder / "second.log", large.url)))
+        second.wait_until_up()
+        asyncio.run(traffic.ask_all(reader := traffic.Target(second.port, large.target.token), large.queries[:1]))
+        found["fleet"] = fleet(large, reader, options.runners, options.seconds)
+        found["peak_mb"] = peak_mb(large)
     print(json.dumps(found, indent=2))
 
 

@@ -18,6 +18,7 @@ from . import stock
 JOB_S = 60.0
 TRIALS_IN_REPORT = 5
 
+_READERS = 32
 _TRIAL = stock.trial(0).model_dump_json().replace('"ORDER":0', '"ORDER":%d')
 _FINAL = stock.trial(0, final=True).model_dump_json()
 
@@ -112,12 +113,16 @@ async def ask_all(target: Target, queries: Sequence[str]) -> None:
 
 
 async def latencies_ms(target: Target, queries: Sequence[str], per_s: float) -> list[float]:
-    """Each is sent at its time, on a connection of its own, whether or not the one before has been answered."""
+    """Each is timed from when it was due, so a stall counts against all that it holds up."""
+    times_ms, start = [0.0] * len(queries), time.monotonic() + 0.2
 
-    async def timed(query: str, due: float) -> float:
-        await asyncio.sleep(due - time.monotonic())
-        await ask_all(target, [query])
-        return (time.monotonic() - due) * 1e3
+    async def reader(first: int) -> None:
+        async with connected(target) as line:
+            for number in range(first, len(queries), _READERS):
+                due = start + number / per_s
+                await asyncio.sleep(due - time.monotonic())
+                await line.ask(f"best?{queries[number]}")
+                times_ms[number] = (time.monotonic() - due) * 1e3
 
-    start = time.monotonic() + 0.2
-    return await asyncio.gather(*(timed(query, start + number / per_s) for number, query in enumerate(queries)))
+    await asyncio.gather(*map(reader, range(_READERS)))
+    return times_ms

@@ -17,6 +17,7 @@ from tilewright.protocol.jobs import JobRequest
 from tilewright.protocol.results import Failure, Trial
 from tilewright.service import revisions
 from tilewright.service.app import create_app, end_long_polls
+from tilewright.service.connections import Connection
 from tilewright.service.gate import Access
 from tilewright.service.tables import Row
 from tilewright.web import mount
@@ -81,7 +82,7 @@ class Service:
 def serving(database_url, **settings):
     app = create_app(database_url, **{"access": Access(own_token=OWN_TOKEN)} | settings)
     mount(app)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2))
+    server = uvicorn.Server(uvicorn.Config(app, http=Connection, log_config=None, timeout_graceful_shutdown=2))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -140,6 +140,8 @@ def test_metrics_count_jobs_devices_and_requests(service):
     metrics = service.http.get("/metrics").text
     assert 'tilewright_jobs{state="queued"} 1.0' in metrics
     assert 'tilewright_devices{state="idle"} 1.0' in metrics
+    assert "tilewright_lost_leases_total 0.0" in metrics
+    assert float(metrics.split("\ntilewright_longest_wait_seconds ")[1].split()[0]) > 0
     assert 'tilewright_request_seconds_count{route="submit_job",status="201"}' in metrics
 
 

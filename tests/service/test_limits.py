@@ -1,11 +1,13 @@
 import gzip
 import json
+import socket
 
 import pytest
 
 from tests.service.harness import KERNEL, trial
 from tilewright.protocol.fleet import MAX_TRIALS_IN_REPORT
 from tilewright.protocol.results import MAX_SAMPLES
+from tilewright.service.connections import MAX_HEAD_BYTES
 
 JSON = {"Content-Type": "application/json"}
 DOT = {"op": "dot", "n": 8}
@@ -59,6 +61,12 @@ def test_nothing_is_unpacked(service):
         service.http.post("/api/v1/jobs", content=packed, headers=JSON | {"Content-Encoding": "gzip"}).status_code
         == 415
     )
+
+
+def test_headers_that_do_not_end_are_cut_off(service):
+    with socket.create_connection(("127.0.0.1", service.http.base_url.port), timeout=20) as line:
+        line.sendall(b"GET /healthz HTTP/1.1\r\nLong: ".ljust(MAX_HEAD_BYTES + 1, b"x"))
+        assert b"limit of 256 KiB" in line.makefile("rb").read()
 
 
 def test_a_stranger_may_send_little(service):
