@@ -35,6 +35,7 @@ class SpaceView:
     parallel: Figure
     importance: insights.Importance | None
     timed: int
+    most_lines: int = space.MAX_LINES
 
 
 @dataclass(frozen=True)

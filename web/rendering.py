@@ -1,14 +1,14 @@
 """Templates as replies, under a content security policy; and refusals as pages."""
 
 import math
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, StreamingResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
@@ -52,14 +52,37 @@ def server_of(request: Request) -> str:
 
 
 def render(request: Request, template: str, status_code: int = 200, /, **values: Any) -> Response:
+    return HTMLResponse(_encoded(_pieces(request, template, values)), status_code, _HEADERS)
+
+
+def render_in_two(request: Request, template: str, /, **values: Any) -> Response:
+    """Sends the page up to its `<!-- flush -->` at once, so that the browser loads scripts while the rest is made."""
+    pieces = _pieces(request, template, values)
+
+    def parts() -> Iterator[bytes]:
+        head = []
+        for piece in pieces:
+            head.append(piece)
+            if "<!-- flush -->" in piece:
+                break
+        yield _encoded(head)
+        yield _encoded(pieces)
+
+    return StreamingResponse(parts(), headers=_HEADERS, media_type="text/html")
+
+
+def _pieces(request: Request, template: str, values: Mapping[str, Any]) -> Iterator[str]:
     def link(**changes: object) -> str:
         """This page with some parameters changed; None removes one."""
         kept = {name: value for name, value in changes.items() if value is not None}
         return "?" + request.url.remove_query_params(list(changes)).include_query_params(**kept).query
 
     around = {"path": request.url.path, "server": server_of(request), "caller": request.state.caller, "link": link}
-    page = _templates.get_template(template).render(**around, **values)
-    return HTMLResponse(page.encode(errors="replace"), status_code, _HEADERS)
+    return _templates.get_template(template).generate(**around, **values)
+
+
+def _encoded(pieces: Iterable[str]) -> bytes:
+    return "".join(pieces).encode(errors="replace")
 
 
 class _PageRoute(APIRoute):

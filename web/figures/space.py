@@ -99,8 +99,8 @@ def parallel(timed: pd.DataFrame, params: pd.DataFrame, winner_id: int | None) -
     near = logs <= logs[0] + math.log(1.1)
     best = (rows["id"] == winner_id).to_numpy()
     traces = [
-        _lines("slower", heights[~near], MUTED, 1) | {"opacity": 0.25},
-        _lines("within 10% of the fastest", heights[near], ACCENT, 1.2) | {"opacity": 0.6},
+        _lines("slower", heights[~near], MUTED, 1) | {"opacity": 0.3},
+        _lines("within 10% of the fastest", heights[near], ACCENT, 1.2) | {"opacity": 0.75},
         _lines("winner", heights[best], GOOD, 3) if best.any() else _lines("fastest", heights[:1], GOOD, 3),
     ]
     ticks = [list(params[name].cat.categories) for name in params.columns]

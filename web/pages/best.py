@@ -12,10 +12,9 @@ from tilewright.kernels.device import Label
 from tilewright.protocol.jobs import Cache
 from tilewright.protocol.lookups import Question
 from tilewright.service import lookup, roster
-from tilewright.service.archive import Archive
 from tilewright.service.context import Asker, Service
 from tilewright.service.tables import ResultRow
-from tilewright.web import forms, snippets
+from tilewright.web import forms, snippets, tuned
 from tilewright.web.rendering import Paged, PageNumber, page_router, render, server_of
 
 router = page_router()
@@ -65,9 +64,6 @@ def _lookup(session: Session, op: str, question: Question, given: Mapping[str, s
 
 
 def _winners(session: Session, op: str, dtype: str | None, question: Question, number: int) -> dict[str, Any]:
-    """Only one page of them is looked up, however many there are."""
-    places = Archive(session, question).tuned(op=op, **({"dtype": dtype} if dtype else {}))
-    page = Paged.of(places[::-1], number)
-    exact = question.model_copy(update={"exact": True})
-    answers = lookup.answers(session, [place.problem for place in page.rows], exact)
+    page = Paged.of(tuned.latest_jobs(session, question, op=op, **({"dtype": dtype} if dtype else {})), number)
+    answers = tuned.answers(session, question, page.rows)
     return {"page": page, "winners": [(each, snippets.lookup_fields(each.problem, question)) for each in answers]}

@@ -11,11 +11,11 @@ from sqlalchemy.orm import Session
 from tilewright.protocol.fleet import DeviceStatus, Environment
 from tilewright.protocol.lookups import Question
 from tilewright.protocol.roofline import Roofline
-from tilewright.service import fleet, lookup
-from tilewright.service.archive import Archive
+from tilewright.service import fleet
 from tilewright.service.context import Service
 from tilewright.service.errors import NotFound
 from tilewright.service.tables import AttemptRow, EnvironmentRow
+from tilewright.web import tuned
 from tilewright.web.figures.roofline import Placed, roofline
 from tilewright.web.rendering import Paged, PageNumber, page_router, render
 
@@ -49,13 +49,13 @@ def _device(session: Session, device_id: int, page: int) -> dict[str, Any]:
     device = next((each for each in fleet.statuses(session) if each.id == device_id), None)
     if device is None:
         raise NotFound(f"there is no device {device_id}")
-    placed, tuned = _winners(session, device)
+    placed, problems = _winners(session, device)
     placed.sort(key=lambda each: -(each.roofline.share or 0))
     return {
         "device": device,
         "roofline": roofline(placed, device.ceilings),
         "page": Paged.of(placed, page),
-        "left_out": max(0, tuned - MOST_WINNERS),
+        "left_out": max(0, problems - MOST_WINNERS),
         "nearest": {each.roofline.bound: each for each in reversed(placed)},
         "periods": _periods(session, device.id),
     }
@@ -63,14 +63,13 @@ def _device(session: Session, device_id: int, page: int) -> dict[str, Any]:
 
 def _winners(session: Session, device: DeviceStatus) -> tuple[list[Placed], int]:
     """What lookups serve for the latest problems, with a cold cache; and how many problems there are."""
-    question = Question(device=device.name, exact=True)
-    places = Archive(session, question).tuned()
-    answers = lookup.answers(session, [place.problem for place in places[-MOST_WINNERS:]], question)
+    question = Question(device=device.name)
+    job_ids = tuned.latest_jobs(session, question)
     return [
         Placed(each.problem, best, Roofline.of(each.problem, best.median_us, device.ceilings))
-        for each in answers
+        for each in tuned.answers(session, question, job_ids[:MOST_WINNERS])
         if (best := each.best) and best.environment == device.environment and not best.check_only
-    ], len(places)
+    ], len(job_ids)
 
 
 def _periods(session: Session, device_id: int) -> list[Period]:

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 from sqlalchemy.orm import Session
 
-from tilewright.protocol.jobs import State
+from tilewright.protocol.jobs import Job, State
 from tilewright.service import views
 from tilewright.service.context import Service
 from tilewright.service.routes.jobs import Cursor
 from tilewright.service.tables import AttemptRow
 from tilewright.web.job_query import JobQuery
-from tilewright.web.rendering import page_router, render
+from tilewright.web.rendering import page_router, render, render_in_two
 
 JOBS_ON_A_PAGE = 50
 
@@ -31,15 +31,23 @@ def jobs_page(
 
 @router.get("/jobs/{job_id}")
 def job_page(service: Service, request: Request, job_id: int, query: Annotated[JobQuery, Query()]) -> Response:
-    return render(request, "job.html", query=query, **service.database.read(_job, job_id, query))
+    read = service.database.read
+    job = read(views.job, job_id)
+    attempt = read(_attempt, job)
+    return render_in_two(
+        request, "job.html", job=job, attempt=attempt, query=query, read_view=lambda: read(_view, job, query)
+    )
 
 
-def _job(session: Session, job_id: int, query: JobQuery) -> dict[str, Any]:
-    job = views.job(session, job_id)
+def _attempt(session: Session, job: Job) -> dict[str, Any] | None:
+    attempt = session.get(AttemptRow, (job.id, job.attempt))
+    return {"device_id": attempt.device_id, **attempt.environment.description} if attempt else None
+
+
+def _view(session: Session, job: Job, query: JobQuery) -> dict[str, Any] | None:
     attempt = session.get(AttemptRow, (job.id, job.attempt))
     if attempt is None or not any(job.trials.values()):
-        return {"job": job, "attempt": None, "view": None}
+        return None
     from tilewright.web import job_view  # pandas is slow to load, and only this page needs it
 
-    ran = {"device_id": attempt.device_id, **attempt.environment.description}
-    return {"job": job, "attempt": ran, "view": job_view.values(session, job, attempt, query)}
+    return job_view.values(session, job, attempt, query)

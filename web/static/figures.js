@@ -1,16 +1,8 @@
-// Draws each `.plot` as it comes into view. Plotly is large, so a page shows its text first, and loads it only if needed.
-const OPTIONS = { responsive: true, displayModeBar: false, showTips: false, doubleClick: "reset+autosize" };
-let plotly;
-
-function loadPlotly() {
-  plotly ??= new Promise((onload) => {
-    document.head.append(Object.assign(document.createElement("script"), { src: "/static/plotly/plotly.min.js", onload }));
-  });
-  return plotly;
-}
+// Draws each `.plot` as it comes into view. A page shows its text first, and loads Plotly only if it has a figure.
+const OPTIONS = { displayModeBar: false, showTips: false, doubleClick: "reset+autosize" };
 
 async function draw(plot) {
-  await loadPlotly();
+  await import("./plotly.js");
   const style = getComputedStyle(document.documentElement);
   const figure = JSON.parse(plot.dataset.figure, (key, value) =>
     key.endsWith("color") && value.startsWith("var(") ? style.getPropertyValue(value.slice("var(".length, -1)).trim() : value,
@@ -25,7 +17,10 @@ async function draw(plot) {
 }
 
 const resizes = new ResizeObserver((entries) => {
-  for (const { target, contentRect } of entries) if (contentRect.width) Plotly.Plots.resize(target);
+  for (const { target } of entries) {
+    const drawnWidth = Number(target.querySelector(".main-svg").getAttribute("width"));
+    if (target.clientWidth && Math.abs(target.clientWidth - drawnWidth) > 1) Plotly.Plots.resize(target);
+  }
 });
 
 const arrivals = new IntersectionObserver(
