@@ -64,10 +64,11 @@ def main() -> None:
     parser.add_argument("--pairs-a-runner", type=int, default=5)
     parser.add_argument("--tune-seconds", type=float, default=4.0)
     parser.add_argument("--seconds", type=float, default=1.0, help="the budget for retesting a problem")
+    parser.add_argument("--op", choices=("gemm", "dot"), help="this problem alone")
     parser.add_argument("--device")
     arguments = parser.parse_args()
     local, budget = choose(arguments.device), Budget(seconds=arguments.seconds)
-    problems = [parse_problem(fields) for fields in PROBLEMS[local.device.kind]]
+    problems = [parse_problem(fields) for fields in PROBLEMS[local.device.kind] if arguments.op in (None, fields["op"])]
     with (
         tempfile.TemporaryDirectory() as folder,
         hosted(private(), f"sqlite:///{folder}/alarms.db") as service,
