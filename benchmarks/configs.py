@@ -91,7 +91,7 @@ def main() -> None:
         work = []
         for text in options.problems:  # everything compiles ahead, while the first problems are measured
             op, *fields = text.split()
-            problem = catalog.parse_problem({"op": op, **dict(field.split("=") for field in fields)})
+            problem = catalog.parse_problem({"op": op, **dict(field.split("=", 1) for field in fields)})
             setup = Setup(problem, kernel_timeout_s=options.kernel_timeout)
             work.append((setup, chosen(problem, rig.device, options)))
             rig.begin(setup)
