@@ -1,6 +1,6 @@
 """Counts the configs that the conditions of a T1 file leave, with the expressions and spaces of users' kernels.
 
-python benchmarks/search/constraints.py ../shared/recordings/samples/t1/{convolution,dedispersion}_milo.json
+python -m benchmarks.search.constraints ../shared/recordings/samples/t1/{convolution,dedispersion}_milo.json
 """
 
 import json

@@ -2,7 +2,7 @@
 
 That search has no hints, so it also shows how many trials the winners of neighbouring shapes save.
 
-python benchmarks/search/llama.py --seconds 1.7
+python -m benchmarks.search.llama --seconds 2
 """
 
 import argparse
@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from jobs import Direct, split_table, tune
-
 from tilewright.cli.connection import connect
 from tilewright.protocol.jobs import Budget, Choice, Job, JobRequest
 from tilewright.protocol.results import Trial
 from tilewright.runners.discovery import choose
 from tilewright.runners.rig import Rig
+
+from .jobs import Direct, split_table, tune
 
 _TOKENS = (1, 16, 64, 256, 2048)
 _LAYERS = ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336))  # n and k of QKV, output, gate and up, down
@@ -51,7 +51,7 @@ def compare(rig: Rig, job: Job, trials: Sequence[Trial], seconds: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=1.7, help="the budget of each problem")
+    parser.add_argument("--seconds", type=float, default=2.0, help="the budget of each problem")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -1,13 +1,13 @@
 """Wall time for every config of one user's CUDA kernel, beside Kernel Tuner: each a new process with empty caches.
 
-pip install kernel_tuner==1.5.0 && python benchmarks/search/peer.py
+pip install kernel_tuner==1.5.0 && python -m benchmarks.search.peer
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from jobs import split_table, timed, tune
+from .jobs import split_table, timed, tune
 
 _HERE = Path(__file__).parent
 

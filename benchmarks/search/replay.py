@@ -1,6 +1,6 @@
 """The search on recorded spaces: the optimum's time over the best found, and what a neighbouring device's winner saves.
 
-python benchmarks/search/replay.py ../shared/recordings/spaces/*.json.gz
+python -m benchmarks.search.replay ../shared/recordings/spaces/*.json.gz
 """
 
 import argparse

@@ -50,8 +50,8 @@ def test_a_file_that_cannot_be_replayed_is_bad_input(call, tmp_path):
 
 @needs_recordings
 def test_the_search_beats_the_peer_on_a_real_space(call):
-    scores = replayed(call, RECORDINGS / "spaces" / "convolution_MI250X.json.gz", 100, 5)["scores"]
-    assert scores["100"] > 0.9
+    scores = replayed(call, RECORDINGS / "spaces" / "convolution_MI250X.json.gz", 200, 5)["scores"]
+    assert scores["200"] > 0.961  # its mean over the five spaces
 
 
 @needs_recordings
