@@ -53,12 +53,12 @@ class Pipeline:
         while not ready.wait(_TICK_S / 2):
             self.fill(4 * _SMALL_SPACE if self._blind else _WHILE_IDLE)
 
-    def take_overdue(self) -> Candidate | None:
-        """When time is up: the very first config, however long it compiles, and the opening ones that are ready.
+    def take_overdue(self, first_only: bool) -> Candidate | None:
+        """After the search: the first config, however long it compiles, then the opening ones that are ready.
 
         The fastest kernels are the slowest to compile, and must not lose to a simple one by default.
         """
-        for candidate in self._opening:
+        for candidate in self._opening[: 1 if first_only else None]:
             if (binary := self._ahead.get(candidate)) and (binary.done() or candidate == self._opening[0]):
                 del self._ahead[candidate]
                 return candidate

@@ -131,7 +131,7 @@ class Tuner:
                 break
             if candidate := self._pipeline.take():
                 return candidate
-        return self._pipeline.take_overdue()
+        return self._pipeline.take_overdue(first_only=self._elapsed_s() > self._most_s)
 
     def _screen(self, candidate: Candidate) -> None:
         rig, best_us = self._rig, self._ledger.best_us or math.inf

@@ -21,4 +21,4 @@ def test_a_short_budget_waits_for_the_most_promising_config():
     rig = SlowToCompile([100] * 500)
     tuning = rig.tune(budget={"seconds": 0.2})
     assert tuning.winner.config == rig.first.config
-    assert len(tuning.last_by("ID")) <= 5
+    assert len(tuning.last_by("ID")) == 2  # the budget went on warming up the other

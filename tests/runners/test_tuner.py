@@ -63,7 +63,11 @@ class SlowCompilers(SimulatedRig):
 
 def pipeline(rig, most_trials):
     request = JobRequest(problem={"op": "dot", "n": 1})
-    return Pipeline(rig, Proposals(request, [Listed({"ID": range(1000)}, cost=lambda config: 1500.0 + config["ID"])], H100, [], 8), most_trials)
+    return Pipeline(
+        rig,
+        Proposals(request, [Listed({"ID": range(1000)}, cost=lambda config: 1500.0 + config["ID"])], H100, [], 8),
+        most_trials,
+    )
 
 
 def test_the_compilers_are_kept_busy_and_a_slow_build_holds_up_no_other():
