@@ -107,7 +107,7 @@ def test_one_to_six_plus_seven_to_twelve_reversed_gives_six_13s(rig, pytestconfi
     [
         ("axpy", "f32", ["cublas", "cupy"]),
         ("y[::-2] += x[1::2]", "f64", ["cublas", "cupy"]),
-        ("axpy", "f16", ["cublas", "cupy"]),
+        ("y += x", "f16", ["cublas", "cupy"]),
         ("scal", "f16", ["cublas", "cupy"]),
         ("scal", "f64", ["cublas", "cupy"]),
         ("c = a + b[::-1]", "u64", ["cupy"]),
