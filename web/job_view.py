@@ -88,7 +88,7 @@ def _space(job: Job, outcomes: Outcomes, query: JobQuery, winner_id: int | None)
     importance = insights.importance(params, own["median_us"])
     ranked = [*(effect.name for effect in importance.effects), *names] if importance else names
     x = query.x if query.x in names else next((name for name in ranked if name != query.y), names[0])
-    y = query.y if query.y in names else next((name for name in ranked if name != x), x)
+    y = next((name for name in (query.y, *ranked) if name in names and name != x), x)
     heat_map = space.heat_map(job.id, outcomes.frame.loc[params.index], params, x, y)
     parallel = space.parallel(own, params, winner_id)
     return SpaceView(kernel, kernels, names, x, y, heat_map, parallel, importance, len(own))

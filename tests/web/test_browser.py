@@ -1,4 +1,4 @@
-"""The dashboard in Chromium. Every test fails on a console error, and on a request to another host."""
+"""The dashboard in Chromium. Every test fails on a console error or warning, and on a request to another host."""
 
 import re
 import shlex
@@ -28,7 +28,7 @@ def page(browser):
     errors, hosts = [], set()
     with browser.new_context(permissions=["clipboard-read"]) as context:
         context.set_default_timeout(PATIENCE_MS)
-        context.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        context.on("console", lambda message: message.type in ("error", "warning") and errors.append(message.text))
         context.on("weberror", lambda error: errors.append(error.error.message))
         context.on("request", lambda request: hosts.update(re.findall(r"^\w+://([^/]*)", request.url)))
         page = context.new_page()
@@ -152,6 +152,16 @@ def test_every_page_fits_a_phone_in_both_themes_and_shows_markup_as_text(page, s
         assert page.evaluate("document.documentElement.scrollWidth") == 375, path
         assert page.locator("svg a, a[href^='//']").count() == 0, path
     assert markup in page.locator("#progress .legendtext").all_text_contents()
+
+    page.get_by_role("link", name=markup).first.click()
+    page.get_by_label("Across").select_option("A")
+    expect(drawn(page, "heat").locator(".xtitle")).to_have_text("A")
+    cell = page.locator("#heat .nsewdrag")
+    cell.hover(position={"x": 10, "y": 10})
+    expect(page.locator("#heat .hovertext")).to_contain_text("A=0 B=2")
+    cell.click(position={"x": 10, "y": 10})
+    expect(page.locator(".tiles")).to_contain_text("56.00")
+    page.go_back()
 
     paper = drawn(page, "progress").locator(".main-svg").first
     expect(paper).to_have_css("background-color", "rgb(255, 255, 255)")

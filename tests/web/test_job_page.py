@@ -50,6 +50,7 @@ def test_a_finished_job_shows_its_evidence(service):
     assert (drawn["finalist"]["x"], drawn["finalist"]["y"]) == ([3, 4], [80.0, 81.0])
     assert (drawn["best so far"]["y"], drawn["failed"]["x"]) == ([300.0, 90.0, 90.0], [2])
     assert drawn["blas"]["y"] == [100.0, 100.0]
+    assert traces(text, "finalists")["2. tie"]["text"] == ["tiled<br>X=4"] * 3
     assert list(traces(text, "finalists")) == ["1. winner", "2. tie", "blas"]
     assert "it was wrong" in page(service, drawn["failed"]["customdata"][0])
 

@@ -59,7 +59,7 @@ def _box(name: str, samples_us: Sequence[float], color: str, about: str) -> Trac
         "type": "box",
         "name": name,
         "x": [round(each, 3) for each in samples_us],
-        "text": about,
+        "text": [about] * len(samples_us),
         "boxpoints": "all" if len(samples_us) <= _MOST_DOTS else "outliers",
         "pointpos": 0,
         "jitter": 0.6,
