@@ -1,4 +1,4 @@
-"""How a long poll waits."""
+"""How requests wait: long polls for news, and a crowd for its turn."""
 
 import asyncio
 from contextlib import suppress
@@ -22,3 +22,14 @@ async def pause(ring: asyncio.Event, at_most_s: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(min(at_most_s, POLL_S)):
             await ring.wait()
+
+
+class Turnstile:
+    """Lets a crowd through one for each round of the event loop, so that a lookup never waits behind all of it."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+
+    async def enter(self) -> None:
+        async with self._turn:
+            await asyncio.sleep(0)

@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tilewright.kernels.errors import InvalidInput
+from tilewright.service.bell import Turnstile
 from tilewright.service.errors import Compressed, Refusal, TooLarge
 from tilewright.service.replies import reply_to
 from tilewright.service.scopes import STRANGER
@@ -26,11 +27,12 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 class BodyLimits:
     def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+        self._app, self._turnstile = app, Turnstile()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] in ("GET", "HEAD"):  # no route reads their bodies
             return await self._app(scope, receive, send)
+        await self._turnstile.enter()
         request = Request(scope, receive)
         try:
             unread: list[Message] = [{"type": "http.request", "body": await _read(request)}]

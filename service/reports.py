@@ -11,13 +11,14 @@ from sqlalchemy.orm import Session
 
 from tilewright.protocol.fleet import Report
 from tilewright.service import fleet, trials
+from tilewright.service.bell import Turnstile
 from tilewright.service.database import AWAY, Database
 from tilewright.service.errors import LeaseLost, NotFound, Refusal
 from tilewright.service.tables import MAX_ID, AttemptRow, EnvironmentRow, JobRow, now
 from tilewright.service.trials import AnyRow
 
-# A batch holds its jobs' locks, and on SQLite everyone's; and its replies all go out at once, ahead of any lookup.
-_BATCH_REPORTS, _BATCH_TRIALS = 20, 1000
+# A batch holds its jobs' locks, and on SQLite everyone's, so it stays short.
+_BATCH_REPORTS, _BATCH_TRIALS = 50, 1000
 # A batch costs as much as ten reports, so a steady trickle from many runners is left to gather.
 _LINGER_S, _TRICKLE_TRIALS = 0.02, 200
 
@@ -97,6 +98,7 @@ class Inbox:
         self._database, self._lease_s = database, lease_s
         self._waiting: list[_Waiting] = []
         self._writer: asyncio.Task[None] | None = None
+        self._way_out = Turnstile()
 
     async def deliver(self, delivery: Delivery) -> None:
         """Returns once the report is committed."""
@@ -104,7 +106,9 @@ class Inbox:
         self._waiting.append((delivery, outcome))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._drain())
-        if error := await asyncio.shield(outcome):
+        error = await asyncio.shield(outcome)
+        await self._way_out.enter()
+        if error:
             raise error
 
     async def _drain(self) -> None:
