@@ -1,6 +1,6 @@
 """For whoever writes a family: checks and times chosen configs beside the baseline, and shows the cost estimate.
 
-python benchmarks/configs.py "gemm m=4096 n=4096 k=4096 dtype=bf16 layout=nt" --top 20 --random 10
+python -m benchmarks.configs "gemm m=4096 n=4096 k=4096 dtype=bf16 layout=nt" --top 20 --random 10
 """
 
 import argparse

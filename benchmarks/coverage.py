@@ -1,8 +1,8 @@
 """Shows that real workloads get a correct config: one trial each, checks only, through a real service and runner.
 
-    python benchmarks/coverage.py                          every case of both workloads
-    python benchmarks/coverage.py attention --sample 150   a seeded sample with every head size and option
-    python benchmarks/coverage.py gemm --dtype bf16 --shards 4
+    python -m benchmarks.coverage                          every case of both workloads
+    python -m benchmarks.coverage attention --sample 150   a seeded sample with every head size and option
+    python -m benchmarks.coverage gemm --dtype bf16 --shards 4
 
 `attention` is the f16 cases of ggml's flash attention tests, and `gemm` is DeepBench. Equal problems run once.
 """
@@ -19,8 +19,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from queue import SimpleQueue
 
-from suites import DEFAULT_SUITES, Fleet, Row
-
+from benchmarks.suites import DEFAULT_SUITES, Fleet, Row
 from tilewright import InvalidInput, ServiceError
 from tilewright.cli import workloads
 from tilewright.kernels.attention.problem import Attention

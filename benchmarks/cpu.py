@@ -1,6 +1,6 @@
 """Tunes the CPU kernels on one pinned core, through a real service and runner, and prints them beside OpenBLAS.
 
-    python benchmarks/cpu.py [--seconds 10] [--core 1]
+    python -m benchmarks.cpu [--seconds 10] [--core 1]
 
 GEMM and dot are timed in the same rounds as OpenBLAS. It has no attention, so that winner is timed again in turns with
 its SGEMM, and is given as a share of that rate.
@@ -14,8 +14,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, closing
 
-from suites import Fleet
-
+from benchmarks.suites import Fleet
 from tilewright.cli import figures
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.catalog import built_in

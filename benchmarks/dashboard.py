@@ -1,6 +1,6 @@
 """How quickly the dashboard answers from a large store, and how soon a large job's page is usable in Chromium.
 
-python benchmarks/dashboard.py RECORDING.json.gz [--trials 1000000]
+python -m benchmarks.dashboard RECORDING.json.gz [--trials 1000000]
 """
 
 import argparse
@@ -16,12 +16,12 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx
-from fleet import stock
-from fleet.processes import Service
 from playwright.sync_api import BrowserContext, sync_playwright
 from sqlalchemy import insert, update
 from sqlalchemy.orm import Session
 
+from benchmarks.fleet import stock
+from benchmarks.fleet.processes import Service
 from tilewright.service.database import Database
 from tilewright.service.tables import JobRow, SweepRow, now
 

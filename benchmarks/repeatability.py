@@ -11,8 +11,7 @@ import statistics
 import time
 from contextlib import ExitStack, closing
 
-from suites import Fleet, shrunk
-
+from benchmarks.suites import Fleet, shrunk
 from tilewright.cli.words import problem_from
 from tilewright.kernels import catalog
 from tilewright.kernels.catalog import AnyProblem

@@ -1,7 +1,7 @@
 """Tunes suites of problems through a real service and runner, and writes the table for the docs.
 
-    python benchmarks/suites.py [SUITE.csv ...] --seconds 5 --out results/suites
-    python benchmarks/suites.py --from-json results/suites.json --out results/suites
+    python -m benchmarks.suites [SUITE.csv ...] --seconds 5 --out results/suites
+    python -m benchmarks.suites --from-json results/suites.json --out results/suites
 
 OUT.md and OUT.json are rewritten after every job, so a run that is cut off keeps its results. OUT.db is the
 service's store, for `tilewright serve --db sqlite:///OUT.db`; an earlier one is kept, and its winners seed the search.

@@ -1,6 +1,6 @@
 """Tunes vector updates through a real service and runner, and prints them beside each library and the ceiling.
 
-python benchmarks/vectors.py [--power 28] [--seconds 3] [--device D] ["elementwise expr=… shape=…" …]
+python -m benchmarks.vectors [--power 28] [--seconds 3] [--device D] ["elementwise expr=… shape=…" …]
 """
 
 import argparse
@@ -8,8 +8,7 @@ import signal
 import sys
 from contextlib import ExitStack
 
-from suites import Fleet
-
+from benchmarks.suites import Fleet
 from tilewright.cli import figures
 from tilewright.cli.words import problem_from
 
