@@ -1,6 +1,6 @@
 """How often `compare` cries wolf, and whether it catches a slowdown of 15%.
 
-    python benchmarks/alarms.py --pairs 20
+    python -m benchmarks.alarms --pairs 20
 
 Two problems are tuned, and their winners retested again and again, under a new runner now and then. Each run is
 compared with the one before. Last, each winner in turn is replaced by the config that screened nearest 15% slower.

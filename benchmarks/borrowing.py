@@ -1,6 +1,6 @@
 """What a borrowed config really costs, beside what the lookup said it would.
 
-    python benchmarks/borrowing.py --trials 32 --shapes 30 --out borrowing.json
+    python -m benchmarks.borrowing --trials 32 --shapes 30 --out borrowing.json
 
 The layers of Llama-3-8B are tuned at five token counts, unless `--db` has them. Random shapes among them are looked
 up, all before any of them is tuned. Each is then searched, and its winner and the borrowed config are timed in turns.
@@ -15,8 +15,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from suites import Fleet
-
+from benchmarks.suites import Fleet
 from tilewright import Client
 from tilewright.kernels.catalog import AnyProblem, built_in, parse_problem
 from tilewright.protocol.jobs import Winner
