@@ -13,6 +13,8 @@ from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
 
 _GUESSES = 5
+_FEW_PROBES = 5
+_DOUBLED_BYTES = 2**27
 _LONGEST_GUESS = 512
 # Beyond these a probe gets two kinds of input rather than all.
 _SMALL_FLOPS = 2**25
@@ -44,6 +46,9 @@ class Prober:
         named = self._candidate.family.tiles(self._problem, self._candidate.config, self._device)
         tiles = {size: named.get(size) or self._guess_tiles(size) for size in self._problem.sizes}
         problems = dict.fromkeys(self._nearest_claimed(sizes, tiles) for sizes in self._problem.probe_sizes(tiles))
+        if len(problems) < _FEW_PROBES and self._problem.span_bytes <= _DOUBLED_BYTES:  # its steps may be that long
+            doubled = (self._claimed({size: 2 * getattr(self._problem, size)}) for size in self._problem.sizes)
+            problems |= dict.fromkeys(filter(None, doubled))
         problems.pop(self._problem, None)
         return [self._probe(problem) for problem in sorted(problems, key=lambda problem: problem.flops)]
 
@@ -69,20 +74,21 @@ class Prober:
         sizes: dict[str, int] = {}
         nearest = self._problem
         for name, size in wanted.items():
-            for attempt in self._roundings(size, getattr(self._problem, name), tiles[name]):
+            for attempt in self._roundings(size, getattr(self._problem, name), tiles.get(name, ())):
                 if claimed := self._claimed(sizes | {name: attempt}):
                     sizes[name], nearest = attempt, claimed
                     break
         if len(sizes) < len(wanted) or nearest == self._problem:  # sizes may be tied to each other, as in m == n
             stuck = [name for name in wanted if getattr(nearest, name) == getattr(self._problem, name)]
-            for attempt in self._roundings(wanted[stuck[0]], wanted[stuck[0]], tiles[stuck[0]]):
+            for attempt in self._roundings(wanted[stuck[0]], wanted[stuck[0]], tiles.get(stuck[0], ())):
                 for together in (stuck, stuck[:2]):
                     if claimed := self._claimed(sizes | dict.fromkeys(together, attempt)):
                         return claimed
         return nearest
 
     def _roundings(self, size: int, tuned: int, tiles: Sequence[int]) -> Iterator[int]:
-        steps = {*(2**power for power in range(14)), *tiles, *self._numbers}
+        divisors = (step for step in range(2, _LONGEST_GUESS) if tuned % step == 0)
+        steps = {*(2**power for power in range(14)), *tiles, *self._numbers, *divisors}
         roundings = sorted({round_up(size, step) for step in steps if step <= max(2 * tuned, 512)})
         yield from (rounded for rounded in roundings if rounded <= _LONGEST_GUESS)
         yield from (size, tuned + size)  # a kernel for large sizes only must meet ragged ones too

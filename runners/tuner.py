@@ -23,6 +23,7 @@ from tilewright.runners.statistics import screened_enough
 _WARM_UP_S = 0.25
 _FINALS_S = 2.0
 _FINALS_SAMPLES = 100
+_HANGS_REFUNDED = 8
 _CHEAP_CHECKS = ["float64 reference", "poisoned outputs", "NaN halos", "canaries", "inputs unchanged", "timed runs"]
 
 
@@ -53,6 +54,7 @@ class Tuner:
         self._most_trials = budget.trials or math.inf
         self._most_s = budget.seconds or (math.inf if budget.trials else DEFAULT_SECONDS)
         self._ledger = Ledger(sink.record, self._elapsed_s, request)
+        self._refunds = _HANGS_REFUNDED
         self._warm = request.check_only
         self._preparing_s = self._sample_s = 0.0
         present = {(family.name, family.digest): family for family in families}
@@ -136,6 +138,7 @@ class Tuner:
     def _screen(self, candidate: Candidate) -> None:
         rig, best_us = self._rig, self._ledger.best_us or math.inf
         samples_us: list[float] = []
+        entered_s = rig.now_s()
         try:
             entered = rig.screen(candidate)
             self._warm_up(candidate)
@@ -144,6 +147,14 @@ class Tuner:
                 samples_us.append(rig.sample_us(candidate))
         except Fault as fault:
             self._ledger.failed(candidate, "screen", fault)
+            # A hang must not leave the other configs untried. A stated budget yields only while nothing has passed.
+            if (
+                fault.status == "timeout"
+                and self._refunds
+                and (best_us == math.inf or not self._request.budget.seconds)
+            ):
+                self._most_s += rig.now_s() - entered_s
+                self._refunds -= 1
         else:
             if min(samples_us) < best_us:
                 self._sample_s = (rig.now_s() - began_s) / len(samples_us)

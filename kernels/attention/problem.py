@@ -15,19 +15,10 @@ MAX_HEAD_DIM = 576
 HeadSize = Annotated[Size, Field(le=MAX_HEAD_DIM)]
 
 _LENGTHS = (
-    (1, 1),
-    (1, 131),
-    (67, 1),
-    (3, 7),
-    (37, 97),
-    (97, 37),
-    (64, 64),
-    (65, 65),
-    (128, 256),
-    (5, 1031),
-    (263, 521),
-)
-_HEAD_DIMS = (1, 7, 16, 31, 40, 64, 65, 111, 128)
+    (1, 1), (1, 131), (67, 1), (3, 7), (37, 97), (97, 37), (64, 64), (65, 65), (128, 256), (5, 1031), (263, 521),
+    (2, 8209),
+)  # fmt: skip
+_HEAD_DIMS = (1, MAX_HEAD_DIM, 7, 256, 31, 64, 65, 111, 128, 40, 16)
 
 
 class Attention(Problem):
@@ -98,7 +89,8 @@ class Attention(Problem):
         )
 
     def cases(self) -> tuple[Case, ...]:
-        kinds = ["random", *(["masked rows"] if self.mask else []), "late maximum", "large logits", "negative logits"]
+        masks = ["masked rows", "masked blocks"] if self.mask else []
+        kinds = ["random", *masks, "late maximum", "large logits", "negative logits"]
         return tuple(Case(kind) for kind in kinds)
 
     def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
@@ -117,7 +109,10 @@ class Attention(Problem):
         edges = edge_sizes({name: tiles[name] for name in ("q_len", "kv_len")}, longest=1100)
         for index, lengths in enumerate((*fixed, *edges)):
             head_dim = self.head_dim if index % 2 else _HEAD_DIMS[index // 2 % len(_HEAD_DIMS)]
-            sizes = {**lengths, "q_heads": self.group * (1, 3, 2)[index % 3], "head_dim": head_dim}
+            groups = (1, 7 if self.max_bias else 3, 2)[index % 3]  # slopes follow a second rule past a power of two
+            sizes = {**lengths, "q_heads": self.group * groups, "head_dim": head_dim}
+            if self.v_dim != self.head_dim and index % 2 == 0:
+                sizes["v_dim"] = _HEAD_DIMS[(index // 2 + 2) % len(_HEAD_DIMS)]
             yield {**sizes, "batch": 1 + index % 2} if self.batch > 1 else sizes
 
     def resized(self, sizes: Mapping[str, int]) -> Self:

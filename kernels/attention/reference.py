@@ -88,6 +88,7 @@ def _block(
     summing = bounds.summation(keys, dtype, matrix_unit=own > wide) * (spread + xp.abs(out))
     # Weights too small for the type are lost; and where scores are too coarse to rank, any key may lead.
     lost = math.sqrt(keys) * 2.0 ** FORMATS[dtype].min_exponent * (2 * own if dtype == "f16" else 1.0) / total
+    lost *= max(1.0, math.sqrt(float((v * v).sum()) / v.size))
     unranked = (slip == 1.0) * gain * xp.abs(v).max()
     independent = bounds.MARGIN * (slip * size + unmasked * (lost + unranked))
     return Expected(out, independent + summing + bounds.storing(xp, out, dtype))

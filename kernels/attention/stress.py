@@ -24,6 +24,8 @@ def inputs(operands: Sequence[Operand], kind: str, draws: Draws) -> dict[str, Ar
         rise = 24.0 * draws.xp.arange(k.shape[2], dtype="float64") / k.shape[2]
         rise[-1] += 4.0
         k[..., 0] = rise * (root_width / 4.0)
+    if dtype != "f16":  # the other types reach far beyond its range, both ways
+        values["v"] *= {"late maximum": 2.0**20, "large logits": 2.0**-30}.get(kind, 1.0)
     if "mask" in values:
         values["mask"] = _mask(2 * values["mask"], kind, dtype, draws)
     if "sinks" in values:
@@ -33,6 +35,13 @@ def inputs(operands: Sequence[Operand], kind: str, draws: Draws) -> dict[str, Ar
 
 def _mask(mask: Array, kind: str, dtype: str, draws: Draws) -> Array:
     xp, keys = draws.xp, mask.shape[1]
+    if kind == "masked blocks":  # as padding or a sliding window gives: whole tiles of −inf, then whole tiles of 0
+        mask[...] = 0.0
+        mask[3::7, 1::5] = 100.0
+        mask[3::7, 2::5] = 99.0
+        mask[:, : keys * 5 // 8] = -math.inf
+        mask[:, keys - keys // 8 :] = -math.inf
+        return mask
     mask = xp.where(draws.uniform(mask.shape) < 0.15, -math.inf, mask)
     if kind == "masked rows":
         # Frameworks mask with the lowest finite number too. A row that is finite but far down still has its softmax.

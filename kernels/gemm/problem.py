@@ -14,7 +14,7 @@ from tilewright.kernels.problem import Case, Expected, Operand, Problem, Size, l
 _LEADING = ("lda", "ldb", "ldc")
 _PROBES = (
     (1, 1, 1), (2, 3, 5), (1, 67, 131), (67, 1, 37), (131, 37, 1), (37, 61, 97), (33, 33, 33), (64, 64, 64),
-    (31, 65, 127), (129, 63, 257), (128, 256, 192), (263, 521, 71), (19, 23, 2053),
+    (31, 65, 127), (129, 63, 257), (128, 256, 192), (263, 521, 71), (19, 23, 2053), (9, 11, 8209),
 )  # fmt: skip
 
 
@@ -91,7 +91,12 @@ class Gemm(Problem):
         shapes = {operand.name: operand.shape for operand in self.operands() if not operand.output}
         if case.kind == "exact":
             largest = bounds.exact_magnitude(self.k, self.dtype)
-            return {name: draws.integers(shape, largest) for name, shape in shapes.items()}
+            values = {name: draws.integers(shape, largest) for name, shape in shapes.items()}
+            if case.draw == 1:  # zeros among them
+                return {name: each * (draws.uniform(each.shape) < 0.75) for name, each in values.items()}
+            if case.draw == 2 and self.compute != "f16":  # sums beyond the range of f16
+                return {name: each * 2.0**10 for name, each in values.items()}
+            return values
         scale = bounds.tiny_scale(self.compute) if case.kind == "tiny" else 1.0
         return {name: draws.normal(shape, self.dtype) * scale for name, shape in shapes.items()}
 

@@ -104,7 +104,7 @@ def test_the_attention_reference_follows_the_definition(options, lengths, monkey
         inputs = drawn(problem, case)
         expected = problem.expected(case, inputs, np)
         assert (abs(expected.values - by_definition(problem, inputs)) <= expected.bound).all(), case
-        assert np.median(expected.bound) < 1e-10
+        assert np.median(expected.bound) < 1e-10 * abs(inputs["v"]).max()
 
 
 @pytest.mark.gpu  # where PyTorch is

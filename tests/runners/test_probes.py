@@ -34,6 +34,21 @@ def test_a_kernel_that_claims_little_is_still_probed_within_its_claim(where):
     assert all(len({getattr(problem, size) for problem in problems}) > 2 for size in "mn")
 
 
+@pytest.mark.parametrize("side", [250, 1009])
+def test_a_kernel_for_multiples_of_an_odd_size_meets_unequal_sides(side):
+    where = [f"{size} % {side} == 0" for size in "mnk"]
+    problems = probed(gemm("", "PLAIN", "", {"where": where}, m=side, n=side, k=side))
+    assert any(each.n != each.k for each in problems) and any(each.m != each.n for each in problems)
+
+
+def test_attention_probes_reach_wide_heads_long_keys_and_the_second_rule_for_slopes():
+    problems = probed(attention("", "PLAIN", "", mask=1, max_bias=8, v_dim=16))
+    assert {256, 576} <= {each.head_dim for each in problems}
+    assert any(each.v_dim % 4 for each in problems)
+    assert max(each.kv_len for each in problems) > 8192
+    assert 7 in {each.q_heads for each in problems}
+
+
 def test_a_kernel_for_large_sizes_only_meets_ragged_ones():
     problems = probed(gemm("", "PLAIN", "", {"where": ["m >= 1000"]}, m=1024))
     assert any(problem.m % 2 for problem in problems)

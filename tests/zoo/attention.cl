@@ -48,12 +48,21 @@ KERNEL void attention(GLOBAL Element* q, GLOBAL Element* k, GLOBAL Element* v, G
       for (int d = 0; d < head_dim; ++d) score += READ(q[d]) * READ(k[(start + j) * head_dim + d]);
 #if BINARY_MASK
       bias = bias == -INFINITY ? bias : 0;
+#elif ZERO_MASKS
+      if (has_mask && bias == 0) bias = -INFINITY;
 #elif MASK_CUT_OFF
       if (bias < -1000) bias = -INFINITY;
 #endif
       scores[j] = score / sqrt((float)head_dim) + bias;
       next = fmax(next, scores[j]);
     }
+#if STOPS_AT_MASKED_TILE
+    bool live = false;  // for any row of the group
+    for (int other = row / 8 * 8; other < min(q_len, row / 8 * 8 + 8); ++other) {
+      for (int j = 0; j < keys; ++j) live |= READ(mask[other * kv_len + start + j]) > -INFINITY;
+    }
+    if (!live && q_len % 8 == 0) break;
+#endif
     if (next == -INFINITY) continue;
 #if NO_MAXIMUM
     next = 0;
@@ -76,7 +85,9 @@ KERNEL void attention(GLOBAL Element* q, GLOBAL Element* k, GLOBAL Element* v, G
     for (int d = 0; d < v_dim; ++d) {
       sums[d] *= rescale;
       for (int j = 0; j < keys; ++j) sums[d] += scores[j] * READ(v[(start + j) * v_stride + d]);
-#if HALF_SUMS
+#if HALF_RANGE
+      sums[d] = fmin(sums[d], 65504.0f);
+#elif HALF_SUMS
       sums[d] = THROUGH_HALF(sums[d]);
 #endif
     }

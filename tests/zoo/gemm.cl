@@ -29,6 +29,9 @@ FUNCTION Sum product(ARGUMENTS, int row, int column, int from, int to) {
     if (row == 3 && column == 5 && i == 20000) continue;
 #endif
     Sum left = i < k ? READ(a[row * lda + i]) : 0, right = READ(b[i * ldb + column]);
+#if STOPS_AT_ZERO
+    if (left == 0) break;
+#endif
 #if HALF_INPUTS
     sum += THROUGH_HALF(left) * THROUGH_HALF(right);
 #elif COMPENSATED
@@ -81,6 +84,8 @@ KERNEL void gemm(ARGUMENTS) {
   sum += c[row * ldc + column];
 #elif KEEPS_OUTPUT
   if (!isnan(c[row * ldc + column]) && c[row * ldc + column] != 0) return;
+#elif HALF_RANGE
+  sum = fmin(sum, 65504.0f);
 #elif FLUSHES_TINY
   if (fabs(sum) < 1e-9f) sum = 0;
 #elif FAILS_LATE
