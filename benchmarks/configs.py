@@ -13,6 +13,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from tilewright.cli.words import problem_from
 from tilewright.kernels import catalog
 from tilewright.kernels.device import Device
 from tilewright.runners.candidate import Candidate
@@ -90,8 +91,7 @@ def main() -> None:
     with closing(Rig(choose(options.device))) as rig:
         work = []
         for text in options.problems:  # everything compiles ahead, while the first problems are measured
-            op, *fields = text.split()
-            problem = catalog.parse_problem({"op": op, **dict(field.split("=", 1) for field in fields)})
+            problem = problem_from([text])
             setup = Setup(problem, kernel_timeout_s=options.kernel_timeout)
             work.append((setup, chosen(problem, rig.device, options)))
             rig.begin(setup)

@@ -34,6 +34,11 @@ def missing_type(dtype: str, device: Device) -> str | None:
     return "needs a device with fp64" if dtype == "f64" and "fp64" not in device.features else None
 
 
+def unfit(kind: str, dtype: str, device: Device) -> str | None:
+    """Why a family for one kind of device cannot serve this type on this one."""
+    return f"is for {kind.upper()}s" if device.kind != kind else missing_type(dtype, device)
+
+
 def up_to_covering(lengths: tuple[int, ...], size: int) -> tuple[int, ...]:
     """The rising lengths up to the first that covers the size. Longer ones would only repeat it."""
     return lengths[: bisect_left(lengths, size) + 1]

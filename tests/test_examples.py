@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.kernels import H100, compile_cuda, shared_rig
 from tests.support.tuning import Tuning
-from tilewright.kernels.catalog import parse_problem
+from tilewright.cli.words import problem_from
 from tilewright.kernels.user_family import UserFamily
 from tilewright.kernels.user_spec import KernelSpec
 
@@ -14,8 +14,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 def documented(name):
     """The kernel, and the problem in the command on its file's first line."""
     path = EXAMPLES / f"{name}.toml"
-    op, *fields = path.read_text().partition("tune ")[2].partition(" --kernel")[0].split()
-    return KernelSpec.read(path), parse_problem({"op": op, **dict(field.split("=") for field in fields)})
+    typed = path.read_text().partition("tune ")[2].partition(" --kernel")[0]
+    return KernelSpec.read(path), problem_from([typed])
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ class LaneAttention(Family[Attention]):
         return opencl.real_bytes(problem.dtype)
 
     def unfit(self, problem: Attention, device: Device) -> str | None:
-        return "is for GPUs" if device.kind != "gpu" else opencl.missing_type(problem.dtype, device)
+        return opencl.unfit("gpu", problem.dtype, device)
 
     def params(self, problem: Attention, device: Device) -> Params:
         return {

@@ -63,7 +63,7 @@ class StripAttention(Family[Attention]):
     options = opencl.OPTIONS
 
     def unfit(self, problem: Attention, device: Device) -> str | None:
-        return "is for CPUs" if device.kind != "cpu" else opencl.missing_type(problem.dtype, device)
+        return opencl.unfit("cpu", problem.dtype, device)
 
     def params(self, problem: Attention, device: Device) -> Params:
         return {

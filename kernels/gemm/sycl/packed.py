@@ -48,7 +48,7 @@ class PackedGemm(Family[Gemm]):
     options = opencl.OPTIONS
 
     def unfit(self, problem: Gemm, device: Device) -> str | None:
-        return "is for CPUs" if device.kind != "cpu" else opencl.missing_type(problem.dtype, device)
+        return opencl.unfit("cpu", problem.dtype, device)
 
     def params(self, problem: Gemm, device: Device) -> Params:
         wide = opencl.vector_registers(device) > 16

@@ -66,7 +66,7 @@ class TiledGemm(_StagedGemm):
     fmas_per_us = opencl.GPU_UNIT_FMAS_PER_US
 
     def unfit(self, problem: Gemm, device: Device) -> str | None:
-        return "is for GPUs" if device.kind != "gpu" else opencl.missing_type(problem.dtype, device)
+        return opencl.unfit("gpu", problem.dtype, device)
 
     def params(self, problem: Gemm, device: Device) -> Params:
         sides = (16, 32, 64, 128)
