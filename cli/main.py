@@ -1,5 +1,6 @@
 """The `tilewright` command: its groups of commands, its signals and its exit codes."""
 
+import gc
 import io
 import signal
 import sys
@@ -52,3 +53,5 @@ def main() -> None:
 
         say(f"error: {error}", "red")
         sys.exit(2)
+    finally:
+        gc.freeze()  # or the interpreter takes a good while to free what the operating system is about to

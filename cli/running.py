@@ -1,16 +1,24 @@
 """A runner: for `runner`, and behind the commands that tune on this machine."""
 
 import logging
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from tilewright._address import DEFAULT_SERVER
 from tilewright.cli.connection import connect, remote_server
+from tilewright.kernels.errors import InvalidInput
+from tilewright.protocol.jobs import JobRequest
 from tilewright.runners.agent import Agent
+from tilewright.runners.backend import LocalDevice
 from tilewright.runners.discovery import choose_all, renamed
+from tilewright.runners.rig import Rig
+from tilewright.runners.tuner import compile_ahead
 
 _log = logging.getLogger(__name__)
+
+_SWITCH_S = 0.0005  # how long a thread that feeds a compiler or the worker waits for one that computes
 
 
 @contextmanager
@@ -21,6 +29,18 @@ def running(agent: Agent) -> Iterator[Future[None]]:
             yield pool.submit(agent.run)
         finally:
             agent.stop()
+
+
+@contextmanager
+def head_start(local: LocalDevice, first: JobRequest) -> Iterator[Rig]:
+    """A rig whose worker and first builds are under way while this process starts the service, which takes seconds."""
+    sys.setswitchinterval(_SWITCH_S)
+    with closing(Rig(local)) as rig:
+        rig.wake()
+        if rig.compile_width:
+            with suppress(InvalidInput):  # the job will fail with it
+                compile_ahead(rig, first)
+        yield rig
 
 
 def run_all(agents: Sequence[Agent]) -> None:
@@ -38,8 +58,10 @@ def run_until_signal(
 ) -> None:
     with suppress(KeyboardInterrupt), connect(remote_server(server) or DEFAULT_SERVER) as api:
         devices = [renamed(local, host) if host else local for local in choose_all(selector)]
-        how = {"allow_uploaded_kernels": allow_uploaded_kernels, "exit_when_idle": exit_when_idle}
-        agents = [Agent(api, local, job_ids=None, **how) for local in devices]
+        agents = [
+            Agent(api, local, allow_uploaded_kernels=allow_uploaded_kernels, exit_when_idle=exit_when_idle)
+            for local in devices
+        ]
         served = ", ".join(f"{local.device.name} ({local.device.model})" for local in devices)
         _log.info("Taking jobs from %s for %s. Ctrl-C stops it.", api.url, served)
         run_all(agents)

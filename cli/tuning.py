@@ -10,32 +10,34 @@ from tilewright.cli import results
 from tilewright.cli.connection import connect, remote_server
 from tilewright.cli.progress import follow
 from tilewright.cli.terminal import label, out, print_json, say
-from tilewright.kernels import catalog
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput, explain
-from tilewright.kernels.user_family import UserFamily
 from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.jobs import Job, JobOptions, JobRequest, SweepRequest
 from tilewright.service.workloads import Workload
 
 if TYPE_CHECKING:
     from tilewright.runners.backend import LocalDevice
+    from tilewright.runners.rig import Rig
 
 _FAILURES_SHOWN = 3
 
 
 def run(workload: Workload, sweep_name: str | None, options: JobOptions, server: str | None, as_json: bool) -> int:
     problems, counts = workload.problems, [entry.count for entry in workload.entries]
-    local = None
-    if not (server := remote_server(server)):
-        from tilewright.runners.discovery import choose
+    local = rig = None
+    with ExitStack() as stack:
+        if not (server := remote_server(server)):
+            from tilewright.cli.running import head_start
+            from tilewright.runners.discovery import choose
 
-        local = choose(options.device)
-        options = options.model_copy(update={"device": local.device.name})
-        _refuse_unfit(problems, options, local.device)
-    with connect(server) as api:
-        jobs = tune(api, submit(api, problems, options, sweep_name, counts), local, quiet=as_json)
+            local = choose(options.device)
+            options = options.model_copy(update={"device": local.device.name})
+            first = JobRequest(problem=_first_fit(problems, options, local.device), **dict(options))
+            rig = stack.enter_context(head_start(local, first))
+        api = stack.enter_context(connect(server))
+        jobs = tune(api, submit(api, problems, options, sweep_name, counts), local, quiet=as_json, rig=rig)
         if as_json:
             print_json(jobs)
         elif sweep_id := jobs[0].sweep_id:
@@ -60,7 +62,9 @@ def submit(
         raise InvalidInput(explain(error.errors())) from None
 
 
-def tune(api: Api, job_ids: list[int], local: "LocalDevice | None", quiet: bool = False) -> list[Job]:
+def tune(
+    api: Api, job_ids: list[int], local: "LocalDevice | None", quiet: bool = False, rig: "Rig | None" = None
+) -> list[Job]:
     """Follow the jobs, and show each as it ends. With a `local` device, run them on it meanwhile."""
     jobs: list[Job] = []
     with ExitStack() as stack:
@@ -71,7 +75,8 @@ def tune(api: Api, job_ids: list[int], local: "LocalDevice | None", quiet: bool 
             from tilewright.cli.running import running
             from tilewright.runners.agent import Agent
 
-            runner = stack.enter_context(running(Agent(api, local, allow_uploaded_kernels=True, job_ids=job_ids)))
+            agent = Agent(api, local, allow_uploaded_kernels=True, job_ids=job_ids, rig=rig)
+            runner = stack.enter_context(running(agent))
         for job in follow(api, job_ids, runner):
             jobs.append(job)
             if not quiet:
@@ -100,20 +105,13 @@ def _cancelling(api: Api, job_ids: Sequence[int], ended: Sequence[Job]) -> Itera
                 say(f"could not cancel {which}: {error}", "red")
 
 
-def _refuse_unfit(problems: Sequence[AnyProblem], options: JobOptions, device: Device) -> None:
+def _first_fit(problems: Sequence[AnyProblem], options: JobOptions, device: Device) -> AnyProblem:
     """Raises the first problem's reason if the device can run none of them, before anything is queued."""
     reasons = []
     for problem in problems:
-        families = catalog.built_in(problem.op, device.backend)
         try:
-            if options.kernel:
-                families = (UserFamily(options.kernel, problem),)
-            elif options.family:
-                names = ", ".join(family.name for family in families)
-                if not (families := tuple(family for family in families if family.name == options.family)):
-                    raise InvalidInput(f"{problem.op} has no family {options.family!r} on {device.name}, only {names}")
-            catalog.fitting(problem, device, families)
-            return
+            options.families(problem, device)
+            return problem
         except InvalidInput as error:
             reasons.append(error)
     raise reasons[0]

@@ -51,6 +51,17 @@ def built_in(op: str, backend: str) -> tuple[Family[Any], ...]:
     return importlib.import_module(module).FAMILIES if importlib.util.find_spec(module) else ()
 
 
+def by_name(op: str) -> dict[str, Family[Any]]:
+    """The built-in families of both back ends."""
+    return {family.name: family for backend in ("cuda", "sycl") for family in built_in(op, backend)}
+
+
+def named(op: str, name: str) -> Family[Any]:
+    if name not in (known := by_name(op)):
+        raise InvalidInput(f"unknown {op} family {name!r}: choose one of {', '.join(known)}")
+    return known[name]
+
+
 def fitting(problem: AnyProblem, device: Device, families: tuple[Family[Any], ...] | None = None) -> list[Family[Any]]:
     """Those of the families (the built-in ones by default) that can serve the problem; InvalidInput if none can."""
     needed = checking_bytes(problem)

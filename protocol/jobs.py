@@ -1,13 +1,16 @@
 """What a client asks for, and what it gets back."""
 
 from datetime import datetime
-from typing import Annotated, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from tilewright.kernels import catalog
 from tilewright.kernels.catalog import AnyProblem, parse_problem
-from tilewright.kernels.device import Label
+from tilewright.kernels.device import Device, Label
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.family import Family
+from tilewright.kernels.user_family import UserFamily
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.results import (
     Baseline,
@@ -91,6 +94,12 @@ class JobOptions(Demands):
         if self.kernel and self.family:
             raise ValueError("give either a kernel of your own or a built-in family, not both")
         return self
+
+    def families(self, problem: AnyProblem, device: Device) -> list[Family[Any]]:
+        """Those that a job with these options searches on the device. Raises InvalidInput if there is none."""
+        if self.kernel:
+            return catalog.fitting(problem, device, (UserFamily(self.kernel, problem),))
+        return catalog.fitting(problem, device, (catalog.named(problem.op, self.family),) if self.family else None)
 
 
 class JobRequest(JobOptions):

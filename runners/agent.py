@@ -11,10 +11,8 @@ from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager
 from typing import Any
 
-from tilewright.kernels import catalog
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.family import Family
-from tilewright.kernels.user_family import UserFamily
 from tilewright.protocol import release
 from tilewright.protocol.client import Api, ServiceError, Unreachable
 from tilewright.protocol.fleet import Claim, Lease, Offer, Outcome, Runner
@@ -45,7 +43,10 @@ class Agent:
         allow_uploaded_kernels: bool = False,
         exit_when_idle: bool = False,
         job_ids: Sequence[int] | None = None,
+        rig: Rig | None = None,
     ) -> None:
+        """`rig` is one of this device that has had a head start."""
+        self._rig = rig
         self._api, self._local, self._exit_when_idle, self._job_ids = api, local, exit_when_idle, job_ids
         self._runner = Runner(
             id=secrets.token_hex(8),
@@ -69,7 +70,8 @@ class Agent:
 
     def run(self) -> None:
         """Waits for a service that is away. Raises ServiceError if one refuses this runner."""
-        with closing(Rig(self._local, self._interrupted)) as rig:
+        with closing(self._rig or Rig(self._local)) as rig:
+            rig.interrupted = self._interrupted
             rig.start()
             while lease := self._next_lease(rig):
                 self._work(rig, lease)
@@ -167,10 +169,6 @@ class Agent:
         log.info("job %d: %s", lease.job_id, outcome.reason or outcome.state)
 
     def _families(self, request: JobRequest) -> list[Family[Any]]:
-        device = self._local.device
-        if request.kernel:
-            if not self._runner.allow_uploaded_kernels:  # whatever the service thinks: it is code, run on this machine
-                raise InvalidInput("this runner was started without --allow-uploaded-kernels")
-            return catalog.fitting(request.problem, device, (UserFamily(request.kernel, request.problem),))
-        built_in = catalog.built_in(request.problem.op, device.backend)
-        return catalog.fitting(request.problem, device, tuple(f for f in built_in if request.family in (None, f.name)))
+        if request.kernel and not self._runner.allow_uploaded_kernels:  # whatever the service thinks: it is code
+            raise InvalidInput("this runner was started without --allow-uploaded-kernels")
+        return request.families(request.problem, self._local.device)

@@ -66,10 +66,6 @@ def vendors_in(package: ModuleType, problem: Problem, *args: Any) -> list[Vendor
 class Backend(ABC):
     xp: ArrayModule  # the array library that can see this device's buffers
 
-    @classmethod
-    @abstractmethod
-    def devices(cls) -> list[LocalDevice]: ...
-
     @abstractmethod
     def __init__(self, local: LocalDevice) -> None: ...
 

@@ -11,12 +11,12 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from tilewright.protocol.results import Status
 from tilewright.runners.faults import Breakdown, Fault, Interrupted
 
 T = TypeVar("T")
@@ -52,6 +52,13 @@ class Child(Generic[T]):
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    def wake(self) -> None:
+        """Start making the object, without waiting for it. If that fails, the next call says why."""
+        if not self.running:
+            self._start()
+            with suppress(ConnectionError):
+                self._pipe.send((self._make, None, (), {}))
+
     def call(self, method: Callable[Concatenate[T, Args], R], *args: Args.args, **kwargs: Args.kwargs) -> R:
         if not self.running:
             self._start()
@@ -62,6 +69,11 @@ class Child(Generic[T]):
                 self.close()
             raise
         return result
+
+    def kill(self) -> None:
+        """From any thread, without waiting. A call in progress fails, and `close` is still due."""
+        if process := self._process:
+            process.kill()
 
     def close(self) -> None:
         if process := self._process:
@@ -136,8 +148,8 @@ def _blame(step: Step, fault: Fault) -> Exception:
         return Breakdown(fault.message)
     if step.check == COMPILE:  # says nothing of the kernel's results, so it names no check
         if fault.status != "compile_error":
-            status: Status = "timeout" if fault.status == "timeout" else "compile_error"
-            return Fault(status, f"while compiling: {fault.message}", taints=fault.taints)
+            message = f"while compiling: {fault.message}"
+            return Fault("timeout" if fault.status == "timeout" else "compile_error", message, taints=fault.taints)
         return fault
     fault.check, fault.problem = fault.check or step.check, step.problem
     return fault
@@ -167,10 +179,11 @@ def serve(descriptor: int, parent_pid: int) -> None:
         make, method, args, kwargs = _parent.recv()
         try:
             subject = subject or make()
-            reply = method(subject, *args, **kwargs)
+            reply = method and method(subject, *args, **kwargs)
         except Fault as fault:
             reply = fault
         except Exception as error:
             reply = Breakdown(f"{type(error).__name__}: {error}")
             reply.add_note(traceback.format_exc())
-        _parent.send(reply)
+        if method:
+            _parent.send(reply)

@@ -6,12 +6,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tilewright.kernels.device import Device
 from tilewright.kernels.plan import Build
 from tilewright.kernels.source import Source
 from tilewright.runners.child import COMPILE, Child, Step, announce
 
 if TYPE_CHECKING:
+    from tilewright.kernels.device import Device
     from tilewright.runners.binary_cache import BinaryCache
     from tilewright.runners.cuda.compiler import Compiler
 
@@ -19,11 +19,13 @@ _BINARIES_KEPT = 4096
 _MOST_PROCESSES = 64
 _NOTHING = Build(Source("nothing.cu", ""), ())
 _START_DEADLINE_S = 60.0
+_NICENESS = 10  # the compilers take every core, but yield to the worker
 
 
 def _compiler(capability: int) -> "Compiler":
     from tilewright.runners.cuda.compiler import Compiler
 
+    os.nice(_NICENESS)
     return Compiler(capability)
 
 
@@ -35,20 +37,21 @@ def _compile(compiler: "Compiler", build: Build, deadline_s: float) -> bytes:
 class CompilePool:
     """SYCL compiles in the worker instead: it needs the device, which may be the very CPU that is being timed."""
 
-    def __init__(self, device: Device, cache: "BinaryCache") -> None:
+    def __init__(self, device: "Device", cache: "BinaryCache") -> None:
         self._capability, self._cache = device.capability, cache
         cores = len(os.sched_getaffinity(0))
-        self.width = min(max(1, cores - 1), _MOST_PROCESSES) if device.backend == "cuda" else 0
+        self.width = min(cores, _MOST_PROCESSES) if device.backend == "cuda" else 0
         self._threads = ThreadPoolExecutor(max(1, self.width), "compile")
         self._own = threading.local()
         self._children: list[Child[Compiler]] = []
         self._binaries: dict[str, Future[bytes | None]] = {}
-        self._closed = False
+        self._started = self._closed = False
 
     def start(self) -> None:
         """Have the compilers load in the background. If they cannot, the first real build will say why."""
-        for _ in range(self.width):
+        for _ in range(0 if self._started else self.width):
             self._threads.submit(self._compile, _NOTHING, _START_DEADLINE_S)
+        self._started = True
 
     def submit(self, build: Build, deadline_s: float) -> Future[bytes | None]:
         """Equal builds are compiled once, for all the jobs of a runner. The future raises Fault."""
@@ -78,7 +81,10 @@ class CompilePool:
 
     def close(self) -> None:
         self._closed = True
-        self._threads.shutdown(cancel_futures=True)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for child in self._children:
+            child.kill()
+        self._threads.shutdown()
         for child in self._children:
             child.close()
 

@@ -3,40 +3,80 @@
 import importlib
 import importlib.util
 import re
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from tilewright.kernels.errors import InvalidInput
-from tilewright.runners.backend import Backend, LocalDevice
 from tilewright.runners.child import Child, Step, announce
 from tilewright.runners.faults import Breakdown
+
+if TYPE_CHECKING:  # the child imports this module too, and answers sooner without pydantic
+    from tilewright.runners.backend import Backend, LocalDevice
 
 _LIBRARIES = {"cuda": "cupy", "sycl": "dpctl"}
 
 
-def backend_type(name: str) -> type[Backend]:
-    found: type[Backend] = importlib.import_module(f"tilewright.runners.{name}.backend").BACKEND
+def backend_type(name: str) -> type["Backend"]:
+    found: type[Backend] = _module(name, "backend").BACKEND
     return found
 
 
-def _list_devices(backend: type[Backend]) -> list[LocalDevice]:
+def in_process(name: str) -> list["LocalDevice"]:
+    """One back end's devices, for a program that runs kernels itself."""
+    return _validated(_list_devices(_module(name, "devices")))
+
+
+def _module(backend: str, name: str) -> ModuleType:
+    return importlib.import_module(f"tilewright.runners.{backend}.{name}")
+
+
+def _list_devices(devices: ModuleType) -> Sequence[object]:
     announce(Step(deadline_s=120))
-    return backend.devices()
+    return list(devices.found())
+
+
+def _validated(found: Sequence[object]) -> list["LocalDevice"]:
+    from pydantic import TypeAdapter
+
+    from tilewright.runners.backend import LocalDevice
+
+    return TypeAdapter(list[LocalDevice]).validate_python(found)
 
 
 @cache
-def discover() -> list[LocalDevice]:
+def look() -> dict[str, Future[Sequence[object]]]:
+    """Starts the search in the background, with each library that is installed."""
+
+    def ask(name: str, answer: Future[Sequence[object]]) -> None:
+        try:
+            with closing(Child(partial(_module, name, "devices"))) as child:
+                answer.set_result(child.call(_list_devices))
+        except Exception as error:
+            answer.set_exception(error)
+
+    answers: dict[str, Future[Sequence[object]]] = {}
+    for name, library in _LIBRARIES.items():
+        if importlib.util.find_spec(library):
+            threading.Thread(target=ask, args=(name, answers.setdefault(library, Future())), daemon=True).start()
+    return answers
+
+
+@cache
+def discover() -> list["LocalDevice"]:
     """Every device, GPUs first. Raises InvalidInput, with what to do about it, if there is none."""
     found: list[LocalDevice] = []
     troubles = []
-    for name, library in _LIBRARIES.items():
-        if importlib.util.find_spec(library):
-            with closing(Child(partial(backend_type, name))) as child:
-                try:
-                    found += child.call(_list_devices)
-                except Breakdown as trouble:
-                    troubles.append(f" {library} reports: {trouble}")
+    for library, answer in look().items():
+        try:
+            found += _validated(answer.result())
+        except Breakdown as trouble:
+            troubles.append(f" {library} reports: {trouble}")
     if not found:
         raise InvalidInput(
             "no device found. For an NVIDIA GPU install Tilewright with the extra cuda13 or cuda12; "
@@ -45,11 +85,11 @@ def discover() -> list[LocalDevice]:
     return sorted(found, key=lambda local: local.device.kind != "gpu")
 
 
-def choose(selector: str | None) -> LocalDevice:
+def choose(selector: str | None) -> "LocalDevice":
     return choose_all(selector)[0]
 
 
-def choose_all(selector: str | None) -> list[LocalDevice]:
+def choose_all(selector: str | None) -> list["LocalDevice"]:
     """The devices that match, without a CPU if there is a GPU among them: its runner would disturb theirs."""
     devices = discover()
     if matching := [local for local in devices if selector is None or local.device.answers_to(selector)]:
@@ -58,7 +98,7 @@ def choose_all(selector: str | None) -> list[LocalDevice]:
     raise InvalidInput(f"no device here matches {selector!r}; there is {present}")
 
 
-def renamed(local: LocalDevice, host: str) -> LocalDevice:
+def renamed(local: "LocalDevice", host: str) -> "LocalDevice":
     if not re.fullmatch(r"[\w.,:@+-]{1,150}", host, re.ASCII):
         raise InvalidInput(f"{host[:200]!r} is no name for a host: use letters, digits and . , : @ + - _")
     return replace(local, device=local.device.model_copy(update={"name": f"{host}/{local.device.local_name}"}))

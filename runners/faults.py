@@ -1,15 +1,17 @@
 """The ways in which a config, or a whole job, goes wrong. They travel from worker to agent by pickle."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from tilewright.protocol.results import Failure, Status, as_log
+if TYPE_CHECKING:  # every compiler process imports this, and starts several times sooner without pydantic
+    from tilewright.protocol.results import Status
 
 
 @dataclass
 class Fault(Exception):
     """What one config did. It becomes a trial, and the job goes on."""
 
-    status: Status
+    status: "Status"
     message: str
     check: str | None = None
     problem: str | None = None
@@ -20,10 +22,6 @@ class Fault(Exception):
 
     def __str__(self) -> str:
         return f"{self.status} in {self.check} on {self.problem}: {self.message}"
-
-    @property
-    def failure(self) -> Failure:
-        return Failure(message=as_log(self.message), check=self.check, problem=self.problem)
 
 
 class Breakdown(Exception):

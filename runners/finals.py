@@ -28,13 +28,20 @@ _Samples = dict[Entrant, list[float]]
 
 
 class Finals:
-    def __init__(self, rig: Rig, ledger: Ledger, seconds: float, seed: int, everyone: bool = False) -> None:
-        """`seconds` bounds the effort. One finalist, or `everyone`, is always checked in full and timed ten times."""
+    def __init__(self, rig: Rig, ledger: Ledger, seed: int, everyone: bool = False) -> None:
+        """One finalist, or `everyone`, is always checked in full and timed ten times."""
         self._rig, self._ledger, self._everyone = rig, ledger, everyone
-        self._seconds, self._deadline_s = seconds, rig.now_s() + seconds
         self._random = random.Random(seed)
         self._verified: dict[Candidate, Verified] = {}
         self._set_aside = 0
+
+    def check_ahead(self) -> bool:
+        """While the device would wait: give one of the leaders its checks. False if all have had them."""
+        leaders = self._within(self._ledger.standing()[:_FINALISTS], _CLOSE)
+        if leader := next((each for each in leaders if each not in self._verified), None):
+            self._verify(leader)
+            self._rig.leave(leader)
+        return leader is not None
 
     def check_only(self) -> Outcome:
         """The fastest config that passes every check, with its screened time."""
@@ -43,7 +50,9 @@ class Finals:
                 return Outcome(state="done", winner=self._pass(candidate, self._ledger.latest[candidate].samples_us))
         return self._no_winner()
 
-    def run(self) -> Outcome:
+    def run(self, seconds: float) -> Outcome:
+        """`seconds` bounds the effort."""
+        self._seconds, self._deadline_s = seconds, self._rig.now_s() + seconds
         baselines = None
         while self._ledger.standing():
             if finalists := self._finalists():

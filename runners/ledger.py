@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from tilewright.protocol.jobs import Demands
-from tilewright.protocol.results import Status, Trial
+from tilewright.protocol.results import Failure, Status, Trial, as_log
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
 from tilewright.runners.statistics import Estimate
@@ -41,7 +41,8 @@ class Ledger:
         return self._add(candidate, stage, "ok", **times, **evidence)
 
     def failed(self, candidate: Candidate, stage: Stage, fault: Fault) -> None:
-        self._add(candidate, stage, fault.status, failure=fault.failure)
+        failure = Failure(message=as_log(fault.message), check=fault.check, problem=fault.problem)
+        self._add(candidate, stage, fault.status, failure=failure)
 
     def _add(self, candidate: Candidate, stage: Stage, status: Status, **fields: Any) -> int:
         if earlier := self.latest.get(candidate):

@@ -29,8 +29,8 @@ class Rig:
     """Every method that runs a config raises Fault if that config fails, and leaves the rig usable."""
 
     def __init__(self, local: LocalDevice, interrupted: Callable[[], bool] = lambda: False) -> None:
-        self.device, self._interrupted = local.device, interrupted
-        self._worker = Child(partial(Bench, local), interrupted)
+        self.device, self.interrupted = local.device, interrupted
+        self._worker = Child(partial(Bench, local), lambda: self.interrupted())  # it may be replaced
         self._pool = CompilePool(local.device, BinaryCache(local))
         self.meter = Meter(self.now_s)
         self._entered: set[Entrant] = set()
@@ -43,9 +43,14 @@ class Rig:
     def now_s(self) -> float:
         return time.monotonic()
 
-    def start(self) -> None:
-        """Have the worker and the compilers started outside any job's budget."""
+    def wake(self) -> None:
+        """Let the worker and the compilers start in the background."""
+        self._worker.wake()
         self._pool.start()
+
+    def start(self) -> None:
+        """Have them started outside any job's budget."""
+        self.wake()
         self._empty_worker()
 
     def ceilings(self) -> Ceilings | None:
@@ -64,8 +69,9 @@ class Rig:
             self._empty_worker()
 
     def close(self) -> None:
-        self._worker.close()
+        self._worker.kill()  # giving up a GPU takes a while, in which the compilers can end
         self._pool.close()
+        self._worker.close()
 
     def compile(self, candidate: Candidate) -> Future[bytes | None]:
         build = candidate.family.build(self._setup.problem, candidate.config, self.device)
@@ -144,7 +150,7 @@ class Rig:
         build = candidate.family.build(problem, candidate.config, self.device)
         with self.meter("compile_s"):
             while not wait([binary], timeout=0.1).done:
-                if self._interrupted():
+                if self.interrupted():
                     raise Interrupted
             self._worker.call(Bench.load, build, binary.result())
         plan = plan_for(candidate, problem, self.device)

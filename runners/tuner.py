@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 
 from tilewright.kernels.family import Family
 from tilewright.protocol.fleet import Hint, Outcome
-from tilewright.protocol.jobs import DEFAULT_SECONDS, JobRequest
+from tilewright.protocol.jobs import DEFAULT_SECONDS, Budget, JobRequest
 from tilewright.protocol.results import Progress, Trial
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault, Interrupted
@@ -37,6 +37,23 @@ class Sink(Protocol):
     def interrupted(self) -> bool: ...
 
 
+def compile_ahead(rig: Rig, request: JobRequest) -> None:
+    """Start the builds that a job will most likely ask for first, before it is leased and has its hints."""
+    rig.begin(_setup(request))
+    proposals = Proposals(request, request.families(request.problem, rig.device), rig.device, (), rig.compile_width)
+    Pipeline(rig, proposals, *_limits(request.budget)).fill()
+
+
+def _setup(request: JobRequest) -> Setup:
+    demanding = request.deterministic or request.max_error is not None
+    return Setup(request.problem, request.cache == "cold", request.seed, request.kernel_timeout_s, demanding)
+
+
+def _limits(budget: Budget) -> tuple[float, float]:
+    """In trials and in seconds."""
+    return budget.trials or math.inf, budget.seconds or (math.inf if budget.trials else DEFAULT_SECONDS)
+
+
 class Tuner:
     def __init__(
         self,
@@ -50,10 +67,9 @@ class Tuner:
         self._rig, self._request, self._sink = rig, request, sink
         self._families, self._hints = families, hints
         self._began_s = rig.now_s() - max((trial.elapsed_s for trial in earlier), default=0.0)
-        budget = request.budget
-        self._most_trials = budget.trials or math.inf
-        self._most_s = budget.seconds or (math.inf if budget.trials else DEFAULT_SECONDS)
+        self._most_trials, self._most_s = _limits(request.budget)
         self._ledger = Ledger(sink.record, self._elapsed_s, request)
+        self._finals = Finals(rig, self._ledger, request.seed, everyone=bool(request.configs))
         self._refunds = _HANGS_REFUNDED
         self._warm = request.check_only
         self._preparing_s = self._sample_s = 0.0
@@ -64,8 +80,7 @@ class Tuner:
 
     def run(self) -> Outcome:
         request, rig = self._request, self._rig
-        demanding = request.deterministic or request.max_error is not None
-        rig.begin(Setup(request.problem, request.cache == "cold", request.seed, request.kernel_timeout_s, demanding))
+        rig.begin(_setup(request))
         try:
             self._sink.progress = Progress(phase="preparing", fraction=0, elapsed_s=self._elapsed_s())
             self._prepare()
@@ -76,8 +91,7 @@ class Tuner:
                 self._screen(candidate)
             rig.stop_compiling()
             self._tell_progress("finals")
-            finals = Finals(rig, self._ledger, self._finals_s(), request.seed, everyone=bool(request.configs))
-            outcome = finals.check_only() if request.check_only else finals.run()
+            outcome = self._finals.check_only() if request.check_only else self._finals.run(self._finals_s())
             return outcome.model_copy(update={"time_split": rig.meter.split()})
         finally:
             rig.end()
@@ -99,7 +113,7 @@ class Tuner:
         proposals = Proposals(self._request, self._families, rig.device, self._hints, max(1, rig.compile_width))
         for candidate in tried:
             proposals.tell(candidate, self._ledger.time_us(candidate))
-        pipeline = Pipeline(rig, proposals, self._most_trials - len(tried))
+        pipeline = Pipeline(rig, proposals, self._most_trials - len(tried), self._most_s)
         pipeline.fill_until(prepared)
         return pipeline
 
@@ -131,6 +145,8 @@ class Tuner:
             self._tell_progress("searching")
             if self._pipeline.drained:
                 break
+            if self._pipeline.leisurely and self._elapsed_s() < self._most_s / 3 and self._finals.check_ahead():
+                continue
             if candidate := self._pipeline.take():
                 return candidate
         return self._pipeline.take_overdue(first_only=self._elapsed_s() > self._most_s)

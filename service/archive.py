@@ -9,12 +9,12 @@ from typing import Any
 from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
-from tilewright.kernels.catalog import AnyProblem, parse_problem
+from tilewright.kernels.catalog import AnyProblem, by_name, parse_problem
 from tilewright.kernels.family import Family
 from tilewright.protocol.lookups import Question
 from tilewright.service.neighbours import Place
 from tilewright.service.present import Present
-from tilewright.service.routing import Upload, built_in
+from tilewright.service.routing import Upload
 from tilewright.service.tables import FaultRow, JobRow, ResultRow
 
 _WITH_FAULTS = (
@@ -55,7 +55,7 @@ def family_of(session: Session, job_id: int, kernel: str, problem: AnyProblem) -
     """The kernel that a job searched on a problem: a user's as it was then, a built-in one as it is now."""
     if upload := session.get_one(JobRow, job_id).upload:
         return Upload.stored(upload, problem).build()
-    return built_in(problem.op).get(kernel)
+    return by_name(problem.op).get(kernel)
 
 
 class Archive:

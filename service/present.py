@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from tilewright.kernels.catalog import by_name
 from tilewright.protocol.fleet import Environment
 from tilewright.service import roster
 from tilewright.service.errors import AmbiguousDevice, NotFound
-from tilewright.service.routing import built_in
 from tilewright.service.tables import EnvironmentRow, ResultRow, UploadRow, fingerprint
 
 
@@ -56,7 +56,7 @@ class Present:
             current = upload is not None and upload.kernel_digest == result.kernel_digest
         else:
             # The service's own copy counts too: after an upgrade, no runner may have connected yet.
-            own = built_in(result.op).get(result.kernel)
+            own = by_name(result.op).get(result.kernel)
             on_device = any(device.kernel_digests.get(result.kernel) == result.kernel_digest for device in alike)
             current = on_device and (own is None or own.digest == result.kernel_digest)
         return None if current else f"the source of {result.kernel} has changed (or a header, or an option)"

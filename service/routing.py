@@ -71,16 +71,7 @@ class Need:
         """The families that the job is held to, if it is. Raises InvalidInput for a faulty or unknown one."""
         if self.upload:
             return (_user_family(self.upload),)
-        if self.family is None:
-            return None
-        known = built_in(self.problem.op)
-        if self.family not in known:
-            raise InvalidInput(f"unknown {self.problem.op} family {self.family!r}: choose one of {', '.join(known)}")
-        return (known[self.family],)
-
-
-def built_in(op: str) -> dict[str, Family[Any]]:
-    return {family.name: family for backend in ("cuda", "sycl") for family in catalog.built_in(op, backend)}
+        return None if self.family is None else (catalog.named(self.problem.op, self.family),)
 
 
 @dataclass(frozen=True)

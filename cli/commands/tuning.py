@@ -1,5 +1,6 @@
 """Commands that tune, and that ask what was found."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -85,6 +86,10 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Find the fastest correct config for a problem, or for each one of a workload."""
+    if not (server or os.environ.get("TILEWRIGHT_SERVER")):
+        from tilewright.runners.discovery import look
+
+        look()  # a driver takes as long to start as the imports below
     from tilewright._requests import job_options
     from tilewright.cli.tuning import run
     from tilewright.cli.words import config_from, wanted

@@ -1,43 +1,47 @@
 """Runs and times kernels on an NVIDIA GPU. Inputs, references and comparisons stay on the card."""
 
-import socket
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy
-import pynvml
 
-from tilewright.kernels.device import Device
 from tilewright.kernels.dtypes import Array
 from tilewright.kernels.plan import Build, Plan
 from tilewright.kernels.problem import Problem
-from tilewright.protocol.fleet import Environment
 from tilewright.runners.backend import ALIGNMENT, Backend, Burst, Call, LocalDevice, Vendor, vendors_in
 from tilewright.runners.conditions import Watch
-from tilewright.runners.cuda import baselines, bursts, compiler
+from tilewright.runners.cuda import baselines, bursts, rehearsal
+from tilewright.runners.cuda.binaries import binary_of
 from tilewright.runners.cuda.host_sum import HostSummer
 from tilewright.runners.cuda.launcher import Launcher, Module
 from tilewright.runners.cuda.nvml import GpuWatch
-from tilewright.runners.cuda.stopwatch import METHOD, Stopwatch, StreamCall
+from tilewright.runners.cuda.stopwatch import TIMING, Stopwatch, StreamCall
 
 
 class CudaBackend(Backend):
     xp = cupy
 
-    @classmethod
-    def devices(cls) -> list[LocalDevice]:
-        pynvml.nvmlInit()
-        return [_describe(index) for index in range(cupy.cuda.runtime.getDeviceCount())]
-
     def __init__(self, local: LocalDevice) -> None:
         cupy._core.set_reduction_accelerators([])  # or it compiles for seconds at each new size of a reduction
         self._device = local.device
         self._card = cupy.cuda.Device(local.index)
-        self._card.use()
-        self._card.synchronize()  # makes the context current for the driver API
+        with (
+            ThreadPoolExecutor() as compiling,
+            ThreadPoolExecutor(initializer=self._use_card) as rehearsing,
+        ):
+            timing, self._bursts = (compiling.submit(binary_of, local, build) for build in (TIMING, bursts.BUILD))
+            self._use_card()
+            for step in rehearsal.steps():
+                rehearsing.submit(step)
+        self._card.synchronize()
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._stream.use()
-        self._stopwatch = Stopwatch(local.device, self._stream)
+        self._stopwatch = Stopwatch(local.device, self._stream, Module(timing.result()))
+
+    def _use_card(self) -> None:
+        self._card.use()
+        self._card.synchronize()  # makes the context current for the driver API
 
     def allocate(self, size_bytes: int) -> Array:
         roomy = cupy.empty(size_bytes + ALIGNMENT, "uint8")
@@ -71,37 +75,13 @@ class CudaBackend(Backend):
         return vendors_in(baselines, problem, buffers, self._stopwatch)
 
     def bursts(self, size_bytes: int) -> tuple[Any, list[Burst]]:
-        binary = compiler.Compiler(self._device.capability).compile(bursts.BUILD).cubin
-        return Module(binary), bursts.bursts(self._device, size_bytes)
+        return Module(self._bursts.result()), bursts.bursts(self._device, size_bytes)
 
     def watch(self) -> Watch:
         return GpuWatch(self._card.pci_bus_id)
 
     def release(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
-
-
-def _describe(index: int) -> LocalDevice:
-    card = cupy.cuda.runtime.getDeviceProperties(index)
-    device = Device(
-        name=f"{socket.gethostname()}/cuda:{index}",
-        model=card["name"].decode(),
-        backend="cuda",
-        kind="gpu",
-        capability=10 * card["major"] + card["minor"],
-        compute_units=card["multiProcessorCount"],
-        max_group_size=card["maxThreadsPerBlock"],
-        shared_bytes=card["sharedMemPerBlockOptin"],
-        cache_bytes=card["l2CacheSize"],
-        memory_bytes=card["totalGlobalMem"],
-        sub_group_sizes=(card["warpSize"],),
-        features=("fp16", "fp64"),
-    )
-    driver = pynvml.nvmlSystemGetDriverVersion()
-    environment = Environment(device_model=device.model, driver=driver, compiler=compiler.version(), timing=METHOD)
-    return LocalDevice(
-        device, environment, index, "{pciDomainID:04x}:{pciBusID:02x}:{pciDeviceID:02x}".format_map(card)
-    )
 
 
 BACKEND = CudaBackend

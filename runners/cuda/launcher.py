@@ -10,22 +10,13 @@ import numpy as np
 from cuda.bindings import driver
 
 from tilewright.kernels.plan import Argument, Launch, Pointer, Scalar, TensorMap
-from tilewright.protocol.results import Status
+from tilewright.runners.cuda.status import checked
 from tilewright.runners.faults import Fault
 
 _SCALARS = {"i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
 _MAP_TYPES = {"f16": 6, "f32": 7, "f64": 8, "bf16": 9}  # CUtensorMapDataType
 _TENSOR_MAP_BYTES = 128
 _Attribute = driver.CUfunction_attribute
-
-
-def checked(reply: tuple[Any, ...], doing: str, status: Status = "launch_error") -> Any:
-    """The value of a driver call, or its error as a Fault."""
-    error, *values = reply
-    if error != driver.CUresult.CUDA_SUCCESS:
-        meaning = driver.cuGetErrorString(error)[1].decode()
-        raise Fault(status, f"{doing}: {meaning} ({error.name})", taints=status == "crashed")
-    return values[0] if values else None
 
 
 class Module:

@@ -11,17 +11,17 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.plan import Build, Launch, Pointer, Scalar
 from tilewright.kernels.source import Source
 from tilewright.runners.backend import Call
-from tilewright.runners.cuda.compiler import Compiler
-from tilewright.runners.cuda.launcher import Launcher, Module, checked
+from tilewright.runners.cuda.launcher import Launcher, Module
+from tilewright.runners.cuda.status import checked
 
-METHOD = "CUDA events behind a hold, L2 evicted by a read pass"
+TIMING = Build(Source.beside(__file__, "timing.cu"), ())
 _EVICTED_CACHES = 3  # L2's replacement is not plain LRU
 
 
 class Stopwatch:
-    def __init__(self, device: Device, stream: Any) -> None:
+    def __init__(self, device: Device, stream: Any, module: Module) -> None:
+        """`module` is that of `TIMING`."""
         self.stream = stream
-        module = Module(Compiler(device.capability).compile(Build(Source.beside(__file__, "timing.cu"), ())).cubin)
         self._pinned = cupy.cuda.alloc_pinned_memory(4)
         self._released = np.frombuffer(self._pinned, "int32", 1)
         self._filler = cupy.ones(_EVICTED_CACHES * device.cache_bytes // 4, "uint32")

@@ -12,13 +12,13 @@ from cuda.bindings import driver
 from tilewright.kernels.dtypes import Array, size_of
 from tilewright.kernels.plan import Build, Launch, Plan, Pointer, Scratch, TensorMap, round_up
 from tilewright.kernels.problem import Operand
-from tilewright.runners.binary_cache import BinaryCache
-from tilewright.runners.cuda.backend import CudaBackend
-from tilewright.runners.cuda.compiler import Compiler
-from tilewright.runners.cuda.launcher import Launcher, Module, checked, driver_library
+from tilewright.runners.cuda.binaries import binary_of
+from tilewright.runners.cuda.launcher import Launcher, Module, driver_library
+from tilewright.runners.cuda.status import checked
 from tilewright.runners.direct.arrays import GpuLibrary, Library
 from tilewright.runners.direct.binding import Binding
 from tilewright.runners.direct.site import DirectCall, Site
+from tilewright.runners.discovery import in_process
 
 _ALIGNMENT = 16  # the widest load of a built-in kernel, and what TMA asks
 _SCRATCH_ALIGNMENT = 512
@@ -28,10 +28,9 @@ _NOT_CAPTURING = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
 
 class CudaSite(Site):
     def __init__(self, index: int) -> None:
-        super().__init__(CudaBackend.devices()[index])
+        super().__init__(in_process("cuda")[index])
         card = checked(driver.cuDeviceGet(index), "finding the GPU")
         self.context = checked(driver.cuDevicePrimaryCtxRetain(card), "opening the GPU")
-        self._binaries = BinaryCache(self.local)
         self._modules: dict[str, Module] = {}
 
     @contextmanager
@@ -43,10 +42,7 @@ class CudaSite(Site):
             driver.cuCtxPopCurrent()
 
     def binary(self, build: Build) -> bytes:
-        if (cubin := self._binaries.get(build)) is None:
-            cubin = Compiler(self.local.device.capability).compile(build).cubin
-            self._binaries.put(build, cubin)
-        return cubin
+        return binary_of(self.local, build)
 
     def bind(self, build: Build, plan: Plan, binding: Binding, library: Library, like: Array) -> DirectCall:
         assert isinstance(library, GpuLibrary)

@@ -12,6 +12,7 @@ from tilewright.kernels.plan import Build, Plan
 from tilewright.runners.direct.arrays import Library
 from tilewright.runners.direct.binding import Binding
 from tilewright.runners.direct.site import DirectCall, Site
+from tilewright.runners.discovery import in_process
 from tilewright.runners.guards import view
 from tilewright.runners.sycl.backend import SyclBackend
 
@@ -19,7 +20,7 @@ from tilewright.runners.sycl.backend import SyclBackend
 class SyclSite(Site):
     def __init__(self) -> None:
         """The device that `tilewright tune` takes by default."""
-        if not (devices := SyclBackend.devices()):
+        if not (devices := in_process("sycl")):
             raise InvalidInput("NumPy arrays need a SYCL device, and none was found")
         super().__init__(min(devices, key=lambda local: local.device.kind != "gpu"))
         self._backend, self._turn = SyclBackend(self.local), threading.Lock()

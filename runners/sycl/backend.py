@@ -20,7 +20,7 @@ from tilewright.runners.backend import ALIGNMENT, Backend, Burst, Call, LocalDev
 from tilewright.runners.conditions import HostWatch, Watch
 from tilewright.runners.faults import Fault
 from tilewright.runners.sycl import baselines, bursts
-from tilewright.runners.sycl.devices import describe, usable_devices
+from tilewright.runners.sycl.devices import usable_devices
 from tilewright.runners.sycl.program import build_program
 
 _SCALARS: Mapping[str, Any] = {
@@ -74,10 +74,6 @@ class _SyclCall(Call):
 
 class SyclBackend(Backend):
     xp = np
-
-    @classmethod
-    def devices(cls) -> list[LocalDevice]:
-        return [describe(device, index) for index, device in enumerate(usable_devices())]
 
     def __init__(self, local: LocalDevice) -> None:
         self._device = local.device

@@ -26,7 +26,11 @@ def usable_devices() -> list[Any]:
     return [device for device in dpctl.get_devices(backend="opencl") if device.has_aspect_usm_shared_allocations]
 
 
-def describe(sycl: Any, index: int) -> LocalDevice:
+def found() -> list[LocalDevice]:
+    return [_describe(device, index) for index, device in enumerate(usable_devices())]
+
+
+def _describe(sycl: Any, index: int) -> LocalDevice:
     # A CPU with half its cores taken away is another device, as far as any timing goes.
     cores = f"{sycl.max_compute_units} core{'s' * (sycl.max_compute_units > 1)}"
     model = f"{sycl.name.strip()} ({cores})" if sycl.is_cpu else sycl.name.strip()

@@ -2,8 +2,11 @@ from concurrent.futures import Future
 
 import pytest
 
-from tests.support.simulation import SimulatedRig
+from tests.support.simulation import Listed, SimulatedRig
+from tilewright.protocol.jobs import JobRequest
+from tilewright.runners import pipeline
 from tilewright.runners.faults import Fault
+from tilewright.runners.tuner import compile_ahead
 
 
 class SlowToCompile(SimulatedRig):
@@ -49,3 +52,64 @@ def test_a_family_that_always_hangs_still_ends():
     rig = Hanging([100] * 50)
     rig.hangs = 50
     assert len(rig.tune().trials) == 9
+
+
+class Trickling(SimulatedRig):
+    """One build ends whenever the device has done a thing that can wait, or has nothing else to do."""
+
+    compile_width = 4
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.builds, self.verified_in_search, self.queued_at_first_screen = {}, [], None
+
+    def compile(self, candidate):
+        return self.builds.setdefault(candidate, Future())
+
+    def compiled(self, candidate):
+        return False
+
+    def waiting(self):
+        return [build for build in self.builds.values() if not build.done()]
+
+    def screen(self, candidate):
+        self.queued_at_first_screen = self.queued_at_first_screen or len(self.builds)
+        return super().screen(candidate)
+
+    def verify(self, candidate):
+        if self.waiting():
+            self.verified_in_search.append(candidate.config["ID"])
+        return super().verify(candidate)
+
+
+@pytest.fixture
+def trickling(monkeypatch):
+    rig = Trickling([100 + 3 * (37 * index % 60) for index in range(60)], noise=0.001, wrong=[0])
+    monkeypatch.setattr(pipeline, "wait", lambda *_: rig.waiting()[0].set_result(b""))
+    return rig
+
+
+def test_a_space_that_will_be_tried_in_full_is_queued_at_once_and_leaders_are_checked_meanwhile(trickling):
+    tuning = trickling.tune(budget={"trials": 1000})
+    assert trickling.queued_at_first_screen == 60
+    assert tuning.last_by("ID")[0].status == "wrong"  # the fastest, caught while the others compiled
+    assert trickling.times_us[tuning.winner.config["ID"]] == 103
+    assert tuning.winner.config["ID"] in trickling.verified_in_search
+    assert len(trickling.verified) == len(set(trickling.verified))
+
+
+@pytest.mark.parametrize("budget", [{"trials": 40}, {"seconds": 2}])
+def test_a_search_that_must_choose_asks_only_as_far_as_the_compilers_need(trickling, budget):
+    trickling.tune(budget=budget)
+    assert trickling.queued_at_first_screen <= 8
+    assert not trickling.verified_in_search
+
+
+def test_a_head_start_compiles_what_the_job_asks_for_first(trickling, monkeypatch):
+    monkeypatch.setattr(JobRequest, "families", lambda *_: [Listed({"ID": range(60)})])
+    compile_ahead(trickling, JobRequest(problem={"op": "dot", "n": 1}, budget={"trials": 40}))
+    ahead = [candidate.config for candidate in trickling.builds]
+    trickling.builds.clear()
+    trickling.tune(budget={"trials": 40})
+    assert len(ahead) >= trickling.compile_width
+    assert ahead == [candidate.config for candidate in trickling.builds][: len(ahead)]

@@ -13,7 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 
-from tilewright.kernels.catalog import OPERATIONS
+from tilewright.kernels.catalog import OPERATIONS, by_name
 from tilewright.kernels.device import Label
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.user_spec import MAX_SOURCE_BYTES, KernelSpec
@@ -23,7 +23,6 @@ from tilewright.service import fleet, submission, workloads
 from tilewright.service.context import Asker, Service
 from tilewright.service.database import Database
 from tilewright.service.errors import CannotServe
-from tilewright.service.routing import built_in
 from tilewright.service.scopes import Caller
 from tilewright.web import forms
 from tilewright.web.forms import Mistakes
@@ -59,7 +58,7 @@ def new_page(service: Service, request: Request, op: str = "gemm") -> Response:
         op=op,
         ops=[*OPERATIONS, WORKLOAD],
         inputs=() if op == WORKLOAD else forms.inputs(op),
-        families=[] if op == WORKLOAD else list(built_in(op)),
+        families=[] if op == WORKLOAD else list(by_name(op)),
         devices=service.database.read(fleet.statuses),
         given=request.query_params,
         most_bytes=MAX_UPLOAD_BYTES,

@@ -1,0 +1,52 @@
+"""Lists and describes NVIDIA GPUs. A command waits for this, so it loads neither CuPy nor pydantic."""
+
+import socket
+from typing import Any
+
+import pynvml
+from cuda.bindings import driver
+
+from tilewright.runners.cuda import compiler
+from tilewright.runners.cuda.status import checked
+
+_TIMING = "CUDA events behind a hold, L2 evicted by a read pass"
+_NAME_BYTES = 256
+
+
+def found() -> list[dict[str, Any]]:
+    """The fields of each `LocalDevice`."""
+    pynvml.nvmlInit()
+    checked(driver.cuInit(0), "starting the driver")
+    return [_describe(index) for index in range(checked(driver.cuDeviceGetCount(), "counting the GPUs"))]
+
+
+def _describe(index: int) -> dict[str, Any]:
+    doing = f"describing GPU {index}"
+    card = checked(driver.cuDeviceGet(index), doing)
+
+    def ask(attribute: str) -> int:
+        code = driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{attribute}"]
+        return int(checked(driver.cuDeviceGetAttribute(code, card), doing))
+
+    model = checked(driver.cuDeviceGetName(_NAME_BYTES, card), doing).partition(b"\0")[0].decode()
+    device = {
+        "name": f"{socket.gethostname()}/cuda:{index}",
+        "model": model,
+        "backend": "cuda",
+        "kind": "gpu",
+        "capability": 10 * ask("COMPUTE_CAPABILITY_MAJOR") + ask("COMPUTE_CAPABILITY_MINOR"),
+        "compute_units": ask("MULTIPROCESSOR_COUNT"),
+        "max_group_size": ask("MAX_THREADS_PER_BLOCK"),
+        "shared_bytes": ask("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        "cache_bytes": ask("L2_CACHE_SIZE"),
+        "memory_bytes": checked(driver.cuDeviceTotalMem(card), doing),
+        "sub_group_sizes": (ask("WARP_SIZE"),),
+        "features": ("fp16", "fp64"),
+    }
+    versions = {"driver": pynvml.nvmlSystemGetDriverVersion(), "compiler": compiler.version()}
+    return {
+        "device": device,
+        "environment": {"device_model": model, "timing": _TIMING, **versions},
+        "index": index,
+        "slot": f"{ask('PCI_DOMAIN_ID'):04x}:{ask('PCI_BUS_ID'):02x}:{ask('PCI_DEVICE_ID'):02x}",
+    }

@@ -1,0 +1,76 @@
+"""compute-sanitizer on ragged shapes. The buffers have no halos here, so that it sees a single byte too many."""
+
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.kernels import compile_cuda, local_device, sample_configs
+from tilewright.cli.words import problem_from
+from tilewright.kernels import catalog
+
+EVERY_OPTION = "causal=1 mask=1 max_bias=8 softcap=10 sinks=1 layout=bshd"
+PROBLEMS = {
+    "gemm": [
+        "m=1531 n=1777 k=333 dtype=bf16 layout=nt",
+        "m=265 n=1000 k=520 dtype=f16 layout=tn batch=2",
+        "m=13 n=1001 k=2056 dtype=bf16 layout=nt",
+        "m=131 n=67 k=1001 dtype=f32 layout=nn compute=tf32",
+        "m=131 n=261 k=701 dtype=f64 layout=tt",
+    ],
+    "attention": [
+        "batch=2 q_heads=6 kv_heads=3 q_len=333 kv_len=523 head_dim=128 causal=1 dtype=bf16",
+        f"q_heads=6 kv_heads=2 q_len=131 kv_len=203 head_dim=72 v_dim=136 dtype=f16 {EVERY_OPTION}",
+        "batch=2 q_heads=6 kv_heads=3 q_len=1 kv_len=4099 head_dim=111 mask=1 dtype=f16",
+        f"q_heads=16 kv_heads=1 q_len=3 kv_len=1031 head_dim=576 v_dim=512 dtype=bf16 {EVERY_OPTION}",
+        f"q_heads=3 q_len=67 kv_len=35 head_dim=37 dtype=f32 {EVERY_OPTION}",
+    ],
+    "dot": ["n=100003 dtype=f16", "n=4099 incx=-3 incy=2 dtype=f64"],
+}
+
+
+def launch_samples(op):
+    import cupy
+
+    from tilewright.runners.cuda.launcher import Launcher, Module
+
+    device = local_device("cuda").device
+    cupy.cuda.Device().synchronize()
+    samples = [
+        (family, problem, config, device)
+        for problem in (problem_from([op, words]) for words in PROBLEMS[op])
+        for family in catalog.fitting(problem, device)
+        for config in sample_configs(family, problem, device, 8 if family.name.endswith(("wgmma", "decode")) else 3)
+    ]
+    for (family, problem, config, _), binary in zip(
+        samples, ThreadPoolExecutor().map(lambda sample: compile_cuda(*sample), samples), strict=True
+    ):
+        plan, module = family.launches(problem, config, device), Module(binary.cubin)
+        sizes = {operand.name: operand.span_bytes for operand in problem.operands()}
+        sizes |= {scratch.name: scratch.size_bytes for scratch in plan.scratch}
+        buffers = {name: cupy.cuda.Memory(size) for name, size in sizes.items()}
+        for buffer in buffers.values():
+            cupy.cuda.runtime.memset(buffer.ptr, 0, buffer.size)
+        for launch in plan.launches:
+            Launcher(module, launch, {name: buffer.ptr for name, buffer in buffers.items()}, 0)()
+        cupy.cuda.Device().synchronize()
+        print("launched", family.name, problem, config, flush=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="compute-sanitizer is not installed")
+@pytest.mark.parametrize("op", PROBLEMS)
+def test_memcheck_is_clean(request, op):
+    sanitizer = ["compute-sanitizer", "--tool=memcheck", "--report-api-errors=no", "--error-exitcode=1"]
+    command = [*sanitizer, sys.executable, "-m", "tests.kernels.test_cuda_memcheck", op]
+    run = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stdout[-4000:] + run.stderr[-2000:]
+    for family in catalog.built_in(op, "cuda"):
+        assert f"launched {family.name}" in run.stdout or local_device("cuda").device.capability != 90
+    assert run.stdout.count("launched") >= 2 * len(PROBLEMS[op])
+
+
+if __name__ == "__main__":
+    launch_samples(sys.argv[1])

@@ -1,0 +1,40 @@
+import os
+import subprocess
+import sys
+from contextlib import closing
+from functools import partial
+
+import pytest
+
+from tilewright.runners.child import Child
+from tilewright.runners.faults import Breakdown
+
+
+def test_a_child_that_was_woken_answers_each_call_with_its_own_reply():
+    with closing(Child(os.getpid)) as child:
+        child.wake()
+        pid = child.call(int)
+        child.wake()
+        assert child.call(int.__neg__) == -pid != -os.getpid()
+
+
+def test_what_went_wrong_while_waking_is_told_at_the_next_call():
+    with closing(Child(partial(int, "banana"))) as child:
+        child.wake()
+        with pytest.raises(Breakdown, match="banana"):
+            child.call(str)
+
+
+@pytest.mark.parametrize("module", ["compile_pool", "discovery", "cuda.devices"])
+def test_the_processes_that_a_job_waits_for_load_no_large_library(module):
+    if module.startswith("cuda"):
+        pytest.importorskip("cuda.bindings")
+    program = f"import sys; sys.modules['pynvml'] = sys; import tilewright.runners.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"pydantic", "numpy", "cupy"} & set(loaded)
+
+
+@pytest.mark.gpu
+def test_every_rehearsed_operation_runs():
+    program = "from tilewright.runners.cuda.rehearsal import steps; print(len([step() for step in steps()]))"
+    assert int(subprocess.check_output([sys.executable, "-c", program])) > 0
