@@ -18,7 +18,7 @@ from tilewright.protocol.jobs import Job
 POLL_S = 0.5
 _LINE_EVERY_S = 10.0
 # Until the local runner has introduced itself, the service advises starting one.
-_RUNNER_START_S = 4.0
+_RUNNER_START_S = 8.0
 
 
 def follow(api: Api, job_ids: Sequence[int], runner: Future[None] | None = None) -> Iterator[Job]:

@@ -12,6 +12,7 @@ from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.jobs import JobRequest
 from tilewright.runners.agent import Agent
 from tilewright.runners.backend import LocalDevice
+from tilewright.runners.child import Child
 from tilewright.runners.discovery import choose_all, renamed
 from tilewright.runners.rig import Rig
 from tilewright.runners.tuner import compile_ahead
@@ -32,11 +33,11 @@ def running(agent: Agent) -> Iterator[Future[None]]:
 
 
 @contextmanager
-def head_start(local: LocalDevice, first: JobRequest) -> Iterator[Rig]:
+def head_start(local: LocalDevice, first: JobRequest, spare: Child[None] | None) -> Iterator[Rig]:
     """A rig whose worker and first builds are under way while this process starts the service, which takes seconds."""
     sys.setswitchinterval(_SWITCH_S)
     with closing(Rig(local)) as rig:
-        rig.wake()
+        rig.wake(spare)
         if rig.compile_width:
             with suppress(InvalidInput):  # the job will fail with it
                 compile_ahead(rig, first)

@@ -15,6 +15,7 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.jobs import Job, JobOptions, JobRequest, SweepRequest
+from tilewright.runners.child import Child
 from tilewright.service.workloads import Workload
 
 if TYPE_CHECKING:
@@ -24,7 +25,14 @@ if TYPE_CHECKING:
 _FAILURES_SHOWN = 3
 
 
-def run(workload: Workload, sweep_name: str | None, options: JobOptions, server: str | None, as_json: bool) -> int:
+def run(
+    workload: Workload,
+    sweep_name: str | None,
+    options: JobOptions,
+    server: str | None,
+    as_json: bool,
+    spare: Child[None] | None = None,
+) -> int:
     problems, counts = workload.problems, [entry.count for entry in workload.entries]
     local = rig = None
     with ExitStack() as stack:
@@ -35,7 +43,7 @@ def run(workload: Workload, sweep_name: str | None, options: JobOptions, server:
             local = choose(options.device)
             options = options.model_copy(update={"device": local.device.name})
             first = JobRequest(problem=_first_fit(problems, options, local.device), **dict(options))
-            rig = stack.enter_context(head_start(local, first))
+            rig = stack.enter_context(head_start(local, first, spare))
         api = stack.enter_context(connect(server))
         jobs = tune(api, submit(api, problems, options, sweep_name, counts), local, quiet=as_json, rig=rig)
         if as_json:

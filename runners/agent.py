@@ -59,7 +59,7 @@ class Agent:
         self._log = logging.LoggerAdapter(_log, {"device": local.device.name})
         self._lock_path = lock_path(local)
         self._lock: DeviceLock | None = None
-        self._measured = False
+        self._measured, self._busy_until_s = False, -math.inf
         self._last_offer = Offer(lease=None, mismatch=None, held_for=None)
         self._stopping = False
         self._reporter: Reporter | None = None
@@ -155,7 +155,9 @@ class Agent:
         try:
             families = self._families(lease.request)
             with self._alone_on_device(lease):
-                outcome = Tuner(rig, lease.request, families, reporter, lease.trials, lease.hints).run()
+                tuner = Tuner(rig, lease.request, families, reporter, lease.trials, lease.hints, self._busy_until_s)
+                outcome = tuner.run()
+                self._busy_until_s = rig.now_s() if outcome.conditions else -math.inf  # it ended in timed rounds
         except Interrupted:
             outcome = Outcome(state="released")
         except InvalidInput as error:

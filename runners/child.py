@@ -30,6 +30,7 @@ _POLL_S = 0.1
 _OUTPUT_TAIL_BYTES = 1500
 # OpenBLAS's threads otherwise spin for some 25 ms after a call, and take cores from the next sample.
 _ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "20", "DPCTL_VERBOSITY": "error"}
+_ENVIRONMENT["CUPY_NVRTC_USE_PCH"] = "1"  # halves the time that CuPy takes to compile the checks' own kernels
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,17 @@ class Child(Generic[T]):
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    def adopt(self, spare: "Child[None]") -> None:
+        """Take over a process that was started early, and has only imported modules."""
+        vars(self).update(vars(spare), _make=self._make, _interrupted=self._interrupted)
+        spare._process = None
+
     def wake(self) -> None:
         """Start making the object, without waiting for it. If that fails, the next call says why."""
         if not self.running:
             self._start()
-            with suppress(ConnectionError):
-                self._pipe.send((self._make, None, (), {}))
+        with suppress(ConnectionError):
+            self._pipe.send((self._make, None, (), {}))
 
     def call(self, method: Callable[Concatenate[T, Args], R], *args: Args.args, **kwargs: Args.kwargs) -> R:
         if not self.running:
@@ -82,11 +88,13 @@ class Child(Generic[T]):
             process.wait()
             self._pipe.close()
             self._output.close()
+            self._folder.cleanup()
 
     def _start(self) -> None:
         self.close()
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115  # lives as long as the process
+        self._folder = tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True)
         environment = {name: value for name, value in os.environ.items() if name != "TILEWRIGHT_TOKEN"}
         with theirs:
             self._process = subprocess.Popen(
@@ -100,7 +108,7 @@ class Child(Generic[T]):
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,  # a kernel's printf must not reach the output of --json
                 stderr=self._output,
-                env=_ENVIRONMENT | environment,
+                env=_ENVIRONMENT | environment | {"TMPDIR": self._folder.name},  # it is killed, so it cannot tidy up
                 process_group=0,  # or Ctrl-C would look like a kernel's crash
             )
         self._pipe = Connection(ours.detach())

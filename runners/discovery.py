@@ -49,8 +49,26 @@ def _validated(found: Sequence[object]) -> list["LocalDevice"]:
     return TypeAdapter(list[LocalDevice]).validate_python(found)
 
 
+def _installed() -> list[str]:
+    return [name for name, library in _LIBRARIES.items() if importlib.util.find_spec(library)]
+
+
+def _preload() -> None:
+    importlib.import_module("tilewright.runners.bench")
+    for name in _installed()[:1]:
+        backend_type(name)
+
+
+def start_early() -> Child[None]:
+    """For a command that is still loading: begins the search, and starts a process that can become the worker."""
+    _look()
+    spare = Child(_preload)
+    spare.wake()
+    return spare
+
+
 @cache
-def look() -> dict[str, Future[Sequence[object]]]:
+def _look() -> dict[str, Future[Sequence[object]]]:
     """Starts the search in the background, with each library that is installed."""
 
     def ask(name: str, answer: Future[Sequence[object]]) -> None:
@@ -60,10 +78,9 @@ def look() -> dict[str, Future[Sequence[object]]]:
         except Exception as error:
             answer.set_exception(error)
 
-    answers: dict[str, Future[Sequence[object]]] = {}
-    for name, library in _LIBRARIES.items():
-        if importlib.util.find_spec(library):
-            threading.Thread(target=ask, args=(name, answers.setdefault(library, Future())), daemon=True).start()
+    answers = {name: Future[Sequence[object]]() for name in _installed()}
+    for asked in answers.items():
+        threading.Thread(target=ask, args=asked, name="discovery", daemon=True).start()
     return answers
 
 
@@ -72,11 +89,11 @@ def discover() -> list["LocalDevice"]:
     """Every device, GPUs first. Raises InvalidInput, with what to do about it, if there is none."""
     found: list[LocalDevice] = []
     troubles = []
-    for library, answer in look().items():
+    for name, answer in _look().items():
         try:
             found += _validated(answer.result())
         except Breakdown as trouble:
-            troubles.append(f" {library} reports: {trouble}")
+            troubles.append(f" {_LIBRARIES[name]} reports: {trouble}")
     if not found:
         raise InvalidInput(
             "no device found. For an NVIDIA GPU install Tilewright with the extra cuda13 or cuda12; "

@@ -51,7 +51,9 @@ class GuardedOperand:
         return decode(view(self._xp, self._inside(image), self.operand), self.operand.dtype)
 
     def _pattern(self, byte: int) -> Array:
-        return self._xp.full(size_of(self.operand.dtype), byte, "uint8").view(self._elements.dtype)
+        pattern = self._xp.empty(size_of(self.operand.dtype), "uint8")
+        pattern.fill(byte)
+        return pattern.view(self._elements.dtype)
 
     def load(self, image: Array) -> None:
         self._raw[...] = image

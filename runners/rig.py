@@ -43,8 +43,10 @@ class Rig:
     def now_s(self) -> float:
         return time.monotonic()
 
-    def wake(self) -> None:
-        """Let the worker and the compilers start in the background."""
+    def wake(self, spare: Child[None] | None = None) -> None:
+        """Let the worker, in the spare process if there is one, and the compilers start in the background."""
+        if spare:
+            self._worker.adopt(spare)
         self._worker.wake()
         self._pool.start()
 

@@ -70,7 +70,8 @@ class Scene:
         if not self.output.operand.updated:  # integers have no NaN, so they start as the opposite of the answer
             images[self.output.operand.name] = self.output.image(~expected.values) if self._integers else self._blank
         if expected.scale is None and not self._integers and case in self.problem.error_cases():
-            expected = replace(expected, scale=math.sqrt(float(self._xp.square(expected.values).mean())))
+            values = expected.values
+            expected = replace(expected, scale=math.sqrt(float((values * values).sum()) / values.size))
         return _Prepared(images, expected)
 
     def judge(self) -> Array:

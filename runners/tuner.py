@@ -20,7 +20,7 @@ from tilewright.runners.proposals import Proposals
 from tilewright.runners.rig import Rig
 from tilewright.runners.statistics import screened_enough
 
-_WARM_UP_S = 0.25
+_WARM_UP_S, _COOLING_S = 0.25, 0.5
 _FINALS_S = 2.0
 _FINALS_SAMPLES = 100
 _HANGS_REFUNDED = 8
@@ -63,7 +63,9 @@ class Tuner:
         sink: Sink,
         earlier: Sequence[Trial] = (),
         hints: Sequence[Hint] = (),
+        busy_until_s: float = -math.inf,
     ) -> None:
+        """`busy_until_s` is when the device ended its last job, by the rig's clock."""
         self._rig, self._request, self._sink = rig, request, sink
         self._families, self._hints = families, hints
         self._began_s = rig.now_s() - max((trial.elapsed_s for trial in earlier), default=0.0)
@@ -71,7 +73,7 @@ class Tuner:
         self._ledger = Ledger(sink.record, self._elapsed_s, request)
         self._finals = Finals(rig, self._ledger, request.seed, everyone=bool(request.configs))
         self._refunds = _HANGS_REFUNDED
-        self._warm = request.check_only
+        self._warm_until_s = math.inf if request.check_only else busy_until_s + _COOLING_S
         self._preparing_s = self._sample_s = 0.0
         present = {(family.name, family.digest): family for family in families}
         for trial in earlier:
@@ -180,8 +182,8 @@ class Tuner:
 
     def _warm_up(self, candidate: Candidate) -> None:
         """An idle device takes a while to reach its clocks, and would make the first configs look slow."""
-        until_s = self._rig.now_s() + _WARM_UP_S
-        while not self._warm and self._rig.now_s() < until_s:
+        cold, until_s = self._rig.now_s() > self._warm_until_s, self._rig.now_s() + _WARM_UP_S
+        while cold and self._rig.now_s() < until_s:
             self._rig.sample_us(candidate)
             self._pipeline.fill()
-        self._warm = True
+        self._warm_until_s = math.inf

@@ -1,6 +1,7 @@
 """Commands that tune, and that ask what was found."""
 
 import os
+from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -60,6 +61,7 @@ def demo(
 
 @app.command()
 def tune(
+    command: typer.Context,
     words: Words = None,
     workload: WorkloadFile = None,
     dtype: DType = None,
@@ -86,10 +88,10 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Find the fastest correct config for a problem, or for each one of a workload."""
-    if not (server or os.environ.get("TILEWRIGHT_SERVER")):
-        from tilewright.runners.discovery import look
+    from tilewright.runners.discovery import start_early
 
-        look()  # a driver takes as long to start as the imports below
+    # A driver and a worker take as long to load as the imports below.
+    spare = None if server or os.environ.get("TILEWRIGHT_SERVER") else command.with_resource(closing(start_early()))
     from tilewright._requests import job_options
     from tilewright.cli.tuning import run
     from tilewright.cli.words import config_from, wanted
@@ -115,7 +117,7 @@ def tune(
         given = dict(options) | dict(options.budget) | {"configs": [{"kernel": owner, "config": config_from(config)}]}
         options = job_options(**{name: value for name, value in given.items() if name != "budget"})
     problems = wanted(words or [], workload, dtype, tokens, context)
-    raise typer.Exit(run(problems, name or (workload.name if workload else None), options, server, as_json))
+    raise typer.Exit(run(problems, name or (workload.name if workload else None), options, server, as_json, spare))
 
 
 @app.command("workload")

@@ -111,7 +111,7 @@ class Gemm(Problem):
             share += 2 * bounds.MARGIN * FORMATS["f16"].roundoff
             a, b = (xp.maximum(xp.abs(factor), 2.0 ** FORMATS["f16"].min_exponent) for factor in (a, b))
         terms = xp.sqrt((a * a) @ (b * b))
-        return Expected(c, share * (terms + xp.abs(c)) + bounds.storing(xp, c, self.dtype))
+        return Expected(c, (terms + xp.abs(c)) * share + bounds.storing(xp, c, self.dtype))
 
     @property
     def sizes(self) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ def _describe(index: int) -> dict[str, Any]:
     card = checked(driver.cuDeviceGet(index), doing)
 
     def ask(attribute: str) -> int:
-        code = driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{attribute}"]
+        code = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{attribute}")
         return int(checked(driver.cuDeviceGetAttribute(code, card), doing))
 
     model = checked(driver.cuDeviceGetName(_NAME_BYTES, card), doing).partition(b"\0")[0].decode()

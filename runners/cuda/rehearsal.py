@@ -14,8 +14,8 @@ import cupy
 
 def steps() -> list[Callable[[], object]]:
     """None depends on another, so they can run side by side."""
-    byte, word, wide, single, double, flag = (
-        cupy.zeros(4, dtype) for dtype in ("uint8", "uint32", "uint64", "float32", "float64", "bool")
+    byte, wide, single, double, flag = (
+        cupy.zeros(4, dtype) for dtype in ("uint8", "uint64", "float32", "float64", "bool")
     )
     square = double.reshape(1, 2, 2)
     operations: list[tuple[Any, ...]] = [
@@ -23,8 +23,6 @@ def steps() -> list[Callable[[], object]]:
         (lambda: cupy.random.default_rng(0).random(4),),
         (cupy.ndarray.max, byte),
         (cupy.ndarray.fill, byte, 1),
-        (cupy.ndarray.fill, word, 1),
-        (cupy.full, 4, 1, "uint8"),
         (cupy.ndarray.astype, single, "float64"),
         (cupy.ndarray.astype, double, "float32"),
         (cupy.copyto, single, single[:1]),
@@ -32,11 +30,10 @@ def steps() -> list[Callable[[], object]]:
         (invert, flag),
         (cupy.floor, single),
         (add, single, flag),
-        (mul, 2.0, double),
         (mul, double, flag),
         *((operation, single, 2.0) for operation in (mul, sub, ge)),
-        *((operation, double) for operation in (cupy.abs, cupy.sqrt, cupy.square)),
-        *((operation, double, 2.0) for operation in (add, mul, truediv, cupy.maximum)),
+        *((operation, double) for operation in (cupy.abs, cupy.sqrt)),
+        *((operation, double, 2.0) for operation in (add, mul, cupy.maximum)),
         *((operation, double, double) for operation in (add, sub, mul, truediv, le, ne)),
     ]
     return [partial(operation, *operands) for operation, *operands in operations]

@@ -10,8 +10,8 @@ extern "C" __global__ void hold(const volatile int* released) {
   } while (!*released && now_ns - start_ns < 1000000000ull);
 }
 
-// Reads, since a write pass would leave dirty lines for the timed kernel to flush. The buffer holds ones, so the
-// store never happens.
+// Reads, since a write pass would leave dirty lines for the timed kernel to flush. The buffer holds bytes of 1, so
+// the store never happens.
 extern "C" __global__ void evict(uint4* data, long long vectors) {
   unsigned seen = 1;
   const long long stride = 1ll * gridDim.x * blockDim.x;

@@ -1,9 +1,13 @@
+import gc
 import os
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
+import psutil
 import pytest
 
 from tilewright.runners.child import Child
@@ -23,6 +27,24 @@ def test_what_went_wrong_while_waking_is_told_at_the_next_call():
         child.wake()
         with pytest.raises(Breakdown, match="banana"):
             child.call(str)
+
+
+def test_a_spare_process_is_taken_over_and_ends_with_its_new_owner():
+    with closing(Child(gc.enable)) as spare:
+        spare.wake()
+        pid = max(psutil.Process().children(), key=psutil.Process.create_time).pid
+        child = Child(os.getpid)
+        child.adopt(spare)
+    assert child.call(int) == pid
+    child.close()
+    assert not psutil.pid_exists(pid)
+
+
+def test_a_killed_child_leaves_no_temporary_files():
+    with closing(Child(tempfile.mkdtemp)) as child:
+        folder = Path(child.call(str))
+        assert folder.is_dir()
+    assert not folder.exists()
 
 
 @pytest.mark.parametrize("module", ["compile_pool", "discovery", "cuda.devices"])
