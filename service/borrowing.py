@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from sqlalchemy import select
@@ -17,11 +17,12 @@ from tilewright.service.tables import FaultRow, ResultRow, TrialRow
 
 LEAST_FOLDS = 5
 _MOST_FOLDS = 32
-_MOST_LENDERS = 12
+_MOST_LENDERS = 32
 _MOST_ASKED = 200
 _EXTRAPOLATION = 1.0  # a slowdown is predicted up to so many doublings beyond the furthest fold
-_REACH = 2.0  # lenders lie within so many doublings beyond the nearest one
+_REACH = 4.0  # lenders lie within so many doublings beyond the nearest one
 _DOUBT = 0.02  # the slowdown that is assumed for each doubling of distance
+_MOST_CORRECTED = 4  # lenders
 
 
 _Config = tuple[tuple[str, Any], ...]
@@ -31,11 +32,11 @@ _Config = tuple[tuple[str, Any], ...]
 class Loan:
     result: ResultRow
     lender: Place
-    distance: float
     family: Family[Any]
     uploaded: bool
     config: _Config
     behind: float  # its time over that of the lender's best
+    distance: float
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Lenders:
     def __init__(self, archive: Archive) -> None:
         self._archive, self._session, self._device = archive, archive.session, archive.present.device
         self._families: dict[tuple[str, str, str], Family[Any] | None] = {}
+        self._stock: dict[str, list[partial[Loan]]] = {}
         self._folds: dict[str, _Fold | None] = {}
 
     def offers(self, target: Place) -> list[Loan]:
@@ -91,7 +93,12 @@ class Lenders:
         pairs = [(target.distance(each), each) for each in others if each.key != target.key]
         return sorted(pairs, key=lambda pair: pair[0])
 
-    def _loans(self, lender: Place, distance: float) -> Iterator[Loan]:
+    def _loans(self, lender: Place, distance: float) -> list[Loan]:
+        if lender.key not in self._stock:
+            self._stock[lender.key] = list(self._finalists(lender))
+        return [lend(distance=distance) for lend in self._stock[lender.key]]
+
+    def _finalists(self, lender: Place) -> Iterator[partial[Loan]]:
         shelf = self._archive.shelf(lender.key)
         if not (served := shelf.served):
             return
@@ -100,7 +107,7 @@ class Lenders:
         for result in latest.values():
             if result.candidate not in self._caught and (family := self._family(result, lender)):
                 config, behind = tuple(result.summary["config"].items()), max(1.0, result.median_us / served.median_us)
-                yield Loan(result, lender, distance, family, result.uploaded, config, behind)
+                yield partial(Loan, result, lender, family, result.uploaded, config, behind)
 
     @cached_property
     def _caught(self) -> set[str]:
@@ -129,16 +136,17 @@ class Lenders:
     def _promise(self, loans: list[Loan], target: Place) -> dict[Loan, float]:
         """How far behind each was where it was measured, times the ground that its family expects it to lose.
 
-        A family's estimate knows of half-empty tiles and waves, which a distance does not. Only ratios of it are used,
-        and where the lender's measurement contradicts it, half of that error is taken to carry over.
+        A family's estimate knows of half-empty tiles and waves, which a distance does not. Only ratios of it are used.
+        Where a lender's measurement contradicts it, that error carries over in full next door, and not at all a
+        doubling away.
         """
-        here = self._handicaps(loans, target)
-        there = {lender: self._handicaps(loans, lender) for lender in {loan.lender for loan in loans}}
-        return {
-            loan: max(1.0, loan.behind * here[loan] / there[loan.lender].get(loan, 1.0) ** 0.5)
-            * (1 + _DOUBT * loan.distance)
-            for loan in loans
-        }
+        handicaps = self._handicaps(loans, target)
+        near = dict.fromkeys(loan.lender for loan in loans if loan.distance < 1)
+        for lender in list(near)[:_MOST_CORRECTED]:
+            for loan, there in self._handicaps(loans, lender).items():
+                if loan.lender == lender:
+                    handicaps[loan] /= there ** (1 - loan.distance)
+        return {loan: max(1.0, loan.behind * handicaps[loan]) * (1 + _DOUBT * loan.distance) for loan in loans}
 
     def _handicaps(self, loans: list[Loan], place: Place) -> dict[Loan, float]:
         """Each one's estimated time at the place over the least of them; 1 where a family makes no estimate."""

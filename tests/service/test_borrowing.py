@@ -1,6 +1,7 @@
 import pytest
 
 from tests.service.harness import CPU, GPU, KERNEL, final, trial
+from tests.support.kernels import H100
 from tilewright.kernels import catalog
 from tilewright.kernels.user_family import UserFamily
 from tilewright.kernels.user_spec import KernelSpec
@@ -75,6 +76,17 @@ def test_a_built_in_config_is_lent_where_its_family_allows_it(service):
     assert (best.measured_on, best.stale) == (gemm(96), False)
     service.runner(driver="2.0", digests={family.name: family.digest}).claim()
     assert service.api.best(gemm(64)).stale
+
+
+def test_a_config_whose_tiles_would_spill_into_another_wave_gives_way_to_a_farther_one(service):
+    family = catalog.named("gemm", "gemm_wgmma")
+    runner = service.runner(H100, digests={family.name: family.digest})
+    for m, tile_m, tile_n in ((256, 64, 128), (2048, 128, 128)):
+        problem = gemm(m, 4096, k=4096, dtype="bf16", layout="nt")
+        config = dict(family.safe(problem, H100)) | {"TILE_M": tile_m, "TILE_N": tile_n, "EPILOGUE": 3}
+        runner.tune(final(0, config=config, kernel=family.name, kernel_digest=family.digest), problem=problem)
+    lenders = [service.api.best(gemm(m, 4096, k=4096, dtype="bf16", layout="nt")).measured_on.m for m in (250, 260)]
+    assert lenders == [256, 2048]  # 128 tiles fit the 132 SMs, and 160 do not
 
 
 def test_the_expected_slowdown_is_what_tuned_problems_would_have_lost(service, runner):

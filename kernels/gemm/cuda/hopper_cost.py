@@ -1,8 +1,10 @@
 """The Hopper family's estimate of its time: the slowest of several limits, softened where two are close.
 
-The constants are a least-squares fit to 1,900 configs timed on an H100, with a median error of 4%. The limits overlap
-in the fit, so one constant alone is not a rate of the hardware.
+The constants are fitted to configs timed on an H100. Over 6,000 good ones on 100 shapes the median error is 4%. The
+limits overlap in the fit, so one constant alone is not a rate of the hardware.
 """
+
+import math
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.dtypes import size_of
@@ -12,6 +14,7 @@ from tilewright.kernels.gemm.cuda.hopper_shape import (
     Block,
     Epilogue,
     Grid,
+    Stream,
     panel_k,
     readable_factors,
     sides,
@@ -41,6 +44,10 @@ _SPLIT_US = 0.126
 _SPLIT_BYTES_PER_US = 3.2e4
 _UNALIGNED = 0.04  # stores by threads hold the products up, unless the other consumer has its turn then
 _UNSTREAMED = 0.00716
+_ZERO_LINE_US = 0.002  # TMA fills a line with zeros more slowly than it loads one
+_KEPT_SHARE = 0.3  # of L2, that can pass through before half of what was there is gone
+_LEAK, _STREAMED_LEAK = 0.15, 0.3  # of a factor, read again for each doubling of the blocks that share it
+_IN_STEP = 0.3  # of that, for Y, which neighbouring blocks share
 _DIRTY_SHARE = 0.385  # of L2, which output can fill before it has to reach memory
 
 
@@ -61,7 +68,7 @@ def estimate_us(problem: Gemm, config: Config, device: Device) -> float:
         _slowest(tile_us, ending_us) if hidden else tile_us + _EXPOSED_SHARE * ending_us
     )
     l2_us = blocks * grid.steps_per_part * _l2_bytes_per_step(problem, config, block, grid) / _L2_BYTES_PER_US
-    loop_us = _slowest(working_us, l2_us, _memory_us(problem, config, device, busy_share))
+    loop_us = _slowest(working_us, l2_us, _memory_us(problem, config, block, grid, device, busy_share))
 
     passes_us = rates.summing_us(problem, config["SLICES"]) + rates.repacking_us(problem, readable_factors)
     total_us = rates.LAUNCH_US + _MULTICAST_US * (block.cluster > block.split) + loop_us + store_us + passes_us
@@ -80,7 +87,11 @@ def _step_us(problem: Gemm, config: Config, block: Block, busy_share: float, in_
     narrow = transposes(problem, config["SWAP"])[1] and block.tile_n % 64
     strips = block.tile_n // (16 if block.tile_n % 32 else 32) if narrow else 0
     shared_us = block.panels * (lines / _SHARED_LINES_PER_US + strips * _STRIP_US) + _STEP_US
-    return _slowest(block.panels * (tensor_us + lines * _LINE_US), shared_us, _LATENCY_US / in_flight)
+    # Only a factor that no other block shares can have a shorter box than its tile.
+    height, width = sides(problem, config["SWAP"])
+    zeros = max(0, block.tile_m - height) * (block.cluster_n > 1) + max(0, block.tile_n - width) * (block.cluster_m > 1)
+    loading_us = _LATENCY_US / in_flight + block.panels * zeros * _ZERO_LINE_US
+    return _slowest(block.panels * (tensor_us + lines * _LINE_US), shared_us, loading_us)
 
 
 def _store_us(block: Block) -> float:
@@ -99,10 +110,32 @@ def _l2_bytes_per_step(problem: Gemm, config: Config, block: Block, grid: Grid) 
     return (x + y) * block.panels * 128 * (_STRADDLING if lds % 8 == 0 and lds % panel_k(problem) else 1)
 
 
-def _memory_us(problem: Gemm, config: Config, device: Device, busy_share: float) -> float:
+def _read_bytes(problem: Gemm, config: Config, block: Block, grid: Grid, device: Device) -> float:
+    """Tiles run down a band of rows and then across it. Each wave reads the band's X again, and each band all of Y."""
+    line_bytes = problem.k * 128 / panel_k(problem)
+    x_bytes, y_bytes = (side * line_bytes for side in sides(problem, config["SWAP"]))
+    at_once = max(1, block.usable_units(device) // (block.cluster * config["SLICES"]))
+    band = min(config["BAND"], grid.rows)
+    across, down = min(grid.columns, max(1, at_once / band)), min(grid.rows, max(band, at_once / grid.columns))
+    band_bytes = x_bytes * down / grid.rows
+    x, y = (Stream.B, Stream.A) if config["SWAP"] else (Stream.A, Stream.B)
+
+    def reads(factor: Stream, passes: float, together: float, between_bytes: float) -> float:
+        apart = math.log2(together) * (1 if factor == x else _IN_STEP)
+        if config["STREAM"] == factor:
+            return passes * (1 + _STREAMED_LEAK * apart)
+        missed = 1 / (1 + (_KEPT_SHARE * device.cache_bytes / between_bytes) ** 2)
+        return (1 + (passes - 1) * missed) * (1 + _LEAK * apart)
+
+    x_reads = reads(x, grid.columns / across, across, band_bytes + y_bytes * across / grid.columns)
+    return problem.batch * (x_bytes * x_reads + y_bytes * reads(y, grid.rows / down, down, band_bytes + y_bytes))
+
+
+def _memory_us(problem: Gemm, config: Config, block: Block, grid: Grid, device: Device, busy_share: float) -> float:
     written_bytes = problem.batch * problem.m * problem.n * size_of(problem.dtype)
-    read_bytes = problem.batch * (problem.m + problem.n) * problem.k * 128 / panel_k(problem)
-    moved_bytes = read_bytes + max(0.0, written_bytes - _DIRTY_SHARE * device.cache_bytes)
+    moved_bytes = _read_bytes(problem, config, block, grid, device) + max(
+        0.0, written_bytes - _DIRTY_SHARE * device.cache_bytes
+    )
     rate = min(rates.MEMORY_BYTES_PER_US, busy_share * device.compute_units * _UNIT_BYTES_PER_US)
     return float(moved_bytes / rate) * (1 if config["STREAM"] else 1 + _UNSTREAMED)
 

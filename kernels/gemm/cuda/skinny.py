@@ -13,6 +13,7 @@ _MOST_ROWS = 64
 _MOST_BATCHES = 65535
 _STATIC_SHARED_BYTES = 48 * 1024
 _REGISTERS = 65536  # of one SM
+_REREAD = 0.85  # of B, for each further tile of A: L2 is told to drop it first
 
 
 class SkinnyGemm(Family[Gemm]):
@@ -71,7 +72,8 @@ class SkinnyGemm(Family[Gemm]):
             problem.k, 32 * config["DEPTH"] * config["WARPS"]
         )
         loaded_bytes = blocks * 2 * problem.k * (config["TILE_N"] + min(problem.m, config["TILE_M"]))
-        limits_us = (0.7 * turns, loaded_bytes / rates.L2_BYTES_PER_US, rates.reading_us(problem))
+        readings = 1 + _REREAD * (ceil_div(problem.m, config["TILE_M"]) - 1)
+        limits_us = (0.7 * turns, loaded_bytes / rates.L2_BYTES_PER_US, readings * rates.reading_us(problem))
         # Measured: eight warps, four loads deep, is the best or near it at every size, and small tiles end evenly.
         detour = 1 + 0.02 * ((config["WARPS"] != 8) + (config["DEPTH"] != 4)) + 0.001 * config["TILE_N"]
         return float(rates.LAUNCH_US + max(limits_us) * detour)

@@ -166,6 +166,21 @@ def test_the_estimate_puts_what_won_on_an_h100_early(problem, fastest):
     assert any(fastest.items() <= config.items() for config in ranked(WGMMA, problem)[:20])
 
 
+@pytest.mark.parametrize(
+    ("family", "problem", "slow", "fast"),
+    [
+        # Five columns of tiles each read B, which L2 is told to drop.
+        (WGMMA, gemm(66, 21504, 4608), {"SWAP": 1, "TILE_N": 16, "CLUSTER_M": 2}, {"TILE_N": 176}),
+        # A shared A gets 63 lines of zeros in every stage.
+        (WGMMA, gemm(1, 8320, 3776), {"TILE_M": 64, "TILE_N": 32, "CLUSTER_N": 2}, {"TILE_M": 64, "TILE_N": 64}),
+        (SKINNY, gemm(14, 27840, 2944), {"TILE_M": 8}, {"TILE_M": 16}),
+    ],
+)
+def test_the_estimate_knows_of_reading_twice_and_of_zeros(family, problem, slow, fast):
+    slow_us, fast_us = (family.cost_us(problem, {**family.safe(problem, H100), **each}, H100) for each in (slow, fast))
+    assert slow_us > 1.3 * fast_us
+
+
 def test_edge_tiles_move_back_and_short_factors_get_short_boxes():
     ragged, short = (Factor(Matrix("a", "bf16", 1, rows, 64, 64), 128, 1, transposed=False) for rows in (1001, 35))
     assert (ragged.last_start, ragged.box, ragged.panel_bytes) == (880, (64, 128), 128 * 128)
