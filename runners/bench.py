@@ -16,13 +16,14 @@ from tilewright.protocol.results import Conditions
 from tilewright.protocol.roofline import Ceilings
 from tilewright.runners.backend import Call, LocalDevice, Vendor
 from tilewright.runners.ceilings import ceilings_of
-from tilewright.runners.child import COMPILE, Step, announce
+from tilewright.runners.child import announce
 from tilewright.runners.discovery import backend_type
 from tilewright.runners.faults import Fault
 from tilewright.runners.guards import FINITE, NAN, GuardedScratch
 from tilewright.runners.job_setup import Setup
 from tilewright.runners.probes import Probe
 from tilewright.runners.scene import Errors, Scene
+from tilewright.runners.steps import COMPILE, Step
 
 _PROGRAMS_KEPT = 256
 _REPEATS = 3

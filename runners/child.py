@@ -8,22 +8,19 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tilewright.runners.faults import Breakdown, Fault, Interrupted
+from tilewright.runners.steps import COMPILE, Slate, Step
 
 T = TypeVar("T")
 R = TypeVar("R")
 Args = ParamSpec("Args")
-
-COMPILE = "compile"
 
 _PR_SET_PDEATHSIG = 1
 _POLL_S = 0.1
@@ -31,15 +28,6 @@ _OUTPUT_TAIL_BYTES = 1500
 # OpenBLAS's threads otherwise spin for some 25 ms after a call, and take cores from the next sample.
 _ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "20", "DPCTL_VERBOSITY": "error"}
 _ENVIRONMENT["CUPY_NVRTC_USE_PCH"] = "1"  # halves the time that CuPy takes to compile the checks' own kernels
-
-
-@dataclass(frozen=True)
-class Step:
-    """What the child is about to do. A step with a `check` runs a config's code, which is to blame if it fails."""
-
-    deadline_s: float = 900.0
-    check: str | None = None
-    problem: str | None = None
 
 
 class Child(Generic[T]):
@@ -88,23 +76,21 @@ class Child(Generic[T]):
             process.wait()
             self._pipe.close()
             self._output.close()
+            os.close(self._slate.descriptor)
             self._folder.cleanup()
 
     def _start(self) -> None:
         self.close()
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115  # lives as long as the process
+        self._slate = Slate.blank()
         self._folder = tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True)
         environment = {name: value for name, value in os.environ.items() if name != "TILEWRIGHT_TOKEN"}
+        passed = [theirs.fileno(), self._slate.descriptor]
         with theirs:
             self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-c",
-                    f"import {__name__} as child; child.serve({theirs.fileno()}, {os.getpid()})",
-                ],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve({os.getpid()}, *{passed})"],
+                pass_fds=passed,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,  # a kernel's printf must not reach the output of --json
                 stderr=self._output,
@@ -114,28 +100,32 @@ class Child(Generic[T]):
         self._pipe = Connection(ours.detach())
 
     def _exchange(self, request: object) -> Any:
-        step, began = Step(), time.monotonic()
+        assert self._process
+        self._slate.write(Step())
         self._output.truncate(0)
         try:
             self._pipe.send(request)
             while True:
                 if self._interrupted():
                     raise Interrupted
-                if not self._pipe.poll(_POLL_S):
-                    if time.monotonic() - began > step.deadline_s:
-                        raise _blame(step, Fault("timeout", f"did not end within {step.deadline_s:.3g} s", taints=True))
-                elif isinstance(reply := self._pipe.recv(), Step):
-                    step, began = reply, time.monotonic()
-                elif isinstance(reply, Fault):
-                    if reply.status == "launch_error":  # a runtime may print why it refused, rather than say
-                        reply.message = f"{reply.message}\n{self._printed()}".strip()
-                    raise _blame(step, reply)
-                elif isinstance(reply, Breakdown):
-                    raise reply
-                else:
-                    return reply
+                if self._pipe.poll(_POLL_S):
+                    break
+                if self._slate.overdue():
+                    self._process.kill()
+                    self._process.wait()
+                    late = f"did not end within {self._slate.read().deadline_s:.3g} s"
+                    raise _blame(self._slate.read(), Fault("timeout", late, taints=True))
+            reply = self._pipe.recv()
         except (EOFError, ConnectionError):
-            raise _blame(step, Fault("crashed", f"{self._death()}\n{self._printed()}".strip(), taints=True)) from None
+            death = Fault("crashed", f"{self._death()}\n{self._printed()}".strip(), taints=True)
+            raise _blame(self._slate.read(), death) from None
+        if isinstance(reply, Fault):
+            if reply.status == "launch_error":  # a runtime may print why it refused, rather than say
+                reply.message = f"{reply.message}\n{self._printed()}".strip()
+            raise _blame(self._slate.read(), reply)
+        if isinstance(reply, Breakdown):
+            raise reply
+        return reply
 
     def _death(self) -> str:
         assert self._process
@@ -163,18 +153,18 @@ def _blame(step: Step, fault: Fault) -> Exception:
     return fault
 
 
-_parent: Connection | None = None
+_slate: Slate | None = None
 
 
 def announce(step: Step) -> None:
     """In a child: start the next step's clock."""
-    if _parent:
-        _parent.send(step)
+    if _slate:
+        _slate.write(step)
 
 
-def serve(descriptor: int, parent_pid: int) -> None:
+def serve(parent_pid: int, pipe: int, slate: int) -> None:
     """The child's whole life."""
-    global _parent
+    global _slate
     # The kernel of the operating system does the killing, since an endless kernel blocks every signal handler.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent_pid:
@@ -182,9 +172,9 @@ def serve(descriptor: int, parent_pid: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if os.access(first_to_go := Path("/proc/self/oom_score_adj"), os.W_OK):
         first_to_go.write_text("1000")
-    _parent, subject = Connection(descriptor), None
+    parent, _slate, subject = Connection(pipe), Slate(slate), None
     while True:
-        make, method, args, kwargs = _parent.recv()
+        make, method, args, kwargs = parent.recv()
         try:
             subject = subject or make()
             reply = method and method(subject, *args, **kwargs)
@@ -194,4 +184,4 @@ def serve(descriptor: int, parent_pid: int) -> None:
             reply = Breakdown(f"{type(error).__name__}: {error}")
             reply.add_note(traceback.format_exc())
         if method:
-            _parent.send(reply)
+            parent.send(reply)

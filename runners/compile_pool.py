@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from tilewright.kernels.plan import Build
 from tilewright.kernels.source import Source
-from tilewright.runners.child import COMPILE, Child, Step, announce
+from tilewright.runners.child import Child, announce
+from tilewright.runners.steps import COMPILE, Step
 
 if TYPE_CHECKING:
     from tilewright.kernels.device import Device

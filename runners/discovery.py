@@ -13,8 +13,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tilewright.kernels.errors import InvalidInput
-from tilewright.runners.child import Child, Step, announce
+from tilewright.runners.child import Child, announce
 from tilewright.runners.faults import Breakdown
+from tilewright.runners.steps import Step
 
 if TYPE_CHECKING:  # the child imports this module too, and answers sooner without pydantic
     from tilewright.runners.backend import Backend, LocalDevice

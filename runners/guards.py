@@ -1,5 +1,7 @@
 """Buffers with a halo on each side, which show what a kernel read or wrote out of bounds."""
 
+from typing import NoReturn
+
 from tilewright.kernels.dtypes import INTEGERS, Array, ArrayModule, decode, encode, size_of, storage_of
 from tilewright.kernels.masks import anywhere, first_true
 from tilewright.kernels.plan import Scratch, round_up
@@ -35,6 +37,9 @@ class GuardedOperand:
         self._raw = backend.allocate(round_up(operand.span_bytes, 8) + 2 * self._halo)
         self.data = self._inside(self._raw)
         self._elements = view(self._xp, self.data, operand)
+        self._patterns = {byte: self._xp.empty(1, self._elements.dtype) for byte in (NAN, FINITE)}
+        for byte, element in self._patterns.items():
+            element.view("uint8").fill(byte)
 
     def _inside(self, raw: Array) -> Array:
         return raw[self._halo : self._halo + self.operand.span_bytes]
@@ -44,27 +49,22 @@ class GuardedOperand:
         image = self._xp.empty_like(self._raw)
         image.fill(FINITE if self.operand.output else NAN)
         elements = view(self._xp, self._inside(image), self.operand)
-        elements[...] = self._pattern(NAN) if values is None else encode(self._xp, values, self.operand.dtype)
+        elements[...] = self._patterns[NAN] if values is None else encode(self._xp, values, self.operand.dtype)
         return image
 
     def values_in(self, image: Array) -> Array:
         return decode(view(self._xp, self._inside(image), self.operand), self.operand.dtype)
 
-    def _pattern(self, byte: int) -> Array:
-        pattern = self._xp.empty(size_of(self.operand.dtype), "uint8")
-        pattern.fill(byte)
-        return pattern.view(self._elements.dtype)
-
     def load(self, image: Array) -> None:
         self._raw[...] = image
-        self._image = image
+        self._image, self._pristine = image, view(self._xp, self._inside(image), self.operand)
 
     def poison(self, byte: int) -> None:
         """Make an output ready for a run. One that is updated, or that cannot hold NaNs, gets its image's values."""
         if self.operand.updated or self.operand.dtype in INTEGERS:
             self._restore()
         else:
-            self._elements[...] = self._pattern(byte)
+            self._elements[...] = self._patterns[byte]
 
     def take(self) -> Array:
         """The output's values, leaving it as its image has it for the next run."""
@@ -73,11 +73,18 @@ class GuardedOperand:
         return values
 
     def _restore(self) -> None:
-        self._elements[...] = view(self._xp, self._inside(self._image), self.operand)
+        self._elements[...] = self._pristine
 
-    def verify(self) -> None:
-        if not anywhere(self._raw.view("uint64") != self._image.view("uint64")):
-            return
+    @property
+    def words(self) -> int:
+        return int(self._raw.size) // 8
+
+    def compare(self, changed: Array) -> None:
+        """Sets a flag for each of its `words`."""
+        self._xp.not_equal(self._raw.view("uint64"), self._image.view("uint64"), out=changed)
+
+    def blame(self) -> NoReturn:
+        """Raises the Fault of a buffer that has changed."""
         operand = self.operand
         offset = (first_true(self._raw != self._image) - self._halo) // size_of(operand.dtype)
         length = operand.span_bytes // size_of(operand.dtype)

@@ -154,7 +154,8 @@ class Rig:
             while not wait([binary], timeout=0.1).done:
                 if self.interrupted():
                     raise Interrupted
-            self._worker.call(Bench.load, build, binary.result())
+            if binary.result() is None:  # so the worker compiles it
+                self._worker.call(Bench.load, build, None)
         plan = plan_for(candidate, problem, self.device)
         entered = self._worker.call(Bench.enter, candidate.key, build, binary.result(), plan)
         self._entered.add(candidate)

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -35,6 +36,7 @@ class Scene:
         self.problem, self._xp, self._draws = problem, backend.xp, draws
         self._guarded = [GuardedOperand(backend, operand) for operand in problem.operands()]
         self.output = self._guarded[-1]
+        self._ends = list(accumulate((each.words for each in self._guarded), initial=0))
         self._inputs = self._guarded if self.output.operand.updated else self._guarded[:-1]
         self._integers = self.output.operand.dtype in INTEGERS
         self.buffers = {each.operand.name: each.data for each in self._guarded}
@@ -77,15 +79,23 @@ class Scene:
     def judge(self) -> Array:
         """The output of the run that just ended, if it and all the guards are as they should be. Raises Fault."""
         got = self._comparable(self.output.take())
-        for each in self._guarded:
-            each.verify()
+        xp, expected = self._xp, self._expected
+        # All the flags lie in one array, since each look at a GPU's memory takes as long as a small kernel's run.
+        flags = xp.empty(self._ends[-1] + got.size, "bool")
+        changes, wrong = [flags[start:end] for start, end in pairwise(self._ends)], flags[self._ends[-1] :]
+        wrong = wrong.reshape(got.shape)
+        for each, changed in zip(self._guarded, changes, strict=True):
+            each.compare(changed)
         if self._integers:
-            wrong = got != self._expected.values
+            xp.not_equal(got, expected.values, out=wrong)
         else:
-            wrong = ~(self._xp.abs(got - self._expected.values) <= self._expected.bound)  # a NaN is never within
-        if anywhere(wrong):
-            raise Fault("wrong", self._describe(got, wrong))
-        return got
+            xp.invert(xp.abs(got - expected.values) <= expected.bound, out=wrong)  # a NaN is never within
+        if not anywhere(flags):
+            return got
+        for each, changed in zip(self._guarded, changes, strict=True):
+            if anywhere(changed):
+                each.blame()
+        raise Fault("wrong", self._describe(got, wrong))
 
     def errors(self, got: Array) -> Errors | None:
         """None if no number can say how wrong it is."""

@@ -4,8 +4,9 @@ import numpy as np
 
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import decode, encode, size_of
-from tilewright.runners.child import Step, announce
+from tilewright.runners.child import announce
 from tilewright.runners.guards import view
+from tilewright.runners.steps import Step
 
 _SLACK_BYTES = 2**16  # zeros on both sides, as fresh memory has
 
