@@ -21,7 +21,7 @@ _PLAYOFF = 12
 _FINALISTS = 5
 _CLOSE = 1.3  # within this factor of the leader, a config joins the playoff, and a finalist may still win
 _HOPELESS = 4.0
-_LEAST_ROUNDS = 10
+_LEAST_ROUNDS, _ROUNDS_S = 10, 0.5
 _WIDE_INTERVAL = 0.02
 
 _Samples = dict[Entrant, list[float]]
@@ -33,7 +33,7 @@ class Finals:
         self._rig, self._ledger, self._everyone = rig, ledger, everyone
         self._random = random.Random(seed)
         self._verified: dict[Candidate, Verified] = {}
-        self._set_aside = 0
+        self._set_aside, self._last_checks_s = 0, 0.0
 
     def check_ahead(self) -> bool:
         """While the device would wait: give one of the leaders its checks. False if all have had them."""
@@ -53,13 +53,14 @@ class Finals:
     def run(self, seconds: float) -> Outcome:
         """`seconds` bounds the effort."""
         self._seconds, self._deadline_s = seconds, self._rig.now_s() + seconds
+        self._rounds_s = min(_ROUNDS_S, seconds / 3)
         baselines = None
         while self._ledger.standing():
             if finalists := self._finalists():
                 baselines = self._baselines() if baselines is None else baselines
                 self._rig.start_watch()
-                left_s = max(self._deadline_s - self._rig.now_s(), min(0.5, self._seconds / 2))
-                samples = self._rounds([*finalists, *baselines], StoppingRule(_LEAST_ROUNDS, 0.5, left_s))
+                left_s = max(self._deadline_s - self._rig.now_s(), self._rounds_s / 2)
+                samples = self._rounds([*finalists, *baselines], StoppingRule(_LEAST_ROUNDS, _ROUNDS_S, left_s))
                 if samples:
                     return self._outcome(samples, baselines)
         return self._no_winner()
@@ -72,7 +73,8 @@ class Finals:
         return [*finalists, *[spare for spare in spares if not self._hurried() and self._verify(spare)]]
 
     def _hurried(self) -> bool:
-        return self._rig.now_s() > self._deadline_s - self._seconds / 4
+        """Whether checking one more would cut into the rounds. Most of its references are made, so it takes less."""
+        return self._rig.now_s() + self._last_checks_s / 2 > self._deadline_s - self._rounds_s
 
     def _playoff(self) -> list[Candidate]:
         """Screened times are few, and were taken at different moments. Rank the close ones side by side."""
@@ -104,11 +106,13 @@ class Finals:
     def _verify(self, candidate: Candidate) -> bool:
         if candidate in self._verified:
             return True
+        began_s = self._rig.now_s()
         try:
             verified = self._rig.verify(candidate)
         except Fault as fault:
             self._drop(candidate, fault)
             return False
+        self._last_checks_s = self._rig.now_s() - began_s
         if not self._ledger.demands.met_by(verified.repeatable, verified.max_error):  # more runs have told more
             self._ledger.passed(candidate, "screen", self._ledger.latest[candidate].samples_us, **verified.evidence)
             return False

@@ -93,7 +93,8 @@ class Tuner:
                 self._screen(candidate)
             rig.stop_compiling()
             self._tell_progress("finals")
-            outcome = self._finals.check_only() if request.check_only else self._finals.run(self._finals_s())
+            left_s = max(min(self._finals_s(), self._most_s - self._elapsed_s()), self._finals_s() / 2)
+            outcome = self._finals.check_only() if request.check_only else self._finals.run(left_s)
             return outcome.model_copy(update={"time_split": rig.meter.split()})
         finally:
             rig.end()

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tilewright.kernels import catalog
 from tilewright.protocol.fleet import Hint
 from tilewright.protocol.jobs import Job, JobRequest
 from tilewright.protocol.results import Progress, TimeSplit, Trial
@@ -48,7 +47,7 @@ class Direct:
 
     def __init__(self, rig: Rig, request: JobRequest, hints: Sequence[Hint] = ()) -> None:
         self.trials: list[Trial] = []
-        outcome = Tuner(rig, request, catalog.fitting(request.problem, rig.device), self, hints=hints).run()
+        outcome = Tuner(rig, request, request.families(request.problem, rig.device), self, hints=hints).run()
         assert outcome.winner is not None, outcome.reason
         self.winner = self.trials[outcome.winner]
 

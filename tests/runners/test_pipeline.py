@@ -1,4 +1,5 @@
 from concurrent.futures import Future
+from types import SimpleNamespace
 
 import pytest
 
@@ -6,7 +7,7 @@ from tests.support.simulation import Listed, SimulatedRig
 from tilewright.protocol.jobs import JobRequest
 from tilewright.runners import pipeline
 from tilewright.runners.faults import Fault
-from tilewright.runners.tuner import compile_ahead
+from tilewright.runners.tuner import Tuner, compile_ahead
 
 
 class SlowToCompile(SimulatedRig):
@@ -113,3 +114,29 @@ def test_a_head_start_compiles_what_the_job_asks_for_first(trickling, monkeypatc
     trickling.tune(budget={"trials": 40})
     assert len(ahead) >= trickling.compile_width
     assert ahead == [candidate.config for candidate in trickling.builds][: len(ahead)]
+
+
+class SlowChecks(SimulatedRig):
+    """As on a GPU: the first finalist's checks make the references, and the others' reuse most of them."""
+
+    def verify(self, candidate):
+        self._spend("check_s", 0.1 if self.verified else 0.45)
+        return super().verify(candidate)
+
+
+@pytest.mark.parametrize("seconds", [2, 3, 5])
+def test_a_short_budget_holds_with_the_finals_in_it(seconds):
+    rig = SlowChecks([100 + index % 7 for index in range(2000)])
+    assert rig.tune(budget={"seconds": seconds}).outcome.baselines
+    assert len(rig.verified) >= 2
+    assert 0.8 * seconds <= rig.clock_s <= 1.02 * seconds
+
+
+def test_a_job_that_follows_another_at_once_needs_no_warm_up():
+    def samples(busy_until_s):
+        rig, request = SimulatedRig([100]), JobRequest(problem={"op": "dot", "n": 1}, budget={"seconds": 1})
+        sink = SimpleNamespace(record=lambda _: 0, interrupted=bool)
+        Tuner(rig, request, [Listed({"ID": [0]})], sink, busy_until_s=busy_until_s).run()
+        return rig.sampled.index("vendor")
+
+    assert samples(-0.1) < 20 < 200 < samples(-1.0)

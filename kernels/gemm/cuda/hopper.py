@@ -24,6 +24,7 @@ from tilewright.kernels.source import Source
 
 _MACROS = ("TILE_M", "TILE_N", "TILE_K", "PINGPONG", "CLUSTER_M", "CLUSTER_N", "SPLIT", "SWAP")
 _FITTED_WIDTHS = 6
+_COUNTABLE = 2**28  # outputs so few that their blocks, in clusters of 8, surely number under 2^31
 
 
 class HopperGemm(Family[Gemm]):
@@ -82,13 +83,15 @@ class HopperGemm(Family[Gemm]):
         narrow_output = problem.dtype != "f32" and not sliced
         if not block.compiles(y_transposed=transposes(problem, config["SWAP"])[1], narrow_output=narrow_output):
             return False
-        grid = Grid.of(problem, config, block, device)
-        return (
-            2 <= grid.stages <= block.most_stages(device)
-            and block.shared_bytes(grid.stages) <= device.shared_bytes
-            and max(grid.tiles, grid.clusters * block.cluster) < 2**31
-            and passes.can_slice(problem, config["SLICES"])
-        )
+        most_stages = block.most_stages(device)
+        stages = config["STAGES"] or most_stages
+        if not (2 <= stages <= most_stages and block.shared_bytes(stages) <= device.shared_bytes):
+            return False
+        if problem.batch * problem.m * problem.n >= _COUNTABLE:
+            grid = Grid.of(problem, config, block, device)
+            if max(grid.tiles, grid.clusters * block.cluster) >= 2**31:
+                return False
+        return passes.can_slice(problem, config["SLICES"])
 
     def safe(self, problem: Gemm, device: Device) -> Config:
         params = self.params(problem, device)

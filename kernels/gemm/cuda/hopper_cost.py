@@ -76,8 +76,8 @@ def estimate_us(problem: Gemm, config: Config, device: Device) -> float:
     return total_us * (1 + _UNALIGNED if unaligned else 1) * _detour(config, block, waves)
 
 
-def _slowest(*times_us: float) -> float:
-    return float(sum(time_us**_SHARPNESS for time_us in times_us) ** (1 / _SHARPNESS))
+def _slowest(first_us: float, second_us: float, third_us: float = 0.0) -> float:
+    return math.pow(first_us**_SHARPNESS + second_us**_SHARPNESS + third_us**_SHARPNESS, 1 / _SHARPNESS)
 
 
 def _step_us(problem: Gemm, config: Config, block: Block, busy_share: float, in_flight: int) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, cached_property
+from typing import NamedTuple
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config
@@ -114,10 +115,13 @@ class Block:
         return min(_MOST_STAGES, (device.shared_bytes - _BARRIER_BYTES - self.epilogue_bytes) // self.stage_bytes)
 
     def shared_bytes(self, stages: int) -> int:
-        ending_bytes = self.inbox_bytes
-        if self.epilogue == Epilogue.IN_RING:
-            ending_bytes += 2 * self.tile_m * round_up(self.tile_n // self.split, self.chunk_columns)
-        return _BARRIER_BYTES + max(self.epilogue_bytes + stages * self.stage_bytes, ending_bytes)
+        return _BARRIER_BYTES + max(self.epilogue_bytes + stages * self.stage_bytes, self._ending_bytes)
+
+    @cached_property
+    def _ending_bytes(self) -> int:
+        if self.epilogue != Epilogue.IN_RING:
+            return self.inbox_bytes
+        return self.inbox_bytes + 2 * self.tile_m * round_up(self.tile_n // self.split, self.chunk_columns)
 
     def usable_units(self, device: Device) -> int:
         """A cluster lies within one group of SMs, and clusters of more than two leave some of each group over."""
@@ -125,10 +129,15 @@ class Block:
 
     def per_unit(self, stages: int, device: Device) -> int:
         """How many blocks an SM holds at once."""
-        if self.consumer_registers:
+        if self._most_by_registers == 1:
             return 1
         by_memory = (device.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes(stages) + _RESERVED_BYTES)
-        return max(1, min(by_memory, _REGISTERS // (128 * (self.consumers + 1) * (self.registers + 16))))
+        return min(by_memory, self._most_by_registers) or 1
+
+    @cached_property
+    def _most_by_registers(self) -> int:
+        block_registers = 128 * (self.consumers + 1) * (self.registers + 16)
+        return 1 if self.consumer_registers else max(1, _REGISTERS // block_registers)
 
     def compiles(self, *, y_transposed: bool, narrow_output: bool) -> bool:
         if self.epilogue != Epilogue.DIRECT and not (narrow_output and self.chunk_columns):
@@ -150,8 +159,7 @@ class Block:
 _shared_block = cache(Block)  # a search asks about thousands of configs, and far fewer blocks
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     """A problem cut up by a config. Rows and columns count the tiles of a whole cluster."""
 
     rows: int
