@@ -87,7 +87,7 @@ class PackedGemm(Family[Gemm]):
         step = tile.step_cycles * (1 + 0.1 * max(0.0, blocks.n * blocks.k * size / opencl.L2_BYTES - 0.5))
         tiles = blocks.m // tile.rows * (blocks.n // tile.columns)
         multiplying = tiles * (problem.k * step + 40 * ceil_div(problem.k, blocks.k))
-        packing = (blocks.m + 2 * blocks.n) * problem.k * size / 10
+        packing = ((blocks.m + 2 * blocks.n) * size / 10 + 12) * problem.k  # even the narrowest step takes a while
         return ceil_div(blocks.tasks, device.compute_units) * (multiplying + packing) / opencl.CYCLES_PER_US
 
     def tiles(self, problem: Gemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
