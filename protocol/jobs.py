@@ -99,7 +99,10 @@ class JobOptions(Demands):
         """Those that a job with these options searches on the device. Raises InvalidInput if there is none."""
         if self.kernel:
             return catalog.fitting(problem, device, (UserFamily(self.kernel, problem),))
-        return catalog.fitting(problem, device, (catalog.named(problem.op, self.family),) if self.family else None)
+        built_in = catalog.built_in(problem.op, device.backend)
+        if self.family and self.family not in (names := [family.name for family in built_in]):
+            raise InvalidInput(f"{problem.op} has no family {self.family!r} on {device.name}, only {', '.join(names)}")
+        return catalog.fitting(problem, device, tuple(each for each in built_in if self.family in (None, each.name)))
 
 
 class JobRequest(JobOptions):

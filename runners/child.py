@@ -17,6 +17,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tilewright.runners.faults import Breakdown, Fault, Interrupted
 from tilewright.runners.steps import COMPILE, Slate, Step
+from tilewright.runners.temp_folder import TempFolder
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,14 +28,15 @@ _POLL_S = 0.1
 _OUTPUT_TAIL_BYTES = 1500
 # OpenBLAS's threads otherwise spin for some 25 ms after a call, and take cores from the next sample.
 _ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "20", "DPCTL_VERBOSITY": "error"}
-_ENVIRONMENT["CUPY_NVRTC_USE_PCH"] = "1"  # halves the time that CuPy takes to compile the checks' own kernels
 
 
 class Child(Generic[T]):
     """Starts on the first call, and again after it died, hung or was tainted."""
 
-    def __init__(self, make: Callable[[], T], interrupted: Callable[[], bool] = lambda: False) -> None:
-        self._make, self._interrupted = make, interrupted
+    def __init__(
+        self, make: Callable[[], T], interrupted: Callable[[], bool] = lambda: False, *, temp_files: bool = True
+    ) -> None:
+        self._make, self._interrupted, self._temp_files = make, interrupted, temp_files
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -77,15 +79,18 @@ class Child(Generic[T]):
             self._pipe.close()
             self._output.close()
             os.close(self._slate.descriptor)
-            self._folder.cleanup()
+            if self._folder:
+                self._folder.remove()
 
     def _start(self) -> None:
         self.close()
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115  # lives as long as the process
         self._slate = Slate.blank()
-        self._folder = tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True)
+        self._folder = TempFolder() if self._temp_files else None
         environment = {name: value for name, value in os.environ.items() if name != "TILEWRIGHT_TOKEN"}
+        if self._folder:  # with a precompiled header there, CuPy compiles the checks' own kernels in half the time
+            environment = {"CUPY_NVRTC_USE_PCH": "1", **environment, "TMPDIR": self._folder.path}
         passed = [theirs.fileno(), self._slate.descriptor]
         with theirs:
             self._process = subprocess.Popen(
@@ -94,13 +99,12 @@ class Child(Generic[T]):
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,  # a kernel's printf must not reach the output of --json
                 stderr=self._output,
-                env=_ENVIRONMENT | environment | {"TMPDIR": self._folder.name},  # it is killed, so it cannot tidy up
+                env=_ENVIRONMENT | environment,
                 process_group=0,  # or Ctrl-C would look like a kernel's crash
             )
         self._pipe = Connection(ours.detach())
 
     def _exchange(self, request: object) -> Any:
-        assert self._process
         self._slate.write(Step())
         self._output.truncate(0)
         try:
@@ -110,11 +114,8 @@ class Child(Generic[T]):
                     raise Interrupted
                 if self._pipe.poll(_POLL_S):
                     break
-                if self._slate.overdue():
-                    self._process.kill()
-                    self._process.wait()
-                    late = f"did not end within {self._slate.read().deadline_s:.3g} s"
-                    raise _blame(self._slate.read(), Fault("timeout", late, taints=True))
+                if step := self._slate.overdue():
+                    raise _blame(step, Fault("timeout", f"did not end within {step.deadline_s:.3g} s", taints=True))
             reply = self._pipe.recv()
         except (EOFError, ConnectionError):
             death = Fault("crashed", f"{self._death()}\n{self._printed()}".strip(), taints=True)

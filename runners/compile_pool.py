@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING
@@ -20,7 +21,9 @@ _BINARIES_KEPT = 4096
 _MOST_PROCESSES = 64
 _NOTHING = Build(Source("nothing.cu", ""), ())
 _START_DEADLINE_S = 60.0
-_NICENESS = 10  # the compilers take every core, but yield to the worker
+_NICENESS = 5  # the compilers take every core, but yield to the worker
+
+_Order = tuple[Future[bytes | None], Build, float]
 
 
 def _compiler(capability: int) -> "Compiler":
@@ -46,6 +49,9 @@ class CompilePool:
         self._own = threading.local()
         self._children: list[Child[Compiler]] = []
         self._binaries: dict[str, Future[bytes | None]] = {}
+        self._wanted: deque[_Order] = deque()
+        self._guessed: deque[_Order] = deque()
+        self._taking = threading.Lock()
         self._started = self._closed = False
 
     def start(self) -> None:
@@ -54,16 +60,19 @@ class CompilePool:
             self._threads.submit(self._compile, _NOTHING, _START_DEADLINE_S)
         self._started = True
 
-    def submit(self, build: Build, deadline_s: float) -> Future[bytes | None]:
-        """Equal builds are compiled once, for all the jobs of a runner. The future raises Fault."""
+    def submit(self, build: Build, deadline_s: float, guess: bool = False) -> Future[bytes | None]:
+        """Equal builds are compiled once, for all the jobs of a runner. The future raises Fault.
+
+        A `guess` gets a compiler only while no other build waits for one, until it is submitted in earnest.
+        """
         future = self._binaries.pop(build.digest, None)
         if future is None or future.cancelled():
-            stored = self._cache.get(build) if self.width else None
-            if self.width and stored is None:
-                future = self._threads.submit(self._compile_and_store, build, deadline_s)
-            else:
-                future = Future()
+            future, stored = Future(), self._cache.get(build) if self.width else None
+            if not self.width or stored is not None:
                 future.set_result(stored)
+        if not (future.done() or future.running()):
+            (self._guessed if guess else self._wanted).append((future, build, deadline_s))
+            self._threads.submit(self._compile_next)
         self._binaries[build.digest] = future
         if len(self._binaries) > _BINARIES_KEPT:
             del self._binaries[next(iter(self._binaries))]
@@ -89,14 +98,23 @@ class CompilePool:
         for child in self._children:
             child.close()
 
-    def _compile_and_store(self, build: Build, deadline_s: float) -> bytes | None:
-        binary = self._compile(build, deadline_s)
-        self._cache.put(build, binary)
-        return binary
+    def _compile_next(self) -> None:
+        """Called once for each order. A build that was ordered twice is compiled at its first turn."""
+        with self._taking:
+            future, build, deadline_s = (self._wanted or self._guessed).popleft()
+            if future.done() or future.running() or not future.set_running_or_notify_cancel():
+                return
+        try:
+            binary = self._compile(build, deadline_s)
+            self._cache.put(build, binary)
+        except Exception as error:
+            future.set_exception(error)
+        else:
+            future.set_result(binary)
 
     def _compile(self, build: Build, deadline_s: float) -> bytes:
         if not hasattr(self._own, "child"):
-            self._own.child = Child(partial(_compiler, self._capability), lambda: self._closed)
+            self._own.child = Child(partial(_compiler, self._capability), lambda: self._closed, temp_files=False)
             self._children.append(self._own.child)
         child: Child[Compiler] = self._own.child
         return child.call(_compile, build, deadline_s)

@@ -74,7 +74,7 @@ def _look() -> dict[str, Future[Sequence[object]]]:
 
     def ask(name: str, answer: Future[Sequence[object]]) -> None:
         try:
-            with closing(Child(partial(_module, name, "devices"))) as child:
+            with closing(Child(partial(_module, name, "devices"), temp_files=False)) as child:
                 answer.set_result(child.call(_list_devices))
         except Exception as error:
             answer.set_exception(error)

@@ -35,18 +35,15 @@ class Finals:
         self._verified: dict[Candidate, Verified] = {}
         self._set_aside, self._last_checks_s = 0, 0.0
 
-    def check_ahead(self) -> bool:
-        """While the device would wait: give one of the leaders its checks. False if all have had them."""
+    def unchecked_leader(self) -> Candidate | None:
+        """During the search: a likely finalist that has not had its checks."""
         leaders = self._within(self._ledger.standing()[:_FINALISTS], _CLOSE)
-        if leader := next((each for each in leaders if each not in self._verified), None):
-            self._verify(leader)
-            self._rig.leave(leader)
-        return leader is not None
+        return next((each for each in leaders if each not in self._verified), None)
 
     def check_only(self) -> Outcome:
         """The fastest config that passes every check, with its screened time."""
         for candidate in self._ledger.standing():
-            if self._verify(candidate):
+            if self.verify(candidate):
                 return Outcome(state="done", winner=self._pass(candidate, self._ledger.latest[candidate].samples_us))
         return self._no_winner()
 
@@ -67,10 +64,10 @@ class Finals:
 
     def _finalists(self) -> list[Candidate]:
         if self._everyone:
-            return list(filter(self._verify, self._ledger.standing()))
+            return list(filter(self.verify, self._ledger.standing()))
         finalists = self._qualify(self._playoff())
         spares = reserves(self._ledger, finalists) if finalists else []
-        return [*finalists, *[spare for spare in spares if not self._hurried() and self._verify(spare)]]
+        return [*finalists, *[spare for spare in spares if not self._hurried() and self.verify(spare)]]
 
     def _hurried(self) -> bool:
         """Whether checking one more would cut into the rounds. Most of its references are made, so it takes less."""
@@ -99,11 +96,11 @@ class Finals:
                 most, factor = (2, _CLOSE) if self._hurried() else (_FINALISTS, _HOPELESS)
                 if len(finalists) >= most or candidate not in self._within([finalists[0], candidate], factor):
                     break
-            if self._verify(candidate):
+            if self.verify(candidate):
                 finalists.append(candidate)
         return finalists
 
-    def _verify(self, candidate: Candidate) -> bool:
+    def verify(self, candidate: Candidate) -> bool:
         if candidate in self._verified:
             return True
         began_s = self._rig.now_s()

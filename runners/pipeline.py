@@ -4,7 +4,6 @@ import math
 import threading
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from tilewright.protocol.jobs import DEFAULT_SECONDS
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.proposals import Proposals
 from tilewright.runners.rig import Rig
@@ -12,22 +11,23 @@ from tilewright.runners.rig import Rig
 _TICK_S = 0.05
 # In configs for each compiler.
 _WHILE_IDLE = 6
-_BLIND = 24
-_COMPILED_A_SECOND = 1.2
+_SMALL_SPACE = 24
+_MOST_GUESSED = 2048
 _BLIND_SHARE = 4  # no more than one part in this of a budget of trials is asked for ahead of the results
 
 
 class Pipeline:
     """A config that is asked for early is chosen on less knowledge, so no more are out than keep the compilers busy."""
 
-    def __init__(self, rig: Rig, proposals: Proposals, most_trials: float, most_s: float = DEFAULT_SECONDS) -> None:
+    def __init__(self, rig: Rig, proposals: Proposals, most_trials: float) -> None:
         self._rig, self.proposals, self._left = rig, proposals, most_trials
         self._ahead: dict[Candidate, Future[bytes | None]] = {}
         self._opening: list[Candidate] = []  # the first that were asked for, which are the most promising
         bounded = most_trials < math.inf
         # Where all will be tried anyway, or the order is fixed, nothing is lost by asking far ahead.
-        whole = proposals.size <= min(most_trials, _COMPILED_A_SECOND * max(1, rig.compile_width) * most_s)
-        self._blind = bool(rig.compile_width) and (whole or not proposals.learns)
+        whole = proposals.size <= (most_trials if bounded else _SMALL_SPACE * rig.compile_width)
+        self._blind = whole or not proposals.learns
+        self._guessing = bool(rig.compile_width) and whole and proposals.size <= _MOST_GUESSED
         self._deepest = max(1, most_trials // _BLIND_SHARE) if bounded and not self._blind else math.inf
         self._spares = iter(()) if bounded or self._blind else proposals.spares()
 
@@ -38,17 +38,20 @@ class Pipeline:
     @property
     def leisurely(self) -> bool:
         """Nothing is ready, and the compilers will not run dry while the device does something else."""
-        return self._blind and not any(binary.done() for binary in self._ahead.values())
+        return self._guessing and not any(binary.done() for binary in self._ahead.values())
+
+    def guess(self) -> None:
+        """Give idle compilers the rest of a space that may well be tried in full. The search still sets the order."""
+        if self._guessing:
+            self._rig.guess(self.proposals.listed())
 
     def fill(self, each: int = 2) -> None:
         """Ask until every compiler has work, with at most `each` configs out for each, or until enough are ready."""
         width = self._rig.compile_width
-        out, most_compiling, most_ready = each * width, width + width // 4, (each - 1) * width // 2
-        if self._blind:
-            out = most_compiling = most_ready = _BLIND * width
+        depth = min(max(1, each * width), self._deepest)
         compiling = sum(not binary.done() for binary in self._ahead.values())
-        while self._left > 0 and len(self._ahead) < min(max(1, out), self._deepest) and compiling <= most_compiling:
-            if len(self._ahead) - compiling > most_ready or not (candidate := self.proposals.ask()):
+        while self._left > 0 and len(self._ahead) < depth and compiling <= width + width // 4:
+            if len(self._ahead) - compiling > (each - 1) * width // 2 or not (candidate := self.proposals.ask()):
                 return
             self._left -= 1
             if len(self._opening) < max(1, width):
@@ -59,8 +62,9 @@ class Pipeline:
     def fill_until(self, ready: threading.Event) -> None:
         """While the device is not ready, nothing can be learnt, and idle compilers may as well run further ahead."""
         self.fill()
+        self.guess()
         while not ready.wait(_TICK_S / 2):
-            self.fill(_WHILE_IDLE)
+            self.fill(4 * _SMALL_SPACE if self._blind else _WHILE_IDLE)
 
     def take_overdue(self, first_only: bool) -> Candidate | None:
         """After the search: the first config, however long it compiles, then the opening ones that are ready.

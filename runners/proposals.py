@@ -38,6 +38,11 @@ class Proposals:
     def spares(self) -> Iterator[Candidate]:
         yield from map(self._candidate, self._search.spares())
 
+    def listed(self) -> Iterator[Candidate]:
+        """The configs held, by estimate. The search is not told."""
+        picks = (Pick(field, row) for field in self._fields.values() for row in range(len(field.configs)))
+        return map(self._candidate, sorted(picks, key=lambda pick: pick.cost_us))
+
     def tell(self, candidate: Candidate, time_us: float | None) -> None:
         field = self._fields.get(candidate.family.name)
         if field and (row := field.find(candidate.config)) is not None:

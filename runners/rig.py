@@ -1,7 +1,7 @@
 """The agent's handle on a device. It hides that the worker may be replaced at any moment."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
@@ -78,6 +78,12 @@ class Rig:
     def compile(self, candidate: Candidate) -> Future[bytes | None]:
         build = candidate.family.build(self._setup.problem, candidate.config, self.device)
         return self._pool.submit(build, self._setup.compile_deadline_s)
+
+    def guess(self, candidates: Iterable[Candidate]) -> None:
+        """Have these compiled by compilers that would otherwise be idle."""
+        for candidate in candidates:
+            build = candidate.family.build(self._setup.problem, candidate.config, self.device)
+            self._pool.submit(build, self._setup.compile_deadline_s, guess=True)
 
     def compiled(self, candidate: Candidate) -> bool:
         return self._pool.holds(candidate.family.build(self._setup.problem, candidate.config, self.device))

@@ -36,11 +36,19 @@ class Slate:
     def write(self, step: Step) -> None:
         os.pwrite(self.descriptor, _DUE.pack(time.monotonic() + step.deadline_s) + pickle.dumps(step), 0)
 
-    def overdue(self) -> bool:
-        due_s: float = _DUE.unpack(os.pread(self.descriptor, _DUE.size, 0))[0]
-        return time.monotonic() > due_s
+    def overdue(self) -> Step | None:
+        """The step, if its time is up. Only then is it decoded, since the child may be writing one that is not."""
+        record = self._record()
+        return _step_in(record) if time.monotonic() > _DUE.unpack_from(record)[0] else None
 
     def read(self) -> Step:
-        """Only while the child is not writing."""
-        step: Step = pickle.loads(os.pread(self.descriptor, os.fstat(self.descriptor).st_size, _DUE.size))
-        return step
+        """Once the child has answered or died."""
+        return _step_in(self._record())
+
+    def _record(self) -> bytes:
+        return os.pread(self.descriptor, os.fstat(self.descriptor).st_size, 0)
+
+
+def _step_in(record: bytes) -> Step:
+    step: Step = pickle.loads(record[_DUE.size :])
+    return step

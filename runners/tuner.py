@@ -1,5 +1,6 @@
 """One job on one device: search and screen within the budget, then the finals."""
 
+import itertools
 import math
 import threading
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from typing import Any, Literal, Protocol
 
 from tilewright.kernels.family import Family
 from tilewright.protocol.fleet import Hint, Outcome
-from tilewright.protocol.jobs import DEFAULT_SECONDS, Budget, JobRequest
+from tilewright.protocol.jobs import DEFAULT_SECONDS, JobRequest
 from tilewright.protocol.results import Progress, Trial
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault, Interrupted
@@ -41,17 +42,14 @@ def compile_ahead(rig: Rig, request: JobRequest) -> None:
     """Start the builds that a job will most likely ask for first, before it is leased and has its hints."""
     rig.begin(_setup(request))
     proposals = Proposals(request, request.families(request.problem, rig.device), rig.device, (), rig.compile_width)
-    Pipeline(rig, proposals, *_limits(request.budget)).fill()
+    trials = request.budget.trials or math.inf
+    rig.guess(itertools.islice(iter(proposals.ask, None), int(min(trials, rig.compile_width))))
+    Pipeline(rig, proposals, trials).guess()
 
 
 def _setup(request: JobRequest) -> Setup:
     demanding = request.deterministic or request.max_error is not None
     return Setup(request.problem, request.cache == "cold", request.seed, request.kernel_timeout_s, demanding)
-
-
-def _limits(budget: Budget) -> tuple[float, float]:
-    """In trials and in seconds."""
-    return budget.trials or math.inf, budget.seconds or (math.inf if budget.trials else DEFAULT_SECONDS)
 
 
 class Tuner:
@@ -69,7 +67,10 @@ class Tuner:
         self._rig, self._request, self._sink = rig, request, sink
         self._families, self._hints = families, hints
         self._began_s = rig.now_s() - max((trial.elapsed_s for trial in earlier), default=0.0)
-        self._most_trials, self._most_s = _limits(request.budget)
+        budget = request.budget
+        self._most_trials = budget.trials or math.inf
+        self._most_s = budget.seconds or (math.inf if budget.trials else DEFAULT_SECONDS)
+        self._ahead_until_s = self._most_s / 3
         self._ledger = Ledger(sink.record, self._elapsed_s, request)
         self._finals = Finals(rig, self._ledger, request.seed, everyone=bool(request.configs))
         self._refunds = _HANGS_REFUNDED
@@ -116,7 +117,7 @@ class Tuner:
         proposals = Proposals(self._request, self._families, rig.device, self._hints, max(1, rig.compile_width))
         for candidate in tried:
             proposals.tell(candidate, self._ledger.time_us(candidate))
-        pipeline = Pipeline(rig, proposals, self._most_trials - len(tried), self._most_s)
+        pipeline = Pipeline(rig, proposals, self._most_trials - len(tried))
         pipeline.fill_until(prepared)
         return pipeline
 
@@ -148,11 +149,21 @@ class Tuner:
             self._tell_progress("searching")
             if self._pipeline.drained:
                 break
-            if self._pipeline.leisurely and self._elapsed_s() < self._most_s / 3 and self._finals.check_ahead():
+            if self._pipeline.leisurely and self._elapsed_s() < self._ahead_until_s and self._check_ahead():
                 continue
             if candidate := self._pipeline.take():
                 return candidate
         return self._pipeline.take_overdue(first_only=self._elapsed_s() > self._most_s)
+
+    def _check_ahead(self) -> bool:
+        """Whether there was a leader to check. One that fails may cost a timeout or a worker, so it is the last."""
+        if not (leader := self._finals.unchecked_leader()):
+            return False
+        began_s = self._rig.now_s()
+        if not self._finals.verify(leader):
+            self._most_s, self._ahead_until_s = self._most_s + self._rig.now_s() - began_s, 0.0
+        self._rig.leave(leader)
+        return True
 
     def _screen(self, candidate: Candidate) -> None:
         rig, best_us = self._rig, self._ledger.best_us or math.inf

@@ -1,6 +1,7 @@
-"""Lists and describes NVIDIA GPUs. A command waits for this, so it loads neither CuPy nor pydantic."""
+"""Lists and describes NVIDIA GPUs. A command waits for this, so it loads no pydantic."""
 
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pynvml
@@ -15,9 +16,14 @@ _NAME_BYTES = 256
 
 def found() -> list[dict[str, Any]]:
     """The fields of each `LocalDevice`."""
+    with ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(driver.cuInit, 0)  # which takes as long as the import
+        import cupy
+
     pynvml.nvmlInit()
-    checked(driver.cuInit(0), "starting the driver")
-    return [_describe(index) for index in range(checked(driver.cuDeviceGetCount(), "counting the GPUs"))]
+    count = cupy.cuda.runtime.getDeviceCount()  # a GPU is of no use if CuPy is broken, or too new for the driver
+    checked(starting.result(), "starting the driver")
+    return [_describe(index) for index in range(count)]
 
 
 def _describe(index: int) -> dict[str, Any]:

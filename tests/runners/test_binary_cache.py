@@ -1,3 +1,5 @@
+import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -84,3 +86,18 @@ def test_a_later_runner_compiles_nothing_again(tmp_path):
     assert cubin.startswith(b"\x7fELF")
     with closing(CompilePool(H100, BinaryCache(local(), tmp_path))) as pool:
         assert pool.submit(build(), 60).result(timeout=0) == cubin
+
+
+def test_a_guess_is_compiled_after_every_build_that_is_wanted(tmp_path, monkeypatch):
+    compiled, go_on = [], threading.Event()
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+    monkeypatch.setattr(CompilePool, "_compile", lambda _, build, __: go_on.wait() and (compiled.append(build) or b"x"))
+    busy, guessed, promoted, wanted = (Build(Source("k.cu", f"// {name}"), ()) for name in "abcd")
+    with closing(CompilePool(H100, BinaryCache(local(), tmp_path))) as pool:
+        pool.submit(busy, 60)
+        last = pool.submit(guessed, 60, guess=True)
+        assert pool.submit(promoted, 60, guess=True) is pool.submit(promoted, 60)
+        pool.submit(wanted, 60)
+        go_on.set()
+        assert last.result(30) == b"x"
+    assert compiled == [busy, promoted, wanted, guessed]

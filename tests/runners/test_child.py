@@ -12,6 +12,7 @@ import pytest
 
 from tilewright.runners.child import Child
 from tilewright.runners.faults import Breakdown
+from tilewright.runners.temp_folder import TempFolder
 
 
 def test_a_child_that_was_woken_answers_each_call_with_its_own_reply():
@@ -45,6 +46,27 @@ def test_a_killed_child_leaves_no_temporary_files():
         folder = Path(child.call(str))
         assert folder.is_dir()
     assert not folder.exists()
+
+
+def test_a_folder_outlives_a_fork_and_goes_once_its_owner_is_dead(tmp_path, monkeypatch):
+    program = """
+import os, sys, time
+from tilewright.runners.temp_folder import TempFolder
+folder = TempFolder()
+os.wait() if os.fork() else sys.exit()
+os.utime(folder.path, (0, 0))
+print(folder.path, flush=True)
+time.sleep(60)
+"""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True) as owner:
+        folder = Path(owner.stdout.readline().strip())
+        TempFolder().remove()
+        assert list(tmp_path.iterdir()) == [folder]
+        owner.kill()
+    TempFolder().remove()
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("module", ["compile_pool", "discovery", "cuda.devices"])

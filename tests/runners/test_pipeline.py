@@ -56,16 +56,19 @@ def test_a_family_that_always_hangs_still_ends():
 
 
 class Trickling(SimulatedRig):
-    """One build ends whenever the device has done a thing that can wait, or has nothing else to do."""
+    """One build ends whenever the device has nothing else to do."""
 
-    compile_width = 4
+    compile_width, hang = 4, False
 
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
-        self.builds, self.verified_in_search, self.queued_at_first_screen = {}, [], None
+        self.builds, self.guessed, self.verified_in_search, self.asked_at_first_screen = {}, [], [], None
 
     def compile(self, candidate):
         return self.builds.setdefault(candidate, Future())
+
+    def guess(self, candidates):
+        self.guessed += [candidate.config["ID"] for candidate in candidates]
 
     def compiled(self, candidate):
         return False
@@ -74,46 +77,54 @@ class Trickling(SimulatedRig):
         return [build for build in self.builds.values() if not build.done()]
 
     def screen(self, candidate):
-        self.queued_at_first_screen = self.queued_at_first_screen or len(self.builds)
+        self.asked_at_first_screen = self.asked_at_first_screen or len(self.builds)
         return super().screen(candidate)
 
     def verify(self, candidate):
         if self.waiting():
             self.verified_in_search.append(candidate.config["ID"])
+            if self.hang:
+                self.clock_s += 10
+                raise Fault("timeout", "planted", "other sizes")
         return super().verify(candidate)
 
 
 @pytest.fixture
 def trickling(monkeypatch):
-    rig = Trickling([100 + 3 * (37 * index % 60) for index in range(60)], noise=0.001, wrong=[0])
+    rig = Trickling([100 + 3 * (37 * (index + 7) % 60) for index in range(60)], noise=0.001)
     monkeypatch.setattr(pipeline, "wait", lambda *_: rig.waiting()[0].set_result(b""))
     return rig
 
 
-def test_a_space_that_will_be_tried_in_full_is_queued_at_once_and_leaders_are_checked_meanwhile(trickling):
-    tuning = trickling.tune(budget={"trials": 1000})
-    assert trickling.queued_at_first_screen == 60
-    assert tuning.last_by("ID")[0].status == "wrong"  # the fastest, caught while the others compiled
-    assert trickling.times_us[tuning.winner.config["ID"]] == 103
-    assert tuning.winner.config["ID"] in trickling.verified_in_search
+@pytest.mark.parametrize("budget", [{"trials": 1000}, {}])
+def test_a_small_space_is_guessed_in_full_and_its_leaders_are_checked_meanwhile(trickling, budget):
+    winner = trickling.tune(budget=budget).winner.config["ID"]
+    assert sorted(trickling.guessed) == list(range(60))
+    assert trickling.asked_at_first_screen <= 8  # so the search still learns
+    assert trickling.times_us[winner] == 100
+    assert winner in trickling.verified_in_search
     assert len(trickling.verified) == len(set(trickling.verified))
 
 
-@pytest.mark.parametrize("budget", [{"trials": 40}, {"seconds": 2}])
-def test_a_search_that_must_choose_asks_only_as_far_as_the_compilers_need(trickling, budget):
-    trickling.tune(budget=budget)
-    assert trickling.queued_at_first_screen <= 8
+def test_a_budget_of_fewer_trials_guesses_nothing(trickling):
+    trickling.tune(budget={"trials": 40})
+    assert not trickling.guessed
     assert not trickling.verified_in_search
 
 
-def test_a_head_start_compiles_what_the_job_asks_for_first(trickling, monkeypatch):
+def test_a_leader_that_hangs_in_its_checks_does_not_use_up_the_search(trickling):
+    trickling.hang = True
+    tuning = trickling.tune(budget={"seconds": 10})
+    assert (len(tuning.last_by("ID")), len(trickling.verified_in_search)) == (60, 1)
+    assert tuning.winner.median_us < 101
+
+
+def test_a_head_start_guesses_what_the_job_asks_for_first(trickling, monkeypatch):
     monkeypatch.setattr(JobRequest, "families", lambda *_: [Listed({"ID": range(60)})])
     compile_ahead(trickling, JobRequest(problem={"op": "dot", "n": 1}, budget={"trials": 40}))
-    ahead = [candidate.config for candidate in trickling.builds]
-    trickling.builds.clear()
+    assert not trickling.builds
     trickling.tune(budget={"trials": 40})
-    assert len(ahead) >= trickling.compile_width
-    assert ahead == [candidate.config for candidate in trickling.builds][: len(ahead)]
+    assert trickling.guessed == [candidate.config["ID"] for candidate in trickling.builds][:4]
 
 
 class SlowChecks(SimulatedRig):
