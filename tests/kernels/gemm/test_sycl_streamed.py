@@ -7,6 +7,8 @@ from tests.support.kernels import assert_correct, local_device, sample_configs
 from tilewright.kernels.catalog import fitting
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.gemm.sycl.streamed import StreamedGemm
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.probes import Prober
 from tilewright.runners.search import STRATEGIES, Field
 
 STREAMED = StreamedGemm()
@@ -102,3 +104,12 @@ def test_is_offered_only_for_thin_or_small_results_on_cpus():
     assert STREAMED.unfit(Gemm(m=1, n=4096, k=4096), MAX) == "is for CPUs"
     assert "up to 32" in STREAMED.unfit(Gemm(m=33, n=4096, k=4096), ONE_CORE)
     assert "up to 32" in STREAMED.unfit(Gemm(m=64, n=64, k=64), ONE_CORE)
+
+
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
+@pytest.mark.parametrize(("m", "n"), [(4, 5), (1, 100_000), (100_000, 16), (200, 100)])
+def test_probes_stay_small_when_they_are_bent_to_fit(m, n, layout):
+    problem = Gemm(m=m, n=n, k=500_000, layout=layout)
+    probes = Prober(Candidate(STREAMED, STREAMED.safe(problem, ONE_CORE)), problem, ONE_CORE).probes()
+    assert len(probes) >= 10
+    assert max(probe.problem.span_bytes for probe in probes) < 2**24
