@@ -1,6 +1,6 @@
 """Tunes the CPU kernels on one pinned core, through a real service and runner, and prints them beside OpenBLAS.
 
-    python -m benchmarks.cpu [--seconds 10] [--core 1]
+    python -m benchmarks.cpu [--seconds 10] [--core 1] [--only TEXT]
 
 GEMM and dot are timed in the same rounds as OpenBLAS. It has no attention, so that winner is timed again in turns with
 its SGEMM, and is given as a share of that rate.
@@ -35,6 +35,20 @@ PROBLEMS = (
     Gemm(m=1024, n=1024, k=1024, layout="nt"),
     Gemm(m=1024, n=1024, k=1024, layout="tn"),
     Gemm(m=1024, n=1024, k=1024, dtype="f64"),
+    *(Gemm(m=m, n=4096, k=4096, layout=layout) for layout in ("nt", "nn") for m in (1, 4, 16)),
+    Gemm(m=1, n=1024, k=1024, layout="nt"),
+    Gemm(m=1, n=1024, k=1024),
+    Gemm(m=7680, n=1, k=2560),
+    Gemm(m=7680, n=1, k=2560, layout="tn"),
+    Gemm(m=3072, n=4, k=1024),
+    Gemm(m=1760, n=16, k=1760),
+    Gemm(m=1760, n=16, k=1760, layout="tn"),
+    Gemm(m=1, n=4096, k=4096, layout="nt", dtype="bf16"),
+    Gemm(m=8, n=4096, k=4096, dtype="f16"),
+    Gemm(m=1, n=4096, k=4096, layout="nt", dtype="f64"),
+    Gemm(m=4, n=1024, k=128, layout="nt", batch=32),
+    Gemm(m=16, n=16, k=500_000, layout="tn"),
+    Gemm(m=4, n=5, k=500_000, layout="tn"),
     Attention(q_heads=8, q_len=1024, kv_len=1024, head_dim=64),
     Dot(n=2**25),
     Dot(n=2**25, dtype="f64"),
@@ -65,6 +79,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=float, default=10.0, help="the budget for each problem (default: 10)")
     parser.add_argument("--core", type=int, choices=os.sched_getaffinity(0), default=max(os.sched_getaffinity(0)))
+    parser.add_argument(
+        "--only", default="", metavar="TEXT", help="only the problems that contain this, such as k=4096"
+    )
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service and the runner end too
 
@@ -80,7 +97,7 @@ def main() -> int:
         print(f"{device.model}, core {arguments.core}; {device.environment.compiler}; {blas}.")
         print(f"Method: {device.environment.timing}; {arguments.seconds:g} s for each problem.\n")
         print("| problem | winner | time | rate | against OpenBLAS | load | noise |\n|---|---|--:|--:|--:|--:|---|")
-        for problem in PROBLEMS:
+        for problem in (each for each in PROBLEMS if arguments.only in str(each)):
             row = fleet.tune(problem, seconds=arguments.seconds)
             if not (row.job and (best := row.job.best) and best.baseline_us):
                 sys.exit(f"error: no result for {problem}: {row.refusal or (row.job and row.job.reason)}")
