@@ -91,7 +91,10 @@ class Prober:
         steps = {*(2**power for power in range(14)), *tiles, *self._numbers, *divisors}
         roundings = sorted({round_up(size, step) for step in steps if step <= max(2 * tuned, 512)})
         yield from (rounded for rounded in roundings if rounded <= _LONGEST_GUESS)
-        yield from (size, tuned + size)  # a kernel for large sizes only must meet ragged ones too
+        yield size
+        # A kernel for large sizes only must meet ragged ones too, and the least of them, or checking takes minutes.
+        yield from (2**power + size for power in range(9, tuned.bit_length()))
+        yield tuned + size
         yield from roundings
 
     def _guess_tiles(self, size: str) -> list[int]:

@@ -34,6 +34,12 @@ def test_a_kernel_that_claims_little_is_still_probed_within_its_claim(where):
     assert all(len({getattr(problem, size) for problem in problems}) > 2 for size in "mn")
 
 
+def test_a_kernel_for_long_sums_only_is_probed_at_short_and_ragged_ones_among_them():
+    lengths = {each.k for each in probed(gemm("", "PLAIN", "", {"where": ["k >= 1500"]}, m=16, n=16, k=500_000))}
+    assert 1500 <= min(lengths) <= max(lengths) < 10_000
+    assert any(length % 2 for length in lengths)
+
+
 @pytest.mark.parametrize("side", [250, 1009])
 def test_a_kernel_for_multiples_of_an_odd_size_meets_unequal_sides(side):
     where = [f"{size} % {side} == 0" for size in "mnk"]

@@ -15,7 +15,7 @@ from tilewright.kernels.source import Source
 
 _MOST_ROWS = 32
 _SMALL_SIDE = 256
-_LONG_K = 512  # no longer than probes are rounded up to, or they would keep the tuned k
+_LONG_K = 512
 _BLOCKS = (64, 128, 256, 512, 1024, 2048, 4096, 8192)
 _SPLITS = (1, 2, 4, 8, 16, 32, 64, 128)
 _MOST_PARTIALS = 2**25
