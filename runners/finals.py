@@ -94,6 +94,8 @@ class Finals:
             if finalists:
                 # When time is short, only a close runner-up is still worth its checks.
                 most, factor = (2, _CLOSE) if self._hurried() else (_FINALISTS, _HOPELESS)
+                if self._rig.now_s() > self._deadline_s:
+                    break
                 if len(finalists) >= most or candidate not in self._within([finalists[0], candidate], factor):
                     break
             if self.verify(candidate):

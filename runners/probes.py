@@ -49,8 +49,21 @@ class Prober:
         if len(problems) < _FEW_PROBES and self._problem.span_bytes <= _DOUBLED_BYTES:  # its steps may be that long
             doubled = (self._claimed({size: 2 * getattr(self._problem, size)}) for size in self._problem.sizes)
             problems |= dict.fromkeys(filter(None, doubled))
+        problems |= dict.fromkeys(self._past_the_tuned(list(problems)))
         problems.pop(self._problem, None)
         return [self._probe(problem) for problem in sorted(problems, key=lambda problem: problem.flops)]
+
+    def _past_the_tuned(self, problems: Sequence[Problem]) -> Iterator[Problem]:
+        """A fault may begin only at a panel longer than any probe. So each size in turn gets a ragged one that long."""
+        sizes = self._problem.sizes
+        base = min(problems, key=lambda each: (1 in (getattr(each, size) for size in sizes), each.flops))
+        for size in sizes:
+            tuned, probed = getattr(self._problem, size), [getattr(each, size) for each in problems]
+            own = {name: getattr(base, name) for name in sizes}
+            longer = next(filter(None, (self._claimed(own | {size: tuned + more}) for more in (37, 2))), None)
+            large_only = min(probed) > _LONGEST_GUESS
+            if longer and max(probed) <= tuned and (large_only or longer.span_bytes <= _DOUBLED_BYTES):
+                yield longer
 
     def _probe(self, problem: Problem) -> Probe:
         small = problem.flops <= _SMALL_FLOPS and problem.span_bytes <= _SMALL_BYTES
@@ -92,7 +105,7 @@ class Prober:
         roundings = sorted({round_up(size, step) for step in steps if step <= max(2 * tuned, 512)})
         yield from (rounded for rounded in roundings if rounded <= _LONGEST_GUESS)
         yield size
-        # A kernel for large sizes only must meet ragged ones too, and the least of them, or checking takes minutes.
+        # A kernel for large sizes only must meet ragged ones too. They start small, or checking takes minutes.
         yield from (2**power + size for power in range(9, tuned.bit_length()))
         yield tuned + size
         yield from roundings

@@ -1,6 +1,7 @@
 """A job's search in terms of its families: which fields it covers, and where it starts."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from tilewright.kernels.device import Device
@@ -55,17 +56,22 @@ class Proposals:
 def _given(family: Family[Any], request: JobRequest, device: Device) -> Field:
     """Those of the job's own configs that this family can run."""
     named = [choice.config for choice in request.configs if choice.kernel == family.name]
-    configs = [config for config in named if _runs(family, request.problem, config, device)]
+    configs = [config for config in named if not objection(family, request.problem, config, device)]
     params = {name: [config[name] for config in configs] for name in (configs[0] if configs else ())}
     return Field(family.name, Space(params, configs.__contains__), listed=configs)
 
 
-def _runs(family: Family[Any], problem: Problem, config: Config, device: Device) -> bool:
+def objection(family: Family[Any], problem: Problem, config: Config, device: Device) -> str | None:
     """Any number may do, since `params` offers only the promising ones. A word would be code, so it must be listed."""
     params = family.params(problem, device)
-    if config.keys() != params.keys() or not all(type(v) is int or v in params[name] for name, v in config.items()):
-        return False
-    try:
-        return family.legal(problem, config, device)
-    except (ArithmeticError, LookupError, ValueError):  # such as a tile of 0
-        return False
+    if missing := [name for name in params if name not in config]:
+        return f"the config of {family.name} lacks {', '.join(missing)}"
+    for name, value in config.items():
+        if name not in params:
+            return f"{family.name} has no parameter {name}, only {', '.join(params)}"
+        if type(value) is not int and value not in params[name]:
+            return f"{name}={value} is neither a whole number nor one of the values that {family.name} lists"
+    with suppress(ArithmeticError, LookupError, ValueError):  # such as a tile of 0
+        if family.legal(problem, config, device):
+            return None
+    return f"the rules of {family.name} exclude the config"

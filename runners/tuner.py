@@ -10,14 +10,14 @@ from typing import Any, Literal, Protocol
 from tilewright.kernels.family import Family
 from tilewright.protocol.fleet import Hint, Outcome
 from tilewright.protocol.jobs import DEFAULT_SECONDS, JobRequest
-from tilewright.protocol.results import Progress, Trial
+from tilewright.protocol.results import Progress, Trial, as_log
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault, Interrupted
 from tilewright.runners.finals import Finals
 from tilewright.runners.job_setup import Setup
 from tilewright.runners.ledger import Ledger
 from tilewright.runners.pipeline import Pipeline
-from tilewright.runners.proposals import Proposals
+from tilewright.runners.proposals import Proposals, objection
 from tilewright.runners.rig import Rig
 from tilewright.runners.statistics import screened_enough
 
@@ -88,8 +88,7 @@ class Tuner:
             self._sink.progress = Progress(phase="preparing", fraction=0, elapsed_s=self._elapsed_s())
             self._prepare()
             if not self._pipeline.proposals.size:
-                what = "none of the given configs" if request.configs else "no config"
-                return Outcome(state="failed", reason=f"{what} is legal for {request.problem} on this device")
+                return Outcome(state="failed", reason=as_log(self._nothing_legal()))
             while candidate := self._next():
                 self._screen(candidate)
             rig.stop_compiling()
@@ -99,6 +98,15 @@ class Tuner:
             return outcome.model_copy(update={"time_split": rig.meter.split()})
         finally:
             rig.end()
+
+    def _nothing_legal(self) -> str:
+        request = self._request
+        what = "none of the given configs" if request.configs else "no config"
+        given = (
+            (family, each.config) for each in request.configs for family in self._families if family.name == each.kernel
+        )
+        causes = (objection(family, request.problem, config, self._rig.device) for family, config in given)
+        return ": ".join(filter(None, [f"{what} is legal for {request.problem} on this device", next(causes, None)]))
 
     def _prepare(self) -> None:
         """The worker makes the reference while the configs are listed and the first of them compile."""

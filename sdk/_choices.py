@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from tilewright.kernels import catalog
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.errors import InvalidInput
-from tilewright.kernels.family import Family
+from tilewright.kernels.family import Config, Family
 from tilewright.kernels.plan import Build, Plan
 from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.lookups import Best, Lookups
@@ -25,6 +25,7 @@ from tilewright.runners.direct.site import Site
 from tilewright.runners.faults import Breakdown, Fault
 
 _PATIENCE_S = 3.0
+_OUTCLASSED = 1.3  # by the estimates, which are good to some 10%
 _QUIET_S = 60.0  # after a failure, so that a model's every layer does not wait for the same absent service
 _log = logging.getLogger("tilewright")
 
@@ -72,15 +73,28 @@ class Chooser:
         answered, best = self._ask(problem)
         if best:
             choice = _Choice(kernel=best.kernel, kernel_digest=best.kernel_digest, config=best.config)
-            yield choice, best.verified and best.environment == self._site.local.environment
+            if best.verified or not self._outclassed(choice, problem, families):
+                yield choice, best.verified and best.environment == self._site.local.environment
         elif remembered and not answered:
             yield remembered, False
         _log.warning(
             "no tuned config for %s, so a safe one runs; `tilewright tune %s` finds a fast one", problem, problem
         )
-        safe = [(family, config) for family in families.values() if (config := family.safe(problem, self._device))]
-        for family, config in sorted(safe, key=lambda pair: pair[0].cost_us(problem, pair[1], self._device)):
+        for _, family, config in self._safe(problem, families):
             yield _Choice(kernel=family.name, kernel_digest=family.digest, config=dict(config)), False
+
+    def _safe(self, problem: AnyProblem, families: dict[str, Family[Any]]) -> list[tuple[float, Family[Any], Config]]:
+        """Each family's safe config after its estimated time, fastest first."""
+        safe = [(family, config) for family in families.values() if (config := family.safe(problem, self._device))]
+        costed = [(family.cost_us(problem, config, self._device), family, config) for family, config in safe]
+        return sorted(costed, key=lambda each: each[0])
+
+    def _outclassed(self, loan: _Choice, problem: AnyProblem, families: dict[str, Family[Any]]) -> bool:
+        """A far neighbour's config, such as prefill's for a single token, can be much worse than none."""
+        if not ((family := families.get(loan.kernel)) and self._legal(family, problem, loan)):
+            return False
+        loan_us = family.cost_us(problem, loan.config, self._device)
+        return any(loan_us > _OUTCLASSED * safe_us for safe_us, _, _ in self._safe(problem, families))
 
     def _ask(self, problem: AnyProblem) -> tuple[bool, Best | None]:
         """Whether an answer came, and the answer."""

@@ -143,6 +143,12 @@ def test_a_short_budget_holds_with_the_finals_in_it(seconds):
     assert 0.8 * seconds <= rig.clock_s <= 1.02 * seconds
 
 
+def test_once_the_budget_is_spent_only_one_finalist_is_checked():
+    rig = SlowChecks([100, 101, 102])
+    assert rig.tune(budget={"seconds": 0.5}).winner
+    assert len(rig.verified) == 1
+
+
 def test_a_job_that_follows_another_at_once_needs_no_warm_up():
     def samples(busy_until_s):
         rig, request = SimulatedRig([100]), JobRequest(problem={"op": "dot", "n": 1}, budget={"seconds": 1})

@@ -36,8 +36,17 @@ def test_a_kernel_that_claims_little_is_still_probed_within_its_claim(where):
 
 def test_a_kernel_for_long_sums_only_is_probed_at_short_and_ragged_ones_among_them():
     lengths = {each.k for each in probed(gemm("", "PLAIN", "", {"where": ["k >= 1500"]}, m=16, n=16, k=500_000))}
-    assert 1500 <= min(lengths) <= max(lengths) < 10_000
+    assert min(lengths) >= 1500
+    assert [length for length in lengths if length > 10_000] == [500_037]
     assert any(length % 2 for length in lengths)
+
+
+@pytest.mark.parametrize("where", ["n >= 1024", "n >= 1"])
+def test_each_size_is_also_probed_ragged_and_longer_than_it_was_tuned(where):
+    problems = probed(gemm("", "PLAIN", "", {"where": [where]}, m=3000, n=4096, k=64))
+    long = [each for each in problems if each.m >= 3000 or each.n >= 4096]
+    assert sorted(max(each.m, each.n) for each in long) == [3037, 4133]
+    assert all(each.k < 8 for each in long)
 
 
 @pytest.mark.parametrize("side", [250, 1009])

@@ -40,6 +40,14 @@ def test_a_job_with_no_usable_given_config_fails():
     assert (outcome.state, "none of the given configs" in outcome.reason) == ("failed", True)
 
 
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [({"X": 0}, "lacks ID"), ({"ID": 0, "X": 0}, "no parameter X, only ID"), ({"ID": "x"}, "ID=x is neither a whole")],
+)
+def test_a_malformed_config_is_told_why(config, cause):
+    assert cause in SimulatedRig([100]).tune(configs=given(config)).outcome.reason
+
+
 def test_the_parts_of_the_time_add_up():
     rig = SimulatedRig([100, 101, 400])
     split = rig.tune().outcome.time_split

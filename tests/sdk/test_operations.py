@@ -1,4 +1,5 @@
 import logging
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -97,6 +98,17 @@ def test_a_config_that_fails_its_first_check_is_not_run(monkeypatch, caplog):
     )
     assert tilewright.dot(x, x) == 777
     assert "did not pass: wrong in float64 reference" in caplog.text
+
+
+def test_a_far_neighbours_config_gives_way_to_a_safe_one_that_suits_the_shape(monkeypatch, caplog):
+    device, packed = local_device("sycl").device, catalog.named("gemm", "gemm_packed")
+    prefill = packed.safe(catalog.parse_problem({"op": "gemm", "m": 512, "n": 1024, "k": 1024}), device)
+    served = SimpleNamespace(kernel=packed.name, kernel_digest=packed.digest, config=prefill, verified=False)
+    monkeypatch.setattr("tilewright._choices._look_up", lambda _: served)
+    weight = np.ones((1024, 1024), "float32")
+    with caplog.at_level(logging.INFO, "tilewright"):
+        assert all((tilewright.gemm(weight[:rows], weight) == 1024).all() for rows in (1, 200))
+    assert re.findall(r"m=(\d+) .* runs (\w+)", caplog.text) == [("1", "gemm_streamed"), ("200", "gemm_packed")]
 
 
 PROGRAM = """
