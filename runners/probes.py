@@ -16,6 +16,7 @@ _GUESSES = 5
 _FEW_PROBES = 5
 _DOUBLED_BYTES = 2**27
 _LONGEST_GUESS = 512
+_PAST = (37, 40, 2)  # the tuned size: the first that is claimed
 # Beyond these a probe gets two kinds of input rather than all.
 _SMALL_FLOPS = 2**25
 _SMALL_BYTES = 2**21
@@ -60,7 +61,7 @@ class Prober:
         for size in sizes:
             tuned, probed = getattr(self._problem, size), [getattr(each, size) for each in problems]
             own = {name: getattr(base, name) for name in sizes}
-            longer = next(filter(None, (self._claimed(own | {size: tuned + more}) for more in (37, 2))), None)
+            longer = next(filter(None, (self._claimed(own | {size: tuned + more}) for more in _PAST)), None)
             large_only = min(probed) > _LONGEST_GUESS
             if longer and max(probed) <= tuned and (large_only or longer.span_bytes <= _DOUBLED_BYTES):
                 yield longer

@@ -112,4 +112,6 @@ def test_probes_stay_small_when_they_are_bent_to_fit(m, n, layout):
     problem = Gemm(m=m, n=n, k=500_000, layout=layout)
     probes = Prober(Candidate(STREAMED, STREAMED.safe(problem, ONE_CORE)), problem, ONE_CORE).probes()
     assert len(probes) >= 10
-    assert max(probe.problem.span_bytes for probe in probes) < 2**24
+    large = [probe.problem for probe in probes if probe.problem.span_bytes >= 2**24]
+    assert all(each.k > problem.k and each.span_bytes < 2**25 for each in large)  # the one probe past the tuned k
+    assert len(large) <= 1
