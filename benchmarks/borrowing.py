@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks.suites import Fleet
 from tilewright import Client
-from tilewright.kernels.catalog import AnyProblem, built_in, parse_problem
+from tilewright.kernels.catalog import AnyProblem, named, parse_problem
 from tilewright.protocol.jobs import Winner
 from tilewright.protocol.lookups import Best
 from tilewright.runners.candidate import Candidate
@@ -44,8 +44,7 @@ def untuned(kind: str, count: int, seed: int) -> list[AnyProblem]:
 
 
 def slowdown(rig: Rig, problem: AnyProblem, served: Winner, tuned: Winner) -> float:
-    families = {family.name: family for family in built_in(problem.op, rig.device.backend)}
-    pair = [Candidate(families[each.kernel], each.config) for each in (served, tuned)]
+    pair = [Candidate(named(problem.op, each.kernel), each.config) for each in (served, tuned)]
     rig.begin(Setup(problem))
     for candidate in pair:
         rig.screen(candidate)

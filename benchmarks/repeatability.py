@@ -50,8 +50,7 @@ def tune(problems: list[AnyProblem], seconds: float) -> dict[AnyProblem, list[Wi
 
 
 def candidate_of(problem: AnyProblem, winner: Winner) -> Candidate:
-    families = {family.name: family for family in catalog.built_in(problem.op, "cuda")}
-    return Candidate(families[winner.kernel], winner.config)
+    return Candidate(catalog.named(problem.op, winner.kernel), winner.config)
 
 
 def together_us(rig: Rig, problem: AnyProblem, candidates: list[Candidate]) -> list[float]:

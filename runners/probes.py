@@ -58,9 +58,9 @@ class Prober:
         """A fault may begin only at a panel longer than any probe. So each size in turn gets a ragged one that long."""
         sizes = self._problem.sizes
         base = min(problems, key=lambda each: (1 in (getattr(each, size) for size in sizes), each.flops))
+        own = {name: getattr(base, name) for name in sizes}
         for size in sizes:
             tuned, probed = getattr(self._problem, size), [getattr(each, size) for each in problems]
-            own = {name: getattr(base, name) for name in sizes}
             longer = next(filter(None, (self._claimed(own | {size: tuned + more}) for more in _PAST)), None)
             large_only = min(probed) > _LONGEST_GUESS
             if longer and max(probed) <= tuned and (large_only or longer.span_bytes <= _DOUBLED_BYTES):

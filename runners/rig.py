@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from tilewright.kernels.plan import Build
 from tilewright.protocol.results import Conditions
 from tilewright.protocol.roofline import Ceilings
 from tilewright.runners.backend import LocalDevice
@@ -76,17 +77,15 @@ class Rig:
         self._worker.close()
 
     def compile(self, candidate: Candidate) -> Future[bytes | None]:
-        build = candidate.family.build(self._setup.problem, candidate.config, self.device)
-        return self._pool.submit(build, self._setup.compile_deadline_s)
+        return self._pool.submit(self._build(candidate), self._setup.compile_deadline_s)
 
     def guess(self, candidates: Iterable[Candidate]) -> None:
         """Have these compiled by compilers that would otherwise be idle."""
         for candidate in candidates:
-            build = candidate.family.build(self._setup.problem, candidate.config, self.device)
-            self._pool.submit(build, self._setup.compile_deadline_s, guess=True)
+            self._pool.submit(self._build(candidate), self._setup.compile_deadline_s, guess=True)
 
     def compiled(self, candidate: Candidate) -> bool:
-        return self._pool.holds(candidate.family.build(self._setup.problem, candidate.config, self.device))
+        return self._pool.holds(self._build(candidate))
 
     def stop_compiling(self) -> None:
         self._pool.drop_unneeded()
@@ -126,6 +125,9 @@ class Rig:
     def conditions(self) -> Conditions:
         return self._retrying("time_s", lambda: self._worker.call(Bench.conditions))
 
+    def _build(self, candidate: Candidate) -> Build:
+        return candidate.family.build(self._setup.problem, candidate.config, self.device)
+
     def _empty_worker(self) -> None:
         """If that fails, the next job will say why."""
         with suppress(Breakdown, Interrupted):
@@ -154,15 +156,15 @@ class Rig:
         return entrant.key if isinstance(entrant, Candidate) else entrant
 
     def _enter(self, candidate: Candidate) -> Entered:
-        problem, binary = self._setup.problem, self.compile(candidate)
-        build = candidate.family.build(problem, candidate.config, self.device)
+        build = self._build(candidate)
+        binary = self._pool.submit(build, self._setup.compile_deadline_s)
         with self.meter("compile_s"):
             while not wait([binary], timeout=0.1).done:
                 if self.interrupted():
                     raise Interrupted
             if binary.result() is None:  # so the worker compiles it
                 self._worker.call(Bench.load, build, None)
-        plan = plan_for(candidate, problem, self.device)
+        plan = plan_for(candidate, self._setup.problem, self.device)
         entered = self._worker.call(Bench.enter, candidate.key, build, binary.result(), plan)
         self._entered.add(candidate)
         return entered

@@ -15,6 +15,7 @@ from tilewright.kernels.gemm.cuda.hopper_shape import (
     Stream,
     panel_k,
     readable_factors,
+    roles,
     transposes,
 )
 from tilewright.kernels.gemm.cuda.hopper_tma import Factor, tensor_map
@@ -104,7 +105,7 @@ class HopperGemm(Family[Gemm]):
 
     def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
         block, (trans_x, trans_y) = Block.of(problem, config), transposes(problem, config["SWAP"])
-        x, y = (Stream.B, Stream.A) if config["SWAP"] else (Stream.A, Stream.B)
+        x, y = roles(config["SWAP"])
         return {
             **{name: config[name] for name in _MACROS},
             "DATA": problem.dtype,

@@ -17,6 +17,7 @@ from tilewright.kernels.gemm.cuda.hopper_shape import (
     Stream,
     panel_k,
     readable_factors,
+    roles,
     sides,
     transposes,
 )
@@ -118,7 +119,7 @@ def _read_bytes(problem: Gemm, config: Config, block: Block, grid: Grid, device:
     band = min(config["BAND"], grid.rows)
     across, down = min(grid.columns, max(1, at_once / band)), min(grid.rows, max(band, at_once / grid.columns))
     band_bytes = x_bytes * down / grid.rows
-    x, y = (Stream.B, Stream.A) if config["SWAP"] else (Stream.A, Stream.B)
+    x, y = roles(config["SWAP"])
 
     def reads(factor: Stream, passes: float, together: float, between_bytes: float) -> float:
         apart = math.log2(together) * (1 if factor == x else _IN_STEP)
@@ -133,9 +134,8 @@ def _read_bytes(problem: Gemm, config: Config, block: Block, grid: Grid, device:
 
 def _memory_us(problem: Gemm, config: Config, block: Block, grid: Grid, device: Device, busy_share: float) -> float:
     written_bytes = problem.batch * problem.m * problem.n * size_of(problem.dtype)
-    moved_bytes = _read_bytes(problem, config, block, grid, device) + max(
-        0.0, written_bytes - _DIRTY_SHARE * device.cache_bytes
-    )
+    read_bytes = _read_bytes(problem, config, block, grid, device)
+    moved_bytes = read_bytes + max(0.0, written_bytes - _DIRTY_SHARE * device.cache_bytes)
     rate = min(rates.MEMORY_BYTES_PER_US, busy_share * device.compute_units * _UNIT_BYTES_PER_US)
     return float(moved_bytes / rate) * (1 if config["STREAM"] else 1 + _UNSTREAMED)
 

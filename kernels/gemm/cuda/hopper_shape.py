@@ -206,6 +206,11 @@ def sides(problem: Gemm, swap: int) -> tuple[int, int]:
     return (problem.n, problem.m) if swap else (problem.m, problem.n)
 
 
+def roles(swap: int) -> tuple[Stream, Stream]:
+    """The factors that X and Y are."""
+    return (Stream.B, Stream.A) if swap else (Stream.A, Stream.B)
+
+
 def transposes(problem: Gemm, swap: int) -> tuple[bool, bool]:
     """Whether the kernel reads X and Y with k outermost."""
     if problem.compute == "tf32":
