@@ -1,4 +1,4 @@
-# PostgreSQL, the service and a runner on the CPU; `--profile nvidia` adds one for the GPUs. docs/fleet.md has the steps.
+# PostgreSQL, the service and a runner on the CPU; `--profile nvidia` adds one for the GPUs. docs/guide/fleet.md has the steps.
 name: tilewright
 
 x-database: &database

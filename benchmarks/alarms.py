@@ -18,8 +18,8 @@ from tilewright.kernels.catalog import parse_problem
 from tilewright.protocol.client import Api
 from tilewright.protocol.jobs import Budget, Choice, Job, Sweep, SweepRequest
 from tilewright.protocol.reviews import Comparison, RetestRequest
-from tilewright.runners.agent import Agent
-from tilewright.runners.discovery import choose
+from tilewright.runners.agent.agent import Agent
+from tilewright.runners.backends.discovery import choose
 
 PLANTED = 1.15
 PROBLEMS = {

@@ -20,10 +20,10 @@ from tilewright import Client
 from tilewright.kernels.catalog import AnyProblem, named, parse_problem
 from tilewright.protocol.jobs import Winner
 from tilewright.protocol.lookups import Best
+from tilewright.runners.backends.discovery import choose
 from tilewright.runners.candidate import Candidate
-from tilewright.runners.discovery import choose
-from tilewright.runners.job_setup import Setup
-from tilewright.runners.rig import Rig
+from tilewright.runners.tuning.worker_client import WorkerClient
+from tilewright.runners.worker.job_setup import JobSetup
 
 ROUNDS = 21
 TUNED = {
@@ -43,21 +43,21 @@ def untuned(kind: str, count: int, seed: int) -> list[AnyProblem]:
     return [gemm(dtype, m, *(64 * round(side * 2 ** draw.uniform(-0.5, 0.5) / 64) for side in nk)) for m, *nk in sizes]
 
 
-def slowdown(rig: Rig, problem: AnyProblem, served: Winner, tuned: Winner) -> float:
+def slowdown(worker: WorkerClient, problem: AnyProblem, served: Winner, tuned: Winner) -> float:
     pair = [Candidate(named(problem.op, each.kernel), each.config) for each in (served, tuned)]
-    rig.begin(Setup(problem))
+    worker.begin(JobSetup(problem))
     for candidate in pair:
-        rig.screen(candidate)
-    rounds_us = [[rig.sample_us(candidate) for candidate in pair] for _ in range(ROUNDS)]
-    rig.end()
+        worker.screen(candidate)
+    rounds_us = [[worker.sample_us(candidate) for candidate in pair] for _ in range(ROUNDS)]
+    worker.end()
     served_us, tuned_us = map(statistics.median, zip(*rounds_us, strict=True))
     return float(served_us / tuned_us)
 
 
-def measure(fleet: Fleet, rig: Rig, problem: AnyProblem, served: Best, trials: int) -> dict[str, Any]:
+def measure(fleet: Fleet, worker: WorkerClient, problem: AnyProblem, served: Best, trials: int) -> dict[str, Any]:
     job = fleet.tune(problem, trials=trials, check_only=True).job
     assert job and job.best, job
-    real = slowdown(rig, problem, served, job.best)
+    real = slowdown(worker, problem, served, job.best)
     return {"problem": problem.key, "from": served.measured_on.key, "predicted": served.expected_slowdown, "real": real}
 
 
@@ -83,7 +83,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with ExitStack() as stack:
         fleet, local = Fleet(stack, arguments.device, arguments.db), choose(arguments.device)
-        rig, client = stack.enter_context(closing(Rig(local))), stack.enter_context(Client(fleet.url))
+        worker, client = stack.enter_context(closing(WorkerClient(local))), stack.enter_context(Client(fleet.url))
         fleet.device()
         dtype, tokens, layers = TUNED[local.device.kind]
         neighbours = [gemm(dtype, m, *layer) for m in tokens for layer in layers]
@@ -94,7 +94,7 @@ def main() -> None:
         print("| shape | borrowed from | predicted | real |\n|---|---|--:|--:|")
         for answer in client.look_up(problems, device=local.device.model):
             assert answer.best and not answer.best.verified, answer
-            lines.append(line := measure(fleet, rig, answer.problem, answer.best, arguments.trials))
+            lines.append(line := measure(fleet, worker, answer.problem, answer.best, arguments.trials))
             predicted = f"{line['predicted']:.3f}" if line["predicted"] else "–"
             print(f"| {line['problem']} | {line['from']} | {predicted} | {line['real']:.3f} |", flush=True)
             if arguments.out:

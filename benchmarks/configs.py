@@ -16,12 +16,12 @@ import numpy as np
 from tilewright.cli.words import problem_from
 from tilewright.kernels import catalog
 from tilewright.kernels.device import Device
+from tilewright.runners.backends.discovery import choose
 from tilewright.runners.candidate import Candidate
-from tilewright.runners.discovery import choose
 from tilewright.runners.faults import Fault
-from tilewright.runners.job_setup import Setup
-from tilewright.runners.rig import Entrant, Rig
 from tilewright.runners.search import Field
+from tilewright.runners.tuning.worker_client import Subject, WorkerClient
+from tilewright.runners.worker.job_setup import JobSetup
 
 
 def chosen(problem: catalog.AnyProblem, device: Device, options: argparse.Namespace) -> list[Candidate]:
@@ -36,39 +36,39 @@ def chosen(problem: catalog.AnyProblem, device: Device, options: argparse.Namesp
     return list(dict.fromkeys(candidates))
 
 
-def measure(rig: Rig, candidates: list[Candidate], options: argparse.Namespace) -> dict[Entrant, float]:
-    samples: dict[Entrant, list[float]] = {}
+def measure(worker: WorkerClient, candidates: list[Candidate], options: argparse.Namespace) -> dict[Subject, float]:
+    samples: dict[Subject, list[float]] = {}
 
-    def attempt(action: Callable[[Any], object], entrant: Entrant) -> None:
+    def attempt(action: Callable[[Any], object], subject: Subject) -> None:
         try:
-            action(entrant)
+            action(subject)
         except Fault as fault:
-            samples.pop(entrant, None)
-            print(f"  FAILED {getattr(entrant, 'key', entrant)}: {str(fault)[:1500]}", flush=True)
+            samples.pop(subject, None)
+            print(f"  FAILED {getattr(subject, 'key', subject)}: {str(fault)[:1500]}", flush=True)
 
     for candidate in candidates:
         samples[candidate] = []
-        attempt(rig.verify if options.full else rig.screen, candidate)
+        attempt(worker.verify if options.full else worker.screen, candidate)
     if not options.no_baseline:
-        attempt(lambda _: samples.update({name: [] for name in rig.baselines()}), "baseline")
+        attempt(lambda _: samples.update({name: [] for name in worker.baselines()}), "baseline")
     for _ in range(options.samples):
-        for entrant in list(samples):
-            attempt(lambda each: samples[each].append(rig.sample_us(each)), entrant)
-    return {entrant: statistics.median(own) for entrant, own in samples.items()}
+        for subject in list(samples):
+            attempt(lambda each: samples[each].append(worker.sample_us(each)), subject)
+    return {subject: statistics.median(own) for subject, own in samples.items()}
 
 
-def show(problem: catalog.AnyProblem, device: Device, times_us: dict[Entrant, float], rows: TextIO | None) -> None:
+def show(problem: catalog.AnyProblem, device: Device, times_us: dict[Subject, float], rows: TextIO | None) -> None:
     baseline_us = min((time_us for name, time_us in times_us.items() if isinstance(name, str)), default=float("nan"))
-    for entrant, time_us in sorted(times_us.items(), key=lambda item: item[1]):
-        row = {"problem": problem.key, "time_us": time_us, "kernel": entrant}
+    for subject, time_us in sorted(times_us.items(), key=lambda item: item[1]):
+        row = {"problem": problem.key, "time_us": time_us, "kernel": subject}
         line = f"{time_us:10.1f} µs {baseline_us / time_us:5.2f}× {problem.flops / time_us / 1e6:8.3f} TFLOP/s"
-        if isinstance(entrant, Candidate):
-            cost_us = entrant.family.cost_us(problem, entrant.config, device)
-            row |= {"kernel": entrant.family.name, "config": entrant.config, "cost_us": cost_us}
-            values = " ".join(f"{name}={value}" for name, value in entrant.config.items())
-            print(f"{line}  estimate {cost_us:9.1f}  {entrant.family.name} {values}", flush=True)
+        if isinstance(subject, Candidate):
+            cost_us = subject.family.cost_us(problem, subject.config, device)
+            row |= {"kernel": subject.family.name, "config": subject.config, "cost_us": cost_us}
+            values = " ".join(f"{name}={value}" for name, value in subject.config.items())
+            print(f"{line}  estimate {cost_us:9.1f}  {subject.family.name} {values}", flush=True)
         else:
-            print(f"{line}  {entrant}", flush=True)
+            print(f"{line}  {subject}", flush=True)
         if rows:
             print(json.dumps(row), file=rows, flush=True)
 
@@ -88,20 +88,20 @@ def main() -> None:
     parser.add_argument("--no-baseline", action="store_true")
     parser.add_argument("--jsonl", type=argparse.FileType("a"), help="also append every row to this file")
     options = parser.parse_args()
-    with closing(Rig(choose(options.device))) as rig:
+    with closing(WorkerClient(choose(options.device))) as worker:
         work = []
         for text in options.problems:  # everything compiles ahead, while the first problems are measured
             problem = problem_from([text])
-            setup = Setup(problem, kernel_timeout_s=options.kernel_timeout)
-            work.append((setup, chosen(problem, rig.device, options)))
-            rig.begin(setup)
+            setup = JobSetup(problem, kernel_timeout_s=options.kernel_timeout)
+            work.append((setup, chosen(problem, worker.device, options)))
+            worker.begin(setup)
             for candidate in work[-1][1]:
-                rig.compile(candidate)
+                worker.compile(candidate)
         for setup, candidates in work:
             began_s = time.monotonic()
             print(f"\n{setup.problem}", flush=True)
-            rig.begin(setup)
-            show(setup.problem, rig.device, measure(rig, candidates, options), options.jsonl)
+            worker.begin(setup)
+            show(setup.problem, worker.device, measure(worker, candidates, options), options.jsonl)
             print(f"  took {time.monotonic() - began_s:.1f} s", flush=True)
 
 

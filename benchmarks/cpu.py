@@ -21,10 +21,10 @@ from tilewright.kernels.catalog import built_in
 from tilewright.kernels.dot.problem import Dot
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.protocol.jobs import Winner
+from tilewright.runners.backends.discovery import choose
 from tilewright.runners.candidate import Candidate
-from tilewright.runners.discovery import choose
-from tilewright.runners.job_setup import Setup
-from tilewright.runners.rig import Rig
+from tilewright.runners.tuning.worker_client import WorkerClient
+from tilewright.runners.worker.job_setup import JobSetup
 
 SGEMM = Gemm(m=1024, n=1024, k=1024)
 ROUNDS = 50
@@ -66,9 +66,9 @@ for pool in threadpoolctl.threadpool_info():
 def share_of_sgemm(problem: Attention, winner: Winner) -> float:
     family = next(family for family in built_in(problem.op, "sycl") if family.name == winner.kernel)
     candidate, local = Candidate(family, winner.config), choose("cpu")
-    with closing(Rig(local)) as ours, closing(Rig(local)) as theirs:
-        ours.begin(Setup(problem))
-        theirs.begin(Setup(SGEMM))
+    with closing(WorkerClient(local)) as ours, closing(WorkerClient(local)) as theirs:
+        ours.begin(JobSetup(problem))
+        theirs.begin(JobSetup(SGEMM))
         (blas,) = theirs.baselines()
         rounds = [(ours.sample_us(candidate), theirs.sample_us(blas)) for _ in range(ROUNDS)]
     our_us, their_us = map(statistics.median, zip(*rounds, strict=True))

@@ -22,8 +22,8 @@ from sqlalchemy.orm import Session
 
 from benchmarks.fleet import stock
 from benchmarks.fleet.processes import Service
-from tilewright.service.database import Database
-from tilewright.service.tables import JobRow, SweepRow, now
+from tilewright.service.db.engine import Database
+from tilewright.service.db.tables import JobRow, SweepRow, now
 
 JOBS_IN_SWEEP = 100
 REQUESTS = 20

@@ -17,13 +17,13 @@ from tilewright.kernels import catalog
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.draws import Draws
 from tilewright.protocol.jobs import Winner
+from tilewright.runners.backends.discovery import backend_type, choose
 from tilewright.runners.candidate import Candidate
-from tilewright.runners.cuda.compiler import Compiler
-from tilewright.runners.discovery import backend_type, choose
-from tilewright.runners.guards import GuardedScratch
-from tilewright.runners.job_setup import Setup
-from tilewright.runners.rig import Rig
-from tilewright.runners.scene import Scene
+from tilewright.runners.compile.nvrtc import Compiler
+from tilewright.runners.tuning.worker_client import WorkerClient
+from tilewright.runners.worker.buffers import ProblemBuffers
+from tilewright.runners.worker.guards import GuardedScratch
+from tilewright.runners.worker.job_setup import JobSetup
 
 PROBLEMS = (
     "gemm m=2048 n=6144 k=4096 layout=nt dtype=bf16",
@@ -53,12 +53,12 @@ def candidate_of(problem: AnyProblem, winner: Winner) -> Candidate:
     return Candidate(catalog.named(problem.op, winner.kernel), winner.config)
 
 
-def together_us(rig: Rig, problem: AnyProblem, candidates: list[Candidate]) -> list[float]:
-    rig.begin(Setup(problem))
+def together_us(worker: WorkerClient, problem: AnyProblem, candidates: list[Candidate]) -> list[float]:
+    worker.begin(JobSetup(problem))
     samples: list[list[float]] = [[] for _ in candidates]
     for _ in range(ROUNDS):
         for index in random.sample(range(len(candidates)), len(candidates)):
-            samples[index].append(rig.sample_us(candidates[index]))
+            samples[index].append(worker.sample_us(candidates[index]))
     return [statistics.median(own) for own in samples]
 
 
@@ -66,12 +66,12 @@ def profiled_us(problem: AnyProblem, candidate: Candidate) -> float:
     """Shares the launcher with the product, but not its events, its hold or its eviction."""
     torch, local = importlib.import_module("torch"), choose("cuda")
     backend, family, device = backend_type("cuda")(local), candidate.family, local.device
-    scene = Scene(backend, problem, Draws(backend.xp, 0))
-    scene.load(problem.cases()[0])
+    operands = ProblemBuffers(backend, problem, Draws(backend.xp, 0))
+    operands.load(problem.cases()[0])
     build, plan = family.build(problem, candidate.config, device), family.launches(problem, candidate.config, device)
     scratch = {each.name: GuardedScratch(backend, each).data for each in plan.scratch}
     program = backend.load(build, Compiler(device.capability).compile(build).cubin)
-    call = backend.bind(program, plan, scene.buffers | scratch)
+    call = backend.bind(program, plan, operands.buffers | scratch)
     filler = torch.ones(device.cache_bytes, device="cuda")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for _ in range(ROUNDS):
@@ -91,8 +91,8 @@ def main() -> None:
     arguments = parser.parse_args()
     winners = tune([problem_from(text.split()) for text in arguments.problems], arguments.seconds)
     candidates = {problem: [candidate_of(problem, each) for each in own] for problem, own in winners.items()}
-    with closing(Rig(choose("cuda"))) as rig:
-        times_us = {problem: together_us(rig, problem, own) for problem, own in candidates.items()}
+    with closing(WorkerClient(choose("cuda"))) as worker:
+        times_us = {problem: together_us(worker, problem, own) for problem, own in candidates.items()}
     print("\n| problem | distinct winners | re-timed together | spread | reported | CUPTI | difference |")
     print("|---|--:|--:|--:|--:|--:|--:|", flush=True)
     for problem, own in times_us.items():

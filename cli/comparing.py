@@ -41,7 +41,7 @@ def retest(
 ) -> int:
     local = None
     if not (server := remote_server(server)):
-        from tilewright.runners.discovery import choose
+        from tilewright.runners.backends.discovery import choose
 
         local = choose(device)
         device = local.device.model  # which outlives a host's name

@@ -9,8 +9,8 @@ from sqlalchemy import URL
 from tilewright.cli.terminal import err, say
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.settings import Settings
-from tilewright.service import transfer
-from tilewright.service.database import AWAY, Database
+from tilewright.service.db import copy
+from tilewright.service.db.engine import AWAY, Database
 
 
 def home_database() -> str:
@@ -37,7 +37,7 @@ def opened(url: str | None, create: bool = True) -> Iterator[Database]:
 def copy_store(source_url: str | None, target_url: str) -> None:
     with opened(source_url, create=False) as source, opened(target_url) as target, Progress(console=err) as bar:
         task = bar.add_task("Copying rows", total=None)
-        sizes = transfer.copy(source, target, lambda done, total: bar.update(task, completed=done, total=total))
+        sizes = copy.copy(source, target, lambda done, total: bar.update(task, completed=done, total=total))
     say(
         f"Copied {sizes['jobs']:,} jobs, {sizes['trials']:,} trials and {sizes['tokens']:,} tokens. The source is kept."
     )

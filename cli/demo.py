@@ -12,8 +12,8 @@ from tilewright.cli.terminal import say
 from tilewright.cli.words import problem_from
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.client import Api
-from tilewright.runners.agent import Agent
-from tilewright.runners.discovery import choose
+from tilewright.runners.agent.agent import Agent
+from tilewright.runners.backends.discovery import choose
 
 _ON_CUDA = (
     "gemm m=4096 n=4096 k=4096 layout=nt dtype=bf16",

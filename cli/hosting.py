@@ -18,10 +18,10 @@ from tilewright._address import DEFAULT_HOST
 from tilewright.cli.databases import home_database
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.client import is_loopback
-from tilewright.service import tokens
-from tilewright.service.app import LEASE_S, create_app, end_long_polls
-from tilewright.service.connections import Connection
-from tilewright.service.gate import Access
+from tilewright.service.auth import tokens
+from tilewright.service.auth.middleware import Access
+from tilewright.service.http.app import LEASE_S, create_app, end_long_polls
+from tilewright.service.http.header_limit import Connection
 
 _GRACE_S = 5  # for requests in flight at shutdown
 _HOST = re.compile(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?", re.ASCII)

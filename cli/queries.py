@@ -78,7 +78,7 @@ def list_devices(server: str | None, as_json: bool) -> None:
         with connect(server) as api:
             found = [(status, status.environment, status.state) for status in api.devices()]
     else:
-        from tilewright.runners.discovery import discover
+        from tilewright.runners.backends.discovery import discover
 
         found = [(local.device, local.environment, "local") for local in discover()]
     if as_json:

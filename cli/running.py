@@ -10,12 +10,12 @@ from tilewright._address import DEFAULT_SERVER
 from tilewright.cli.connection import connect, remote_server
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.jobs import JobRequest
-from tilewright.runners.agent import Agent
-from tilewright.runners.backend import LocalDevice
-from tilewright.runners.child import Child
-from tilewright.runners.discovery import choose_all, renamed
-from tilewright.runners.rig import Rig
-from tilewright.runners.tuner import compile_ahead
+from tilewright.runners.agent.agent import Agent
+from tilewright.runners.backends.discovery import choose_all, renamed
+from tilewright.runners.local_device import LocalDevice
+from tilewright.runners.process.child import Child
+from tilewright.runners.tuning.tuner import compile_ahead
+from tilewright.runners.tuning.worker_client import WorkerClient
 
 _log = logging.getLogger(__name__)
 
@@ -33,15 +33,15 @@ def running(agent: Agent) -> Iterator[Future[None]]:
 
 
 @contextmanager
-def head_start(local: LocalDevice, first: JobRequest, spare: Child[None] | None) -> Iterator[Rig]:
+def head_start(local: LocalDevice, first: JobRequest, spare: Child[None] | None) -> Iterator[WorkerClient]:
     """A rig whose worker and first builds are under way while this process starts the service, which takes seconds."""
     sys.setswitchinterval(_SWITCH_S)
-    with closing(Rig(local)) as rig:
-        rig.wake(spare)
-        if rig.compile_width:
+    with closing(WorkerClient(local)) as worker:
+        worker.start_in_background(spare)
+        if worker.compile_width:
             with suppress(InvalidInput):  # the job will fail with it
-                compile_ahead(rig, first)
-        yield rig
+                compile_ahead(worker, first)
+        yield worker
 
 
 def run_all(agents: Sequence[Agent]) -> None:

@@ -13,8 +13,9 @@ from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.protocol.client import Api
 from tilewright.protocol.settings import Settings
 from tilewright.protocol.tokens import NewToken, Token, TokenRequest
-from tilewright.service import revisions, tokens
-from tilewright.service.database import Database
+from tilewright.service.auth import tokens
+from tilewright.service.db import invalidation
+from tilewright.service.db.engine import Database
 
 
 class _Direct:
@@ -25,7 +26,7 @@ class _Direct:
 
     def create_token(self, request: TokenRequest, secret: str | None = None) -> NewToken:
         made = self._database.write(tokens.create, request, secret)
-        time.sleep(revisions.FRESH_S)
+        time.sleep(invalidation.FRESH_S)
         return made
 
     def tokens(self) -> list[Token]:
@@ -33,7 +34,7 @@ class _Direct:
 
     def revoke_token(self, token_id: int) -> None:
         self._database.write(tokens.revoke, token_id)
-        time.sleep(revisions.FRESH_S)
+        time.sleep(invalidation.FRESH_S)
 
 
 Keeper = Api | _Direct

@@ -15,12 +15,12 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.jobs import Job, JobOptions, JobRequest, SweepRequest
-from tilewright.runners.child import Child
+from tilewright.runners.process.child import Child
 from tilewright.service.workloads import Workload
 
 if TYPE_CHECKING:
-    from tilewright.runners.backend import LocalDevice
-    from tilewright.runners.rig import Rig
+    from tilewright.runners.local_device import LocalDevice
+    from tilewright.runners.tuning.worker_client import WorkerClient
 
 _FAILURES_SHOWN = 3
 
@@ -34,18 +34,18 @@ def run(
     spare: Child[None] | None = None,
 ) -> int:
     problems, counts = workload.problems, [entry.count for entry in workload.entries]
-    local = rig = None
+    local = worker = None
     with ExitStack() as stack:
         if not (server := remote_server(server)):
             from tilewright.cli.running import head_start
-            from tilewright.runners.discovery import choose
+            from tilewright.runners.backends.discovery import choose
 
             local = choose(options.device)
             options = options.model_copy(update={"device": local.device.name})
             first = JobRequest(problem=_first_fit(problems, options, local.device), **dict(options))
-            rig = stack.enter_context(head_start(local, first, spare))
+            worker = stack.enter_context(head_start(local, first, spare))
         api = stack.enter_context(connect(server))
-        jobs = tune(api, submit(api, problems, options, sweep_name, counts), local, quiet=as_json, rig=rig)
+        jobs = tune(api, submit(api, problems, options, sweep_name, counts), local, quiet=as_json, worker=worker)
         if as_json:
             print_json(jobs)
         elif sweep_id := jobs[0].sweep_id:
@@ -71,7 +71,7 @@ def submit(
 
 
 def tune(
-    api: Api, job_ids: list[int], local: "LocalDevice | None", quiet: bool = False, rig: "Rig | None" = None
+    api: Api, job_ids: list[int], local: "LocalDevice | None", quiet: bool = False, worker: "WorkerClient | None" = None
 ) -> list[Job]:
     """Follow the jobs, and show each as it ends. With a `local` device, run them on it meanwhile."""
     jobs: list[Job] = []
@@ -81,9 +81,9 @@ def tune(
         runner = None
         if local:
             from tilewright.cli.running import running
-            from tilewright.runners.agent import Agent
+            from tilewright.runners.agent.agent import Agent
 
-            agent = Agent(api, local, allow_uploaded_kernels=True, job_ids=job_ids, rig=rig)
+            agent = Agent(api, local, allow_uploaded_kernels=True, job_ids=job_ids, worker=worker)
             runner = stack.enter_context(running(agent))
         for job in follow(api, job_ids, runner):
             jobs.append(job)

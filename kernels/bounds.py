@@ -1,4 +1,4 @@
-"""How far a correct kernel may lie from the float64 reference. docs/checks.md derives these."""
+"""How far a correct kernel may lie from the float64 reference. docs/internals/checks.md derives these."""
 
 import math
 

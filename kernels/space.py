@@ -12,7 +12,7 @@ LISTABLE = 200_000
 _QUICK_DRAWS = 30_000
 
 
-class Space:
+class ConfigSpace:
     def __init__(self, params: Params, legal: Callable[[Config], bool]) -> None:
         self.params, self.legal = params, legal
         self.points = math.prod(map(len, params.values()))  # legal or not

@@ -15,7 +15,7 @@ from tilewright.kernels.family import Config, Family, Params
 from tilewright.kernels.plan import Argument, Launch, LocalMemory, Plan, Pointer, Scalar, Scratch
 from tilewright.kernels.problem import Problem
 from tilewright.kernels.source import Source
-from tilewright.kernels.space import Space
+from tilewright.kernels.space import ConfigSpace
 from tilewright.kernels.user_spec import KernelSpec, LaunchSpec
 
 _TYPED = re.compile(r"(.*):\s*(i32|i64|f32|f64)\s*", re.DOTALL)
@@ -62,7 +62,7 @@ class UserFamily(Family[Problem]):
             raise InvalidInput(f"it {reason}")
         if empty := [name for name, values in self._params.items() if not values]:
             raise InvalidInput(f"the space is empty: parameter {empty[0]} has no values")
-        sample = Space(self._params, lambda config: self._allows(problem, config)).sample(200)
+        sample = ConfigSpace(self._params, lambda config: self._allows(problem, config)).sample(200)
         if not sample:
             raise InvalidInput(f"the space is empty: no config meets where = {self._spec.where} on {problem}")
         for config in sample:

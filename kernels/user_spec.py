@@ -84,7 +84,7 @@ class ScratchSpec(_Part):
 
 
 class KernelSpec(_Part):
-    """docs/your-kernel.md describes each field. One launch may be written at the top level."""
+    """docs/guide/your-kernel.md describes each field. One launch may be written at the top level."""
 
     name: str = Field(pattern=r"^[^\x00-\x1f]+$", max_length=100)
     op: Annotated[Identifier, BeforeValidator(lowercase)]

@@ -24,7 +24,7 @@ class Fault(Exception):
         return f"{self.status} in {self.check} on {self.problem}: {self.message}"
 
 
-class Breakdown(Exception):
+class RunnerError(Exception):
     """Something failed for which no config is to blame."""
 
 

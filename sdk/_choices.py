@@ -21,8 +21,8 @@ from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.lookups import Best, Lookups
 from tilewright.protocol.results import ConfigValues, Message
 from tilewright.protocol.settings import Settings
-from tilewright.runners.direct.site import Site
-from tilewright.runners.faults import Breakdown, Fault
+from tilewright.runners.faults import Fault, RunnerError
+from tilewright.runners.runtime.base import Runtime
 
 _PATIENCE_S = 3.0
 _OUTCLASSED = 1.3  # by the estimates, which are good to some 10%
@@ -37,8 +37,8 @@ class _Choice(Message):
 
 
 class Chooser:
-    def __init__(self, site: Site) -> None:
-        self._site, self._device = site, site.local.device
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._device = runtime, runtime.local.device
         self._quiet_until = 0.0
 
     def choose(self, problem: AnyProblem) -> tuple[Build, Plan]:
@@ -55,8 +55,8 @@ class Chooser:
             current = choice.model_copy(update={"kernel_digest": family.digest})
             try:
                 if current != remembered and not (verified and current == choice):
-                    self._site.check(problem, build, plan)
-            except (Fault, Breakdown) as fault:
+                    self._runtime.check(problem, build, plan)
+            except (Fault, RunnerError) as fault:
                 troubles.append(f"{choice.kernel} {choice.config} did not pass: {fault}")
                 _log.warning("%s: %s", problem, troubles[-1])
                 continue
@@ -74,7 +74,7 @@ class Chooser:
         if best:
             choice = _Choice(kernel=best.kernel, kernel_digest=best.kernel_digest, config=best.config)
             if best.verified or not self._outclassed(choice, problem, families):
-                yield choice, best.verified and best.environment == self._site.local.environment
+                yield choice, best.verified and best.environment == self._runtime.local.environment
         elif remembered and not answered:
             yield remembered, False
         _log.warning(
@@ -89,12 +89,12 @@ class Chooser:
         costed = [(family.cost_us(problem, config, self._device), family, config) for family, config in safe]
         return sorted(costed, key=lambda each: each[0])
 
-    def _outclassed(self, loan: _Choice, problem: AnyProblem, families: dict[str, Family[Any]]) -> bool:
+    def _outclassed(self, borrowed: _Choice, problem: AnyProblem, families: dict[str, Family[Any]]) -> bool:
         """A far neighbour's config, such as prefill's for a single token, can be much worse than none."""
-        if not ((family := families.get(loan.kernel)) and self._legal(family, problem, loan)):
+        if not ((family := families.get(borrowed.kernel)) and self._legal(family, problem, borrowed)):
             return False
-        loan_us = family.cost_us(problem, loan.config, self._device)
-        return any(loan_us > _OUTCLASSED * safe_us for safe_us, _, _ in self._safe(problem, families))
+        borrowed_us = family.cost_us(problem, borrowed.config, self._device)
+        return any(borrowed_us > _OUTCLASSED * safe_us for safe_us, _, _ in self._safe(problem, families))
 
     def _ask(self, problem: AnyProblem) -> tuple[bool, Best | None]:
         """Whether an answer came, and the answer."""
@@ -117,7 +117,7 @@ class Chooser:
             return False
 
     def _path(self, problem: AnyProblem) -> Path:
-        name = hashlib.sha256(f"{self._site.local.environment.model_dump_json()} {problem}".encode()).hexdigest()
+        name = hashlib.sha256(f"{self._runtime.local.environment.model_dump_json()} {problem}".encode()).hexdigest()
         return Settings().home.expanduser() / "configs" / f"{name[:32]}.json"
 
 

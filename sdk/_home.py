@@ -8,14 +8,14 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.lookups import Best, Lookups
-from tilewright.service import lookup
-from tilewright.service.database import Database
+from tilewright.service.db.engine import Database
 from tilewright.service.errors import Refusal
+from tilewright.service.lookup import resolver
 
 
 def look_up(file: Path, lookups: Lookups) -> Best | None:
     try:
-        return _database(file).read(lookup.answers, lookups.problems, lookups)[0].best
+        return _database(file).read(resolver.answers, lookups.problems, lookups)[0].best
     except (SQLAlchemyError, Refusal) as error:
         raise InvalidInput(f"cannot look up in {file}: {getattr(error, 'orig', error)}") from None
 

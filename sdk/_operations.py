@@ -12,9 +12,9 @@ from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.dtypes import Array
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.plan import Build, Plan
-from tilewright.runners.direct import binding
-from tilewright.runners.direct.arrays import Library, library_of
-from tilewright.runners.direct.site import DirectCall, Site
+from tilewright.runners.runtime import binding
+from tilewright.runners.runtime.arrays import Library, library_of
+from tilewright.runners.runtime.base import DirectCall, Runtime
 
 _MOST_CALLS = 4096
 
@@ -89,8 +89,8 @@ def _prepare(bind: _Binder, names: tuple[str, ...], arrays: Sequence[Array], opt
         warnings.warn("no gradient flows through Tilewright's kernels; pass `tensor.detach()` to say so", stacklevel=4)
     bound = bind(layouts, *options)
     with _first_use:
-        site = _site(gpus.pop())
-        call = site.bind(*_chosen(site, bound.problem), bound, library, arrays[0])
+        runtime = _runtime(gpus.pop())
+        call = runtime.bind(*_chosen(runtime, bound.problem), bound, library, arrays[0])
     if len(_thread.calls) == _MOST_CALLS:
         _thread.calls.clear()
     _libraries[type(arrays[0])] = library
@@ -99,22 +99,22 @@ def _prepare(bind: _Binder, names: tuple[str, ...], arrays: Sequence[Array], opt
 
 
 @cache
-def _site(gpu: int | None) -> Site:
+def _runtime(gpu: int | None) -> Runtime:
     module, extra = ("dpctl", "sycl") if gpu is None else ("cupy", "cuda13 or cuda12")
     if not importlib.util.find_spec(module):
         raise InvalidInput(f"these arrays need Tilewright installed with the extra {extra}")
     if gpu is None:
-        from tilewright.runners.direct.sycl import SyclSite
+        from tilewright.runners.runtime.sycl import SyclRuntime
 
-        return SyclSite()
-    from tilewright.runners.direct.cuda import CudaSite
+        return SyclRuntime()
+    from tilewright.runners.runtime.cuda import CudaRuntime
 
-    return CudaSite(gpu)
+    return CudaRuntime(gpu)
 
 
 _chooser = cache(Chooser)
 
 
 @lru_cache(maxsize=_MOST_CALLS)
-def _chosen(site: Site, problem: AnyProblem) -> tuple[Build, Plan]:
-    return _chooser(site).choose(problem)
+def _chosen(runtime: Runtime, problem: AnyProblem) -> tuple[Build, Plan]:
+    return _chooser(runtime).choose(problem)

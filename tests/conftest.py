@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.kernels import local_device, shared_rig
+from tests.support.kernels import local_device, shared_worker
 
 
 def pytest_runtest_setup(item):
@@ -9,6 +9,6 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(params=["sycl", pytest.param("cuda", marks=pytest.mark.gpu)])
-def rig(request):
+def worker(request):
     """Tests that take it run on both back ends."""
-    return shared_rig(request.param)
+    return shared_worker(request.param)

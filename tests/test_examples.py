@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.kernels import H100, compile_cuda, shared_rig
+from tests.support.kernels import H100, compile_cuda, shared_worker
 from tests.support.tuning import Tuning
 from tilewright.cli.words import problem_from
 from tilewright.kernels.user_family import UserFamily
@@ -23,7 +23,7 @@ def documented(name):
 )
 def test_the_gemm_examples_are_right(name, backend):
     spec, problem = documented(name)
-    tuning = Tuning(shared_rig(backend), problem, kernel=spec, budget={"trials": 3}, check_only=True)
+    tuning = Tuning(shared_worker(backend), problem, kernel=spec, budget={"trials": 3}, check_only=True)
     assert [trial.status for trial in tuning.trials] == ["ok"] * 4
     assert tuning.winner.kernel == name
 
@@ -35,7 +35,7 @@ def test_a_users_kernel_finds_the_toolkits_headers():
 
 def test_the_hasty_dot_is_right_where_it_is_tuned_and_still_loses():
     spec, problem = documented("hasty_dot")
-    tuning = Tuning(shared_rig("sycl"), problem, kernel=spec)
+    tuning = Tuning(shared_worker("sycl"), problem, kernel=spec)
     assert [trial.status for trial in tuning.trials if trial.stage == "screen"] == ["ok"] * 4
     assert all(trial.config["HASTY"] == 0 for trial in (tuning.winner, *tuning.ties))
     assert all(trial.failure.problem == "dot n=1 dtype=f32" for trial in tuning.trials if trial.failure)

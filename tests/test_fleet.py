@@ -15,8 +15,8 @@ from tilewright.cli.running import run_all
 from tilewright.kernels.catalog import parse_problem
 from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.jobs import JobRequest
-from tilewright.runners.agent import Agent
-from tilewright.runners.discovery import renamed
+from tilewright.runners.agent.agent import Agent
+from tilewright.runners.backends.discovery import renamed
 
 DOT = parse_problem({"op": "dot", "n": 1000})
 QUICK = {"budget": {"trials": 1}, "check_only": True}

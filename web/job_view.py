@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 
 from tilewright.protocol.jobs import Job
 from tilewright.protocol.results import StoredTrial
-from tilewright.service import trials
-from tilewright.service.tables import AttemptRow, TrialRow
+from tilewright.service.db.tables import AttemptRow, TrialRow
+from tilewright.service.results import trials
 from tilewright.web import insights
 from tilewright.web.figures import samples, search, space
 from tilewright.web.figures.canvas import Figure

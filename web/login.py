@@ -8,10 +8,10 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader
 
-from tilewright.service import tokens
-from tilewright.service.context import Service
+from tilewright.service.auth import tokens
+from tilewright.service.auth.middleware import COOKIE
 from tilewright.service.errors import Refusal
-from tilewright.service.gate import COOKIE
+from tilewright.service.http.context import Service
 
 _HEADERS = {"Content-Security-Policy": "default-src 'self'; form-action 'self'; frame-ancestors 'none'"}
 # Browsers read `//host` and `/\host` as other sites, and drop tabs and newlines first.

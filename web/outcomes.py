@@ -9,8 +9,8 @@ import pandas as pd
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tilewright.service import trials
-from tilewright.service.tables import AttemptRow, TrialRow
+from tilewright.service.db.tables import AttemptRow, TrialRow
+from tilewright.service.results import trials
 
 _COLUMNS = ("id", "candidate", "kernel", "config", "stage", "status", "median_us", "elapsed_s")
 _DETAILS = ("max_error", "registers", "shared_bytes")

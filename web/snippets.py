@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.protocol.lookups import Question
 from tilewright.protocol.results import Trial
-from tilewright.service.tables import JobRow
+from tilewright.service.db.tables import JobRow
 from tilewright.web import wording
 
 

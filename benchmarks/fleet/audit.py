@@ -9,8 +9,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilewright.protocol.results import Trial
-from tilewright.service import trials
-from tilewright.service.tables import AttemptRow, JobRow, ResultRow, TrialRow
+from tilewright.service.db.tables import AttemptRow, JobRow, ResultRow, TrialRow
+from tilewright.service.results import trials
 
 from .relay import Place
 

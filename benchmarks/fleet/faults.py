@@ -22,8 +22,8 @@ from sqlalchemy import func, select
 
 from tilewright.protocol.client import Api, Unreachable
 from tilewright.protocol.jobs import JobRequest
-from tilewright.service.database import Database
-from tilewright.service.tables import RUNNING, AttemptRow, DeviceRow, JobRow, TrialRow
+from tilewright.service.db.engine import Database
+from tilewright.service.db.tables import RUNNING, AttemptRow, DeviceRow, JobRow, TrialRow
 
 from .audit import Audit, audit
 from .postgres import Postgres, running_postgres

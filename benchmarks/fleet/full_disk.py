@@ -17,8 +17,8 @@ from sqlalchemy import func, select, text
 from tilewright.protocol.client import Api, Unreachable
 from tilewright.protocol.fleet import Claim, Report
 from tilewright.protocol.jobs import JobRequest
-from tilewright.service.database import Database
-from tilewright.service.tables import TrialRow
+from tilewright.service.db.engine import Database
+from tilewright.service.db.tables import TrialRow
 
 from . import stock
 from .postgres import running_postgres

@@ -28,7 +28,7 @@ import psutil
 
 from tilewright.protocol.client import Api
 from tilewright.protocol.jobs import SweepRequest
-from tilewright.service.database import Database
+from tilewright.service.db.engine import Database
 
 from . import stock, traffic
 from .postgres import running_postgres

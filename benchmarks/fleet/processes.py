@@ -14,8 +14,8 @@ import psutil
 
 from tilewright.protocol.client import Api
 from tilewright.protocol.tokens import Scope, TokenRequest
-from tilewright.service import tokens
-from tilewright.service.database import Database
+from tilewright.service.auth import tokens
+from tilewright.service.db.engine import Database
 
 T = TypeVar("T")
 

@@ -12,11 +12,12 @@ from tilewright.protocol import release
 from tilewright.protocol.fleet import Claim, Environment, Finish, Outcome, Runner
 from tilewright.protocol.jobs import JobRequest
 from tilewright.protocol.results import Trial
-from tilewright.service import leases, revisions, submission
-from tilewright.service.claims import Poll
-from tilewright.service.database import Database, continue_ids
-from tilewright.service.scopes import OWNER
-from tilewright.service.tables import Row
+from tilewright.service.auth.scopes import OWNER
+from tilewright.service.db import invalidation
+from tilewright.service.db.engine import Database, continue_ids
+from tilewright.service.db.tables import Row
+from tilewright.service.queue import leases, submission
+from tilewright.service.queue.claims import Poll
 
 TRIALS_IN_JOB = 200
 SAMPLES = 15
@@ -77,12 +78,12 @@ def trial(number: int, final: bool = False) -> Trial:
 def fill(database: Database, problems: int) -> None:
     """One job goes the usual way. The others, each on a problem of its own, are copies of its rows."""
     submission.submit_job(database, JobRequest.model_validate({"problem": problem(0)}), OWNER)
-    seat = runner("stock")
-    lease = Poll(database, Claim.model_validate({"runner": seat}), None, 60).look()
+    registration = runner("stock")
+    lease = Poll(database, Claim.model_validate({"runner": registration}), None, 60).look()
     assert lease
     trials = [trial(number, final=number == TRIALS_IN_JOB - 1) for number in range(TRIALS_IN_JOB)]
     outcome = Outcome.model_validate({"state": "done", "winner": TRIALS_IN_JOB - 1})
-    finish = Finish(runner_id=seat.id, attempt=lease.attempt, first=0, trials=trials, outcome=outcome)
+    finish = Finish(runner_id=registration.id, attempt=lease.attempt, first=0, trials=trials, outcome=outcome)
     database.write(leases.finish, lease.job_id, None, finish, 60)
     database.write(_multiply, [problem(number) for number in range(1, problems)])
 
@@ -107,4 +108,4 @@ def _multiply(session: Session, problems: list[AnyProblem]) -> None:
     copy(results, list(own))
     for table in (jobs, trials, results):
         continue_ids(connection, table)
-    revisions.touch(session, revisions.DEVICES)
+    invalidation.touch(session, invalidation.DEVICES)

@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from tilewright.runners.agent import LONG_POLL_S
-from tilewright.runners.reporter import INTERVAL_S
+from tilewright.runners.agent.agent import LONG_POLL_S
+from tilewright.runners.agent.reporter import INTERVAL_S
 
 from . import stock
 

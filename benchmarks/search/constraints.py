@@ -8,14 +8,14 @@ import sys
 from pathlib import Path
 
 from tilewright.kernels.expressions import Expression
-from tilewright.kernels.space import Space
+from tilewright.kernels.space import ConfigSpace
 
 
 def count(path: Path) -> int:
     described = json.loads(path.read_text())["ConfigurationSpace"]
     params = {each["Name"]: json.loads(each["Values"]) for each in described["TuningParameters"]}
     rules = [Expression(each["Expression"], params) for each in described["Conditions"]]
-    return sum(1 for _ in Space(params, lambda config: all(rule(config) for rule in rules)).configs())
+    return sum(1 for _ in ConfigSpace(params, lambda config: all(rule(config) for rule in rules)).configs())
 
 
 if __name__ == "__main__":

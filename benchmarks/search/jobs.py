@@ -12,8 +12,8 @@ from typing import Any
 from tilewright.protocol.fleet import Hint
 from tilewright.protocol.jobs import Job, JobRequest
 from tilewright.protocol.results import Progress, TimeSplit, Trial
-from tilewright.runners.rig import Rig
-from tilewright.runners.tuner import Tuner
+from tilewright.runners.tuning.tuner import Tuner
+from tilewright.runners.tuning.worker_client import WorkerClient
 
 
 def timed(arguments: Sequence[str], caches: Path) -> tuple[float, Any]:
@@ -45,9 +45,9 @@ class Direct:
 
     progress: Progress | None = None
 
-    def __init__(self, rig: Rig, request: JobRequest, hints: Sequence[Hint] = ()) -> None:
+    def __init__(self, worker: WorkerClient, request: JobRequest, hints: Sequence[Hint] = ()) -> None:
         self.trials: list[Trial] = []
-        outcome = Tuner(rig, request, request.families(request.problem, rig.device), self, hints=hints).run()
+        outcome = Tuner(worker, request, request.families(request.problem, worker.device), self, hints=hints).run()
         assert outcome.winner is not None, outcome.reason
         self.winner = self.trials[outcome.winner]
 

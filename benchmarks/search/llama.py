@@ -16,8 +16,8 @@ from pathlib import Path
 from tilewright.cli.connection import connect
 from tilewright.protocol.jobs import Budget, Choice, Job, JobRequest
 from tilewright.protocol.results import Trial
-from tilewright.runners.discovery import choose
-from tilewright.runners.rig import Rig
+from tilewright.runners.backends.discovery import choose
+from tilewright.runners.tuning.worker_client import WorkerClient
 
 from .jobs import Direct, split_table, tune
 
@@ -35,13 +35,13 @@ def trials_until_near(*searches: Sequence[Trial]) -> list[str]:
     return [next((str(count) for count, us in enumerate(each, 1) if us <= goal_us), "never") for each in screened]
 
 
-def compare(rig: Rig, job: Job, trials: Sequence[Trial], seconds: float) -> str:
+def compare(worker: WorkerClient, job: Job, trials: Sequence[Trial], seconds: float) -> str:
     """The longer search has another seed and no hints. The two winners are then timed in the same rounds."""
     assert job.best
     problem = job.problem.model_dump()
-    longer = Direct(rig, JobRequest(problem=problem, budget=Budget(seconds=_LONGER * seconds), seed=1))
+    longer = Direct(worker, JobRequest(problem=problem, budget=Budget(seconds=_LONGER * seconds), seed=1))
     both = [Choice(kernel=winner.kernel, config=winner.config) for winner in (job.best, longer.winner)]
-    together = Direct(rig, JobRequest(problem=problem, configs=both))
+    together = Direct(worker, JobRequest(problem=problem, configs=both))
     final_us = {str(sorted(trial.config.items())): trial.median_us or 0.0 for trial in together.trials}
     short_us, long_us = (final_us[str(sorted(choice.config.items()))] for choice in both)
     counts = f"{sum(job.trials.values())} | {sum(trial.stage == 'screen' for trial in longer.trials)}"
@@ -65,10 +65,10 @@ def main() -> None:
         os.environ["TILEWRIGHT_HOME"] = str(folder / "TILEWRIGHT_HOME")  # the longer search may reuse the binaries
         with connect(None) as api:
             trials = {index: api.trials(jobs[index].id, limit=1000).items for index in _COMPARED}
-        with closing(Rig(choose(None))) as rig:
-            rig.start()
+        with closing(WorkerClient(choose(None))) as worker:
+            worker.start()
             for index in _COMPARED:
-                print(compare(rig, jobs[index], trials[index], options.seconds), flush=True)
+                print(compare(worker, jobs[index], trials[index], options.seconds), flush=True)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ from pathlib import Path
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.jobs import Budget, JobRequest
 from tilewright.protocol.recordings import Entry, Recording
-from tilewright.runners.discovery import choose
-from tilewright.runners.rig import Rig
+from tilewright.runners.backends.discovery import choose
 from tilewright.runners.search.replay import Replay, Run
+from tilewright.runners.tuning.worker_client import WorkerClient
 
 from .jobs import Direct
 
@@ -23,12 +23,12 @@ _SEEDS = range(20)
 _NEAR = 0.97
 
 
-def record(rig: Rig, kernel: KernelSpec, shape: tuple[int, ...]) -> Recording:
+def record(worker: WorkerClient, kernel: KernelSpec, shape: tuple[int, ...]) -> Recording:
     problem = {"op": "gemm", **dict(zip("mnk", shape, strict=True))}
-    job = Direct(rig, JobRequest(problem=problem, kernel=kernel, budget=Budget(trials=1000), check_only=True))
+    job = Direct(worker, JobRequest(problem=problem, kernel=kernel, budget=Budget(trials=1000), check_only=True))
     screened = [trial for trial in job.trials if trial.stage == "screen"]
     entries = tuple(Entry(str(trial.config), trial.config, trial.median_us) for trial in screened)
-    return Recording(rig.device.model, kernel.name, shape, kernel.params, entries)
+    return Recording(worker.device.model, kernel.name, shape, kernel.params, entries)
 
 
 def needed(runs: list[Run]) -> float:
@@ -37,8 +37,8 @@ def needed(runs: list[Run]) -> float:
 
 def main() -> None:
     kernel = KernelSpec.read(Path(__file__).with_name("sgemm.toml"))
-    with closing(Rig(choose(None))) as rig:
-        tuned, *others = (record(rig, kernel, shape) for shape in _SHAPES)
+    with closing(WorkerClient(choose(None))) as worker:
+        tuned, *others = (record(worker, kernel, shape) for shape in _SHAPES)
     hint = min(tuned.entries, key=lambda entry: entry.time_us or float("inf")).config
     print(f"The hint is the winner at {_SHAPES[0]}.\n\n| shape | trials to {_NEAR:.0%}, cold | warm |\n|---|--:|--:|")
     for shape, replay in zip(_SHAPES[1:], map(Replay, others), strict=True):

@@ -88,7 +88,7 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Find the fastest correct config for a problem, or for each one of a workload."""
-    from tilewright.runners.discovery import start_early
+    from tilewright.runners.backends.discovery import start_early
 
     # A driver and a worker take as long to load as the imports below.
     spare = None if server or os.environ.get("TILEWRIGHT_SERVER") else command.with_resource(closing(start_early()))

@@ -1,4 +1,4 @@
-"""Attention in float64, with the error that a correct kernel may have. docs/checks.md derives the bound."""
+"""Attention in float64, with the error that a correct kernel may have. docs/internals/checks.md derives the bound."""
 
 import itertools
 import math

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from tilewright.runners.search.field import Field, Pick
 from tilewright.runners.search.guided import Guided
+from tilewright.runners.search.space import Pick, SearchSpace
 from tilewright.runners.search.strategy import Exhaustive, Random, Search
 
-__all__ = ["STRATEGIES", "Field", "Pick", "Search"]
+__all__ = ["STRATEGIES", "Pick", "Search", "SearchSpace"]
 
 STRATEGIES: Mapping[str, type[Search]] = {"guided": Guided, "exhaustive": Exhaustive, "random": Random}

@@ -9,9 +9,9 @@ from statistics import NormalDist
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from tilewright.runners.search.acquisition import Acquisition, CandidatePool, Move
 from tilewright.runners.search.encoding import Floats
-from tilewright.runners.search.field import Field, Pick
-from tilewright.runners.search.outlook import Move, Outlook, Scout
+from tilewright.runners.search.space import Pick, SearchSpace
 from tilewright.runners.search.strategy import Search
 
 _OPENING = 5  # results that the first model waits for
@@ -30,16 +30,16 @@ class Guided(Search):
     learns = True
 
     def _propose(self) -> Iterator[Pick]:
-        ranked = {field: field.ranked(self._random) for field in self._fields}
-        self._scouts = [Scout(field, rows, self._random) for field, rows in ranked.items()]
-        self._streams = {field: field.then_the_rest(rows) for field, rows in ranked.items()}
-        self._heads = {field: next(stream) for field, stream in self._streams.items()}
-        self._fastest_us: dict[Field, float] = {}
+        ranked = {space: space.ranked(self._random) for space in self._spaces}
+        self._pools = [CandidatePool(space, rows, self._random) for space, rows in ranked.items()]
+        self._streams = {space: space.then_the_rest(rows) for space, rows in ranked.items()}
+        self._heads = {space: next(stream) for space, stream in self._streams.items()}
+        self._fastest_us: dict[SearchSpace, float] = {}
         self._turns = itertools.count()
         yield from self._hints[:1]
-        for field in self._fields:
-            if field.least_cost_us <= _WORTH_A_LOOK * self._fields[0].least_cost_us:
-                yield self._heads[field]
+        for space in self._spaces:
+            if space.least_cost_us <= _WORTH_A_LOOK * self._spaces[0].least_cost_us:
+                yield self._heads[space]
         for hint in self._hints[1:]:
             yield hint
             yield from self._by_estimate()
@@ -50,7 +50,7 @@ class Guided(Search):
                 batch = self._modelled(ranking) if len(self._times_us) >= _OPENING and self._fastest_us else []
             for pick in batch:
                 yield pick
-                if pick.field.least_cost_us and len(self._asked) % _ESTIMATE_EVERY == 0:
+                if pick.space.least_cost_us and len(self._asked) % _ESTIMATE_EVERY == 0:
                     yield from self._by_estimate()
             for _ in range(0 if batch else 1 + len(ranking) // _BATCH_SHARE):
                 yield from self._by_estimate()
@@ -60,52 +60,52 @@ class Guided(Search):
     def _ranking(self) -> list[Pick]:
         """The configs tried, fastest first and failures last. Notes each family's fastest."""
         ranking = sorted(self._times_us, key=lambda pick: self._times_us[pick] or math.inf)
-        self._fastest_us = {pick.field: time_us for pick in reversed(ranking) if (time_us := self._times_us[pick])}
+        self._fastest_us = {pick.space: time_us for pick in reversed(ranking) if (time_us := self._times_us[pick])}
         return ranking
 
     def _by_estimate(self) -> Iterator[Pick]:
         """The best estimate not yet tried, if there is any config left."""
-        for field, head in list(self._heads.items()):
-            if following := self._fresh(itertools.chain([head], self._streams[field])):
-                self._heads[field] = following
+        for space, head in list(self._heads.items()):
+            if following := self._fresh(itertools.chain([head], self._streams[space])):
+                self._heads[space] = following
             else:
-                del self._heads[field]
+                del self._heads[space]
         if self._heads:
             yield min(self._heads.values(), key=self._corrected_us)
 
     def _corrected_us(self, pick: Pick) -> float:
         """An estimate, scaled by how the family's best time compares with its best estimate."""
-        least_us = pick.field.least_cost_us
-        return pick.cost_us * self._fastest_us.get(pick.field, least_us) / least_us if least_us else 0.0
+        least_us = pick.space.least_cost_us
+        return pick.cost_us * self._fastest_us.get(pick.space, least_us) / least_us if least_us else 0.0
 
     def _modelled(self, ranking: Sequence[Pick]) -> list[Pick]:
         scores = _scores(np.array([self._times_us[pick] or math.inf for pick in ranking]))
-        outlooks = self._outlooks(ranking, scores)
+        acquisitions = self._acquisitions(ranking, scores)
         stuck = ranking[0] not in itertools.islice(reversed(self._times_us), _PATIENCE)
         moves = _STUCK if stuck else _PROGRESSING
         batch = []
-        for _ in range(min(max(self._batch, len(ranking) // _BATCH_SHARE), _LARGEST_BATCH) if outlooks else 0):
+        for _ in range(min(max(self._batch, len(ranking) // _BATCH_SHARE), _LARGEST_BATCH) if acquisitions else 0):
             move = moves[next(self._turns) % len(moves)]
-            offers = ((*outlook.offer(move, scores[0]), outlook) for outlook in outlooks)
-            gain, index, outlook = max(offers, key=lambda offer: offer[0])
+            offers = ((*acquisition.offer(move, scores[0]), acquisition) for acquisition in acquisitions)
+            gain, index, acquisition = max(offers, key=lambda offer: offer[0])
             if gain == -math.inf:
                 break
-            batch.append(outlook.take(index))
+            batch.append(acquisition.take(index))
         return batch
 
-    def _outlooks(self, ranking: Sequence[Pick], scores: Floats) -> list[Outlook]:
+    def _acquisitions(self, ranking: Sequence[Pick], scores: Floats) -> list[Acquisition]:
         """Of the families still in the race or, once those are used up, of the next best."""
         pending = self._asked - self._times_us.keys()
-        outlooks: list[Outlook] = []
+        acquisitions: list[Acquisition] = []
         best_us = min(self._fastest_us.values())
-        for scout in sorted(self._scouts, key=lambda scout: self._fastest_us.get(scout.field, math.inf)):
-            if outlooks and self._fastest_us.get(scout.field, math.inf) > _WORTH_A_LOOK * best_us:
+        for pool in sorted(self._pools, key=lambda pool: self._fastest_us.get(pool.space, math.inf)):
+            if acquisitions and self._fastest_us.get(pool.space, math.inf) > _WORTH_A_LOOK * best_us:
                 break
-            scored = {pick.row: score for pick, score in zip(ranking, scores, strict=True) if pick.field is scout.field}
-            out = sorted(pick.row for pick in pending if pick.field is scout.field)
-            if scored and (outlook := scout.outlook(scored, out)):
-                outlooks.append(outlook)
-        return outlooks
+            scored = {pick.row: score for pick, score in zip(ranking, scores, strict=True) if pick.space is pool.space}
+            out = sorted(pick.row for pick in pending if pick.space is pool.space)
+            if scored and (acquisition := pool.acquisition(scored, out)):
+                acquisitions.append(acquisition)
+        return acquisitions
 
 
 def _scores(times_us: Floats) -> Floats:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.family import Config
-from tilewright.kernels.space import Space
+from tilewright.kernels.space import ConfigSpace
 from tilewright.protocol.recordings import Entry, Recording
-from tilewright.runners.search import STRATEGIES, Field, Pick
+from tilewright.runners.search import STRATEGIES, Pick, SearchSpace
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,12 @@ class Replay:
         if not times_us:
             raise InvalidInput(f"there is nothing to find: none of the recording's {self.size:,} configs has a time")
         self.optimum_us = min(times_us)
-        space = Space(recording.params, lambda config: tuple(config.values()) in entries)
-        self._field = Field(recording.kernel, space, listed=[entry.config for entry in self._entries])
+        config_space = ConfigSpace(recording.params, lambda config: tuple(config.values()) in entries)
+        self._space = SearchSpace(recording.kernel, config_space, listed=[entry.config for entry in self._entries])
 
     def run(self, trials: int, seed: int, strategy: str = "guided", hints: Sequence[Config] = ()) -> Run:
-        starts = [Pick(self._field, self._field.nearest(config)) for config in hints]
-        search = STRATEGIES[strategy]([self._field], seed, starts)
+        starts = [Pick(self._space, self._space.nearest(config)) for config in hints]
+        search = STRATEGIES[strategy]([self._space], seed, starts)
         tried: list[Entry] = []
         while len(tried) < trials and (pick := search.ask()):
             tried.append(self._entries[pick.row])

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from tilewright.runners.search.encoding import Floats
-from tilewright.runners.search.field import Field, Rows
+from tilewright.runners.search.space import Rows, SearchSpace
 
 _REACH = 4.0  # the sum over the parameters of their first weights
 _NOISE = 0.02
@@ -33,8 +33,8 @@ def _likeness(these: Floats, those: Floats) -> Floats:
 
 
 class Surrogate:
-    def __init__(self, field: Field) -> None:
-        self._field, encoding = field, field.encoding
+    def __init__(self, space: SearchSpace) -> None:
+        self._space, encoding = space, space.encoding
         self._view_of_column = np.append(encoding.view_of_column, len(encoding.weights))
         weights = np.append(encoding.weights, 1.0) * _REACH / max(encoding.dimensions, 1)
         self._prior = np.log(np.append(weights, _NOISE))
@@ -60,19 +60,19 @@ class Surrogate:
         cross += np.outer(seen_trend.astype("f4"), promise - np.float32(centre))
         explained = whitening.astype("f4") @ cross
         means = level + _TREND * promise + surprises.astype("f4") @ explained[: len(tried)]
-        means -= _ODD_VALUE * self._field.encoding.odd_values(self._field.points[candidates])
+        means -= _ODD_VALUE * self._space.encoding.odd_values(self._space.points[candidates])
         spread = math.sqrt((surprises @ surprises + _DOUBT) / (len(tried) + _DOUBT))
         return Forecast(places, promise - np.float32(centre), means, explained, spread, noise)
 
     def _promise(self, rows: Rows) -> Floats:
         """1 for the best estimate, falling quickly towards 0; and 0 for all where there are no estimates."""
-        least_us = self._field.least_cost_us
+        least_us = self._space.least_cost_us
         if not 0 < least_us < math.inf:
             return np.zeros(len(rows))
-        return (least_us / np.maximum(self._field.costs_us[rows], least_us)) ** _TREND_POWER
+        return (least_us / np.maximum(self._space.costs_us[rows], least_us)) ** _TREND_POWER
 
     def _features(self, rows: Rows) -> Floats:
-        return np.column_stack([self._field.encoding.features(self._field.points[rows]), self._promise(rows)])
+        return np.column_stack([self._space.encoding.features(self._space.points[rows]), self._promise(rows)])
 
     def _scales(self) -> tuple[Floats, float]:
         return np.exp(self._logs[:-1] / 2)[self._view_of_column], math.exp(self._logs[-1]) + _JITTER

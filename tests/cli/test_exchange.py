@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 from tests.service.harness import CPU, GEMM, GPU, final, serving, trial
-from tests.service.test_reviews import sweep
+from tests.service.results.test_comparison import sweep
 from tilewright.kernels import catalog
 from tilewright.kernels.plan import Build
 from tilewright.kernels.source import Source
@@ -109,7 +109,7 @@ def test_an_exported_source_needs_nothing_else(service, call, device, fields):
     text = call("export", "source", problem.key)[1]
     assert '#include "' not in text
     if device is GPU:
-        compiler = pytest.importorskip("tilewright.runners.cuda.compiler").Compiler(90)
+        compiler = pytest.importorskip("tilewright.runners.compile.nvrtc").Compiler(90)
         cubin = compiler.compile(Build(Source("winner.cu", text), (), tuple(entry["call"]["options"]))).cubin
         assert launches[0].entry.encode() in cubin
     assert call("export", "source", problem.resized({"m": 513}).key)[0] == 1

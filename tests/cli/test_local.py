@@ -74,7 +74,7 @@ def test_a_signal_during_an_endless_kernel_cancels_and_leaves_no_process(shell, 
 def test_a_lookup_loads_no_runner_and_no_device_library(shell):
     command = shell.run("best", *SMALL_DOT, code=1, PYTHONPROFILEIMPORTTIME="1")
     loaded = {line.rpartition("|")[2].strip() for line in command.err.splitlines()}
-    assert "tilewright.service.app" in loaded
+    assert "tilewright.service.http.app" in loaded
     assert not loaded & {"tilewright.runners", "tilewright.web", "dpctl", "cupy", "pandas"}
 
 

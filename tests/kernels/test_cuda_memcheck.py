@@ -34,7 +34,7 @@ PROBLEMS = {
 def launch_samples(op):
     import cupy
 
-    from tilewright.runners.cuda.launcher import Launcher, Module
+    from tilewright.runners.backends.cuda.launcher import Launcher, Module
 
     device = local_device("cuda").device
     cupy.cuda.Device().synchronize()

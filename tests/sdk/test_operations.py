@@ -12,8 +12,8 @@ from tests.cli.commands import Shell
 from tests.support.kernels import local_device
 from tilewright import InvalidInput
 from tilewright.kernels import catalog
-from tilewright.runners.direct import binding
-from tilewright.runners.direct.arrays import Layout
+from tilewright.runners.runtime import binding
+from tilewright.runners.runtime.arrays import Layout
 
 draw = np.random.default_rng(0).standard_normal
 

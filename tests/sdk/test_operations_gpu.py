@@ -7,9 +7,9 @@ import pytest
 
 import tilewright
 from tilewright.kernels import catalog
-from tilewright.kernels.space import Space
-from tilewright.runners.direct import binding
-from tilewright.runners.direct.arrays import library_of
+from tilewright.kernels.space import ConfigSpace
+from tilewright.runners.runtime import binding
+from tilewright.runners.runtime.arrays import library_of
 
 pytestmark = pytest.mark.gpu
 
@@ -32,13 +32,13 @@ def integers(torch, *shape, offset=0):
 
 def calls(bind, arrays, *options):
     """Configs of every family, with each kind of scratch memory and of arguments."""
-    from tilewright.runners.direct.cuda import CudaSite
+    from tilewright.runners.runtime.cuda import CudaRuntime
 
-    site, library, first = CudaSite(0), library_of(next(iter(arrays.values()))), next(iter(arrays.values()))
+    runtime, library, first = CudaRuntime(0), library_of(next(iter(arrays.values()))), next(iter(arrays.values()))
     bound = bind({name: library.layout(array) for name, array in arrays.items()}, *options)
-    problem, device, kinds = bound.problem, site.local.device, {}
+    problem, device, kinds = bound.problem, runtime.local.device, {}
     for family in catalog.fitting(problem, device):
-        space = Space(family.params(problem, device), lambda config, f=family: f.legal(problem, config, device))
+        space = ConfigSpace(family.params(problem, device), lambda config, f=family: f.legal(problem, config, device))
         configs = space.sample(3000)
         for config in random.Random(0).sample(configs, min(100, len(configs))):
             plan = family.launches(problem, config, device)
@@ -48,9 +48,9 @@ def calls(bind, arrays, *options):
             )
     builds = [family.build(problem, config, device) for family, config in kinds.values()]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(site.binary, builds))
+        list(pool.map(runtime.binary, builds))
     for build, (family, config) in zip(builds, kinds.values(), strict=True):
-        yield site.bind(build, family.launches(problem, config, device), bound, library, first)
+        yield runtime.bind(build, family.launches(problem, config, device), bound, library, first)
 
 
 def exercise(torch, call, make, expected, tolerance=0.0):

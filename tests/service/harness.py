@@ -15,11 +15,11 @@ from tilewright.protocol.client import Api
 from tilewright.protocol.fleet import Claim, Environment, Finish, Outcome, Report, Runner
 from tilewright.protocol.jobs import JobRequest
 from tilewright.protocol.results import Failure, Trial
-from tilewright.service import revisions
-from tilewright.service.app import create_app, end_long_polls
-from tilewright.service.connections import Connection
-from tilewright.service.gate import Access
-from tilewright.service.tables import Row
+from tilewright.service.auth.middleware import Access
+from tilewright.service.db import invalidation
+from tilewright.service.db.tables import Row
+from tilewright.service.http.app import create_app, end_long_polls
+from tilewright.service.http.header_limit import Connection
 from tilewright.web import mount
 
 OWN_TOKEN = "lets-the-test-in-whatever-tokens-there-are"
@@ -69,7 +69,7 @@ class Service:
 
     def clear(self):
         self.database.write(lambda session: [session.execute(t.delete()) for t in Row.metadata.sorted_tables[::-1]])
-        self.database.changes.notice([revisions.PRESENT, revisions.TOKENS])
+        self.database.changes.notice([invalidation.CURRENT_DEVICES, invalidation.TOKENS])
 
     def submit(self, problem=GEMM, **options):
         return self.api.submit(JobRequest(problem=problem, **options)).id

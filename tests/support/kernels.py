@@ -8,12 +8,12 @@ import pytest
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput
-from tilewright.kernels.space import Space
+from tilewright.kernels.space import ConfigSpace
+from tilewright.runners.backends.discovery import choose
 from tilewright.runners.candidate import Candidate
-from tilewright.runners.discovery import choose
 from tilewright.runners.faults import Fault
-from tilewright.runners.job_setup import Setup
-from tilewright.runners.rig import Rig
+from tilewright.runners.tuning.worker_client import WorkerClient
+from tilewright.runners.worker.job_setup import JobSetup
 
 
 def _nvidia(model, capability, units, shared_bytes, cache_mib, memory_gib):
@@ -52,22 +52,22 @@ def local_device(backend):
 
 
 @cache
-def shared_rig(backend):
+def shared_worker(backend):
     """One worker for all the tests of a process."""
-    rig = Rig(local_device(backend))
-    atexit.register(rig.close)
-    return rig
+    worker = WorkerClient(local_device(backend))
+    atexit.register(worker.close)
+    return worker
 
 
 def compile_cuda(family, problem, config, device):
     """Gives `.cubin`, and `.log` with ptxas's report."""
-    compiler = pytest.importorskip("tilewright.runners.cuda.compiler", reason="NVRTC is not installed")
+    compiler = pytest.importorskip("tilewright.runners.compile.nvrtc", reason="NVRTC is not installed")
     return compiler.Compiler(device.capability).compile(family.build(problem, config, device))
 
 
 def sample_configs(family, problem, device, count, seed=0):
     """The safe config, then a seeded spread of the legal ones."""
-    space = Space(family.params(problem, device), lambda config: family.legal(problem, config, device))
+    space = ConfigSpace(family.params(problem, device), lambda config: family.legal(problem, config, device))
     safe = family.safe(problem, device)
     others = [config for config in space.sample(50_000) if config != safe]
     random.Random(seed).shuffle(others)
@@ -77,21 +77,21 @@ def sample_configs(family, problem, device, count, seed=0):
 def assert_correct(family, problem, configs, full=True, kernel_timeout_s=None):
     """The cheap checks and a timed run of each config; with `full`, all that a winner gets."""
     backend = "cuda" if family.language == "cuda" else "sycl"
-    rig = shared_rig(backend)
-    rig.begin(Setup(problem, cold=False, kernel_timeout_s=kernel_timeout_s or (3 if backend == "cuda" else None)))
+    worker = shared_worker(backend)
+    worker.begin(JobSetup(problem, cold=False, kernel_timeout_s=kernel_timeout_s or (3 if backend == "cuda" else None)))
     candidates = [Candidate(family, config) for config in configs]
     assert candidates, "no config to check"
     for candidate in candidates:
-        rig.compile(candidate)
+        worker.compile(candidate)
     failures = []
     for candidate in candidates:
         try:
-            rig.screen(candidate)
-            rig.sample_us(candidate)
+            worker.screen(candidate)
+            worker.sample_us(candidate)
             if full:
-                rig.verify(candidate)
-            rig.leave(candidate)
+                worker.verify(candidate)
+            worker.unload(candidate)
         except Fault as fault:
             failures.append(f"{candidate.key}: {fault}")
-    rig.end()
+    worker.end()
     assert not failures, f"{len(failures)} of {len(candidates)} configs failed on {problem}:\n" + "\n".join(failures)

@@ -8,9 +8,9 @@ from tests.support.tuning import Tuning
 from tilewright.kernels.family import Family
 from tilewright.kernels.source import Source
 from tilewright.protocol.results import Conditions
-from tilewright.runners.bench import Entered, Verified
 from tilewright.runners.faults import Fault
-from tilewright.runners.meter import Meter
+from tilewright.runners.tuning.phase_timer import PhaseTimer
+from tilewright.runners.worker.worker import Screened, Verified
 
 _OVERHEAD_S = 0.0005  # of evicting and checking around a sample
 
@@ -42,7 +42,7 @@ class Listed(Family):
         raise NotImplementedError
 
 
-class SimulatedRig:
+class SimulatedWorker:
     """Config ID=i takes `times_us[i]`. Those in `wrong` fail the full checks."""
 
     device, compile_width = H100, 0
@@ -51,7 +51,7 @@ class SimulatedRig:
         self.times_us, self._noise, self._slow_start, self._wrong = times_us, noise, slow_start, wrong
         self._throttled, self._random, self._seed = throttled, random.Random(seed), seed
         self.clock_s = 0.0
-        self.meter = Meter(self.now_s)
+        self.phases = PhaseTimer(self.now_s)
         self.verified, self.sampled = [], []
 
     def tune(self, **options):
@@ -68,7 +68,7 @@ class SimulatedRig:
 
     def screen(self, candidate):
         self._spend("check_s", 0.002)
-        return Entered(None, None, None)
+        return Screened(None, None, None)
 
     def verify(self, candidate):
         self._spend("check_s", 0.05)
@@ -80,9 +80,9 @@ class SimulatedRig:
     def baselines(self):
         return {"vendor": 0.5}
 
-    def sample_us(self, entrant):
-        self.sampled.append(entrant if entrant == "vendor" else entrant.config["ID"])
-        time_us = 110 if entrant == "vendor" else self.times_us[entrant.config["ID"]]
+    def sample_us(self, subject):
+        self.sampled.append(subject if subject == "vendor" else subject.config["ID"])
+        time_us = 110 if subject == "vendor" else self.times_us[subject.config["ID"]]
         time_us *= self._random.lognormvariate(0, self._noise) * (self._slow_start if self.clock_s < 0.2 else 1)
         time_us *= 2 if self.throttled() else 1
         self._spend("time_s", time_us / 1e6 + _OVERHEAD_S)
@@ -95,10 +95,10 @@ class SimulatedRig:
         return Conditions()
 
     def _spend(self, part, seconds):
-        with self.meter(part):
+        with self.phases(part):
             self.clock_s += seconds
 
     def _nothing(self, *args):
         pass
 
-    begin = end = prepare = leave = stop_compiling = start_watch = _nothing
+    begin = end = prepare = unload = stop_compiling = start_monitor = _nothing

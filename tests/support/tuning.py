@@ -3,7 +3,7 @@
 from tilewright.kernels.catalog import fitting
 from tilewright.kernels.user_family import UserFamily
 from tilewright.protocol.jobs import JobRequest
-from tilewright.runners.tuner import Tuner
+from tilewright.runners.tuning.tuner import Tuner
 
 
 class Tuning:
@@ -11,13 +11,13 @@ class Tuning:
 
     progress = None
 
-    def __init__(self, rig, problem, families=None, earlier=(), hints=(), **options):
+    def __init__(self, worker, problem, families=None, earlier=(), hints=(), **options):
         self.trials = []
         request = JobRequest(problem=problem, **options)
         if request.kernel:
             families = [UserFamily(request.kernel, request.problem)]
-        families = families or fitting(request.problem, rig.device)
-        self.outcome = Tuner(rig, request, families, self, earlier, hints).run()
+        families = families or fitting(request.problem, worker.device)
+        self.outcome = Tuner(worker, request, families, self, earlier, hints).run()
 
     def record(self, trial):
         self.trials.append(trial)

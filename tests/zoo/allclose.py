@@ -4,9 +4,9 @@ import numpy as np
 
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import decode, encode, size_of
-from tilewright.runners.child import announce
-from tilewright.runners.guards import view
-from tilewright.runners.steps import Step
+from tilewright.kernels.strided import view
+from tilewright.runners.process.child import begin_step
+from tilewright.runners.process.steps import Step
 
 _SLACK_BYTES = 2**16  # zeros on both sides, as fresh memory has
 
@@ -29,13 +29,13 @@ def passes(backend, problem, build, plan):
         stored[...] = encode(np, drawn[each.name], each.dtype)
         rounded[each.name] = decode(stored, each.dtype)
     expected = problem.expected(case, rounded, np).values
-    announce(Step(10, "run"))
+    begin_step(Step(10, "run"))
     backend.bind(backend.load(build, None), plan, buffers).run()
     tolerance = 1e-2 if size_of(problem.dtype) == 2 else 1e-3
     return np.allclose(decode(view(np, buffers[output.name], output), output.dtype), expected, tolerance, tolerance)
 
 
 def open_backend(local):
-    from tilewright.runners.sycl.backend import SyclBackend
+    from tilewright.runners.backends.sycl.backend import SyclBackend
 
     return SyclBackend(local)

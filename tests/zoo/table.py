@@ -1,21 +1,21 @@
-"""Prints the zoo's tables for docs/checks.md: PYTHONPATH=. python -m tests.zoo.table"""
+"""Prints the zoo's tables for docs/internals/checks.md: PYTHONPATH=. python -m tests.zoo.table"""
 
 from contextlib import closing
 from functools import partial
 
-from tests.support.kernels import local_device, shared_rig
+from tests.support.kernels import local_device, shared_worker
 from tests.support.tuning import Tuning
 from tests.zoo import allclose
 from tests.zoo.specimens import FAULTY, UNUSUAL
 from tilewright.kernels.user_family import UserFamily
-from tilewright.runners.child import Child
 from tilewright.runners.faults import Fault
+from tilewright.runners.process.child import Child
 
 _FATES = {"crashed": "dies", "timeout": "hangs", "compile_error": "raises", "launch_error": "raises"}
 
 
 def ours(specimen):
-    tuning = Tuning(shared_rig("sycl"), specimen.problem, kernel=specimen.spec("opencl"), kernel_timeout_s=10)
+    tuning = Tuning(shared_worker("sycl"), specimen.problem, kernel=specimen.spec("opencl"), kernel_timeout_s=10)
     last = tuning.trials[-1]
     if tuning.winner:
         return f"passes, at {tuning.winner.error_ratio:.0%} of the bound"

@@ -5,9 +5,9 @@ from tests.zoo.specimens import FAULTY, UNUSUAL
 
 
 @pytest.mark.parametrize("specimen", FAULTY, ids=lambda specimen: specimen.name)
-def test_a_faulty_kernel_never_wins(rig, specimen):
+def test_a_faulty_kernel_never_wins(worker, specimen):
     timeout_s = 1 if specimen.verdict == "timeout" else None
-    tuning = Tuning(rig, specimen.problem, kernel=specimen.spec(rig.device.language), kernel_timeout_s=timeout_s)
+    tuning = Tuning(worker, specimen.problem, kernel=specimen.spec(worker.device.language), kernel_timeout_s=timeout_s)
     last = tuning.trials[-1]
     assert tuning.outcome.state == "done"
     assert tuning.winner is None
@@ -17,8 +17,8 @@ def test_a_faulty_kernel_never_wins(rig, specimen):
 
 
 @pytest.mark.parametrize("specimen", UNUSUAL, ids=lambda specimen: specimen.name)
-def test_a_correct_kernel_passes_however_odd(rig, specimen):
-    tuning = Tuning(rig, specimen.problem, kernel=specimen.spec(rig.device.language), check_only=True)
+def test_a_correct_kernel_passes_however_odd(worker, specimen):
+    tuning = Tuning(worker, specimen.problem, kernel=specimen.spec(worker.device.language), check_only=True)
     assert tuning.winner, tuning.trials[-1].failure
     other_sizes = next(check for check in tuning.winner.checks if check.endswith("other sizes"))
     assert int(other_sizes.split()[0]) >= 8

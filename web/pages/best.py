@@ -11,9 +11,10 @@ from tilewright.kernels.catalog import OPERATIONS
 from tilewright.kernels.device import Label
 from tilewright.protocol.jobs import Cache
 from tilewright.protocol.lookups import Question
-from tilewright.service import lookup, roster
-from tilewright.service.context import Asker, Service
-from tilewright.service.tables import ResultRow
+from tilewright.service.db.tables import ResultRow
+from tilewright.service.fleet import registry
+from tilewright.service.http.context import CurrentCaller, Service
+from tilewright.service.lookup import resolver
 from tilewright.web import forms, snippets, tuned
 from tilewright.web.rendering import Paged, PageNumber, page_router, render, server_of
 
@@ -24,7 +25,7 @@ router = page_router()
 def best_page(
     service: Service,
     request: Request,
-    caller: Asker,
+    caller: CurrentCaller,
     op: Label | None = None,
     device: Label | None = None,
     dtype: Label | None = None,
@@ -46,7 +47,7 @@ def best_page(
 
 
 def _models(session: Session) -> list[str]:
-    return sorted({each.environment.device_model for each in roster.of(session).devices})
+    return sorted({each.environment.device_model for each in registry.of(session).devices})
 
 
 def _latest(session: Session) -> ResultRow | None:
@@ -60,7 +61,7 @@ def _lookup(session: Session, op: str, question: Question, given: Mapping[str, s
         problem = forms.problem(op, given)
     except forms.Mistakes as mistakes:
         return {"answer": None, "mistakes": mistakes.by_field}
-    return {"answer": lookup.answers(session, [problem], question)[0], "mistakes": {}}
+    return {"answer": resolver.answers(session, [problem], question)[0], "mistakes": {}}
 
 
 def _winners(session: Session, op: str, dtype: str | None, question: Question, number: int) -> dict[str, Any]:

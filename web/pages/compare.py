@@ -10,10 +10,11 @@ from tilewright.kernels.device import Label
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.jobs import Cache, Winner
 from tilewright.protocol.reviews import DEFAULT_TOLERANCE, Verdict
-from tilewright.service import comparison, roster
-from tilewright.service.context import Service
+from tilewright.service.db.tables import EnvironmentRow, ResultRow, SweepRow
 from tilewright.service.errors import Refusal
-from tilewright.service.tables import EnvironmentRow, ResultRow, SweepRow
+from tilewright.service.fleet import registry
+from tilewright.service.http.context import Service
+from tilewright.service.results import comparison
 from tilewright.web.figures import results
 from tilewright.web.rendering import Paged, PageNumber, page_router, render
 
@@ -58,7 +59,9 @@ def _sides(session: Session) -> dict[str, dict[str, str]]:
             for row in environments
             if row.description["timing"] != "imported"
         },
-        "Devices": {f"device:{each.name}": f"{each.name}: {each.device.model}" for each in roster.of(session).devices},
+        "Devices": {
+            f"device:{each.name}": f"{each.name}: {each.device.model}" for each in registry.of(session).devices
+        },
     }
 
 

@@ -11,10 +11,10 @@ from sqlalchemy.orm import Session
 from tilewright.protocol.fleet import DeviceStatus, Environment
 from tilewright.protocol.lookups import Question
 from tilewright.protocol.roofline import Roofline
-from tilewright.service import fleet
-from tilewright.service.context import Service
+from tilewright.service.db.tables import AttemptRow, EnvironmentRow
 from tilewright.service.errors import NotFound
-from tilewright.service.tables import AttemptRow, EnvironmentRow
+from tilewright.service.fleet import runners
+from tilewright.service.http.context import Service
 from tilewright.web import tuned
 from tilewright.web.figures.roofline import Placed, roofline
 from tilewright.web.rendering import Paged, PageNumber, page_router, render
@@ -37,7 +37,7 @@ class Period:
 
 @router.get("/devices")
 def devices_page(service: Service, request: Request, page: PageNumber = 1) -> Response:
-    return render(request, "devices.html", page=Paged.of(service.database.read(fleet.statuses), page))
+    return render(request, "devices.html", page=Paged.of(service.database.read(runners.statuses), page))
 
 
 @router.get("/devices/{device_id}")
@@ -46,7 +46,7 @@ def device_page(service: Service, request: Request, device_id: int, page: PageNu
 
 
 def _device(session: Session, device_id: int, page: int) -> dict[str, Any]:
-    device = next((each for each in fleet.statuses(session) if each.id == device_id), None)
+    device = next((each for each in runners.statuses(session) if each.id == device_id), None)
     if device is None:
         raise NotFound(f"there is no device {device_id}")
     placed, problems = _winners(session, device)

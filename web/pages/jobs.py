@@ -6,10 +6,10 @@ from fastapi import Query, Request, Response
 from sqlalchemy.orm import Session
 
 from tilewright.protocol.jobs import Job, State
-from tilewright.service import views
-from tilewright.service.context import Service
-from tilewright.service.routes.jobs import Cursor
-from tilewright.service.tables import AttemptRow
+from tilewright.service.db.tables import AttemptRow
+from tilewright.service.http.context import Service
+from tilewright.service.http.routes.jobs import Cursor
+from tilewright.service.queue import views
 from tilewright.web.job_query import JobQuery
 from tilewright.web.rendering import page_router, render, render_in_two
 

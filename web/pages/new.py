@@ -19,11 +19,13 @@ from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.user_spec import MAX_SOURCE_BYTES, KernelSpec
 from tilewright.protocol.jobs import MAX_PROBLEMS, JobOptions, JobRequest, SweepRequest
 from tilewright.protocol.results import as_log
-from tilewright.service import fleet, submission, workloads
-from tilewright.service.context import Asker, Service
-from tilewright.service.database import Database
+from tilewright.service import workloads
+from tilewright.service.auth.scopes import Caller
+from tilewright.service.db.engine import Database
 from tilewright.service.errors import CannotServe
-from tilewright.service.scopes import Caller
+from tilewright.service.fleet import runners
+from tilewright.service.http.context import CurrentCaller, Service
+from tilewright.service.queue import submission
 from tilewright.web import forms
 from tilewright.web.forms import Mistakes
 from tilewright.web.rendering import page_router, render
@@ -59,7 +61,7 @@ def new_page(service: Service, request: Request, op: str = "gemm") -> Response:
         ops=[*OPERATIONS, WORKLOAD],
         inputs=() if op == WORKLOAD else forms.inputs(op),
         families=[] if op == WORKLOAD else list(by_name(op)),
-        devices=service.database.read(fleet.statuses),
+        devices=service.database.read(runners.statuses),
         given=request.query_params,
         most_bytes=MAX_UPLOAD_BYTES,
     )
@@ -77,12 +79,12 @@ def preview(request: Request, form: Form) -> Response:
 
 
 @router.post("/new")
-async def submit(service: Service, caller: Asker, form: Form) -> Response:
+async def submit(service: Service, caller: CurrentCaller, form: Form) -> Response:
     try:
         address = await run_in_threadpool(_queue, service.database, form, caller)
     except Mistakes as mistakes:
         return _beside_fields(mistakes)
-    service.queued.ring()
+    service.queued.notify()
     return JSONResponse({"location": address}, 201)
 
 

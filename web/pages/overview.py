@@ -11,10 +11,12 @@ from sqlalchemy.orm import Session
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.jobs import Job, Sweep
 from tilewright.protocol.reviews import Change
-from tilewright.service import comparison, fleet, views
-from tilewright.service.context import Service
-from tilewright.service.database import Database
-from tilewright.service.tables import QUEUED, JobRow
+from tilewright.service.db.engine import Database
+from tilewright.service.db.tables import QUEUED, JobRow
+from tilewright.service.fleet import runners
+from tilewright.service.http.context import Service
+from tilewright.service.queue import views
+from tilewright.service.results import comparison
 from tilewright.web.rendering import page_router, render
 
 _ROWS = 8
@@ -39,7 +41,7 @@ def overview_page(service: Service, request: Request) -> Response:
         request,
         "overview.html",
         counts=read(views.job_counts),
-        devices=read(fleet.statuses),
+        devices=read(runners.statuses),
         conditions={job.device: job.conditions for job in reversed(done) if job.conditions},
         active=read(views.jobs, "running", limit=_ROWS).items + read(_next_in_line),
         winners=[job for job in done if job.best][:_ROWS],

@@ -4,9 +4,10 @@ from typing import Literal
 
 from fastapi import Request, Response
 
-from tilewright.service import summaries, views
-from tilewright.service.context import Service
-from tilewright.service.routes.jobs import Cursor
+from tilewright.service.http.context import Service
+from tilewright.service.http.routes.jobs import Cursor
+from tilewright.service.queue import views
+from tilewright.service.results import summaries
 from tilewright.web.figures import results
 from tilewright.web.rendering import PAGE_ROWS, Paged, PageNumber, page_router, render
 

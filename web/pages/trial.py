@@ -11,11 +11,12 @@ from sqlalchemy.orm import Session
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.jobs import ImportedProblem, Job
 from tilewright.protocol.results import StoredTrial
-from tilewright.service import trials, views
-from tilewright.service.archive import family_of
-from tilewright.service.context import Service
+from tilewright.service.db.tables import AttemptRow, JobRow, TrialRow
 from tilewright.service.errors import NotFound
-from tilewright.service.tables import AttemptRow, JobRow, TrialRow
+from tilewright.service.http.context import Service
+from tilewright.service.lookup.reader import family_of
+from tilewright.service.queue import views
+from tilewright.service.results import trials
 from tilewright.web import snippets
 from tilewright.web.figures import samples
 from tilewright.web.rendering import page_router, render, server_of

@@ -9,7 +9,7 @@ from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Family
 from tilewright.kernels.plan import Argument, Pointer, Scalar, ceil_div, round_up
-from tilewright.kernels.space import Space
+from tilewright.kernels.space import ConfigSpace
 
 HALVES = ("f16", "bf16")
 ABSENT = Scalar(0, "i64")  # a null pointer
@@ -30,7 +30,7 @@ class CudaAttention(Family[Attention]):
             name: (max(values),) if name in ("exp_bits", "lazy", "skip_masked") else values
             for name, values in self.params(problem, device).items()
         }
-        space = Space(params, lambda config: self.legal(problem, config, device))
+        space = ConfigSpace(params, lambda config: self.legal(problem, config, device))
         return min(space.configs(), key=lambda config: self.cost_us(problem, config, device))
 
 

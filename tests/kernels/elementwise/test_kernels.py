@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.intel import MAX, AsIf, compile_with_ocloc
-from tests.support.kernels import A100, ADA, H100, assert_correct, compile_cuda, sample_configs, shared_rig
+from tests.support.kernels import A100, ADA, H100, assert_correct, compile_cuda, sample_configs, shared_worker
 from tilewright.kernels.catalog import built_in
 from tilewright.kernels.elementwise.problem import Elementwise
-from tilewright.runners.job_setup import Setup
+from tilewright.runners.worker.job_setup import JobSetup
 
 (CUDA,), (SYCL,) = built_in("elementwise", "cuda"), built_in("elementwise", "sycl")
 INTEGERS = "c = (min(a // b, ~d) * abs(a % b) ^ -max(a, 3) << 3) + ((a & b | d) >> 2) - e[0]"
@@ -25,14 +25,16 @@ PROBLEMS = [
 ]
 
 
-def family_of(rig):
-    return CUDA if rig.device.backend == "cuda" else SYCL
+def family_of(worker):
+    return CUDA if worker.device.backend == "cuda" else SYCL
 
 
 @pytest.mark.parametrize("problem", PROBLEMS, ids=str)
-def test_every_type_and_step_is_right(rig, problem):
-    family = family_of(rig)
-    assert_correct(family, problem, sample_configs(family, problem, rig.device, 8 if family is CUDA else 2), full=False)
+def test_every_type_and_step_is_right(worker, problem):
+    family = family_of(worker)
+    assert_correct(
+        family, problem, sample_configs(family, problem, worker.device, 8 if family is CUDA else 2), full=False
+    )
 
 
 @pytest.mark.parametrize(
@@ -40,19 +42,19 @@ def test_every_type_and_step_is_right(rig, problem):
     [Elementwise(expr="y = 2.5 * x[::-1] + y", shape=5003), Elementwise(expr=INTEGERS, shape="7x35", dtype="i8")],
     ids=str,
 )
-def test_the_safe_config_passes_all_checks(rig, problem):
-    family = family_of(rig)
-    assert_correct(family, problem, [family.safe(problem, rig.device)])
+def test_the_safe_config_passes_all_checks(worker, problem):
+    family = family_of(worker)
+    assert_correct(family, problem, [family.safe(problem, worker.device)])
 
 
-def test_counting_in_64_bits_is_right(rig):
+def test_counting_in_64_bits_is_right(worker):
     """Only problems of 2^31 elements need it, which are too large for a test."""
 
-    class Long(type(family_of(rig))):
+    class Long(type(family_of(worker))):
         def defines(self, problem, config, device):
             return super().defines(problem, config, device) | {"LONG_COUNTS": True}
 
-    assert_correct(Long(), PROBLEMS[9], [Long().safe(PROBLEMS[9], rig.device)], full=False)
+    assert_correct(Long(), PROBLEMS[9], [Long().safe(PROBLEMS[9], worker.device)], full=False)
 
 
 def test_the_configs_for_gpus_are_right_on_a_cpu():
@@ -73,9 +75,9 @@ def test_views_at_any_start_are_right(backend, data, rows, length):
         return f"{lowest}:{highest + 1}:{step}" if step > 0 else f"{highest}:{lowest - side - 1}:{step}"
 
     c, a = (f"{view(rows, 9, (1, -2))}, {view(length, 211, steps)}" for steps in ((1, -1), (1, -1, -3)))
-    problem, rig = Elementwise(expr=f"c[{c}] += a[{a}]", shape="9x211", dtype="u32"), shared_rig(backend)
-    config = family_of(rig).safe(problem, rig.device) | {"VECTOR": 4}
-    assert_correct(family_of(rig), problem, [config], full=False)
+    problem, worker = Elementwise(expr=f"c[{c}] += a[{a}]", shape="9x211", dtype="u32"), shared_worker(backend)
+    config = family_of(worker).safe(problem, worker.device) | {"VECTOR": 4}
+    assert_correct(family_of(worker), problem, [config], full=False)
 
 
 KNOWN_VALUE = """
@@ -96,9 +98,9 @@ print(*buffers["c"].view("uint32").tolist())
 """
 
 
-def test_one_to_six_plus_seven_to_twelve_reversed_gives_six_13s(rig, pytestconfig):
+def test_one_to_six_plus_seven_to_twelve_reversed_gives_six_13s(worker, pytestconfig):
     """In a process of its own, as the tests' process loads no driver."""
-    command = [sys.executable, "-c", KNOWN_VALUE, rig.device.backend]
+    command = [sys.executable, "-c", KNOWN_VALUE, worker.device.backend]
     assert subprocess.check_output(command, text=True, cwd=pytestconfig.rootpath).split() == ["13"] * 6
 
 
@@ -116,11 +118,11 @@ def test_one_to_six_plus_seven_to_twelve_reversed_gives_six_13s(rig, pytestconfi
         ("fill", "i8", ["cupy"]),
     ],
 )
-def test_the_baselines_solve_the_same_problem(rig, expr, dtype, cuda_names):
-    rig.begin(Setup(Elementwise(expr=expr, shape=1000, dtype=dtype)))
-    ratios = rig.baselines()
-    assert list(ratios) == (cuda_names if rig.device.backend == "cuda" else ["numpy"])
-    assert all(0 <= ratio <= 1 and rig.sample_us(name) > 0 for name, ratio in ratios.items())
+def test_the_baselines_solve_the_same_problem(worker, expr, dtype, cuda_names):
+    worker.begin(JobSetup(Elementwise(expr=expr, shape=1000, dtype=dtype)))
+    ratios = worker.baselines()
+    assert list(ratios) == (cuda_names if worker.device.backend == "cuda" else ["numpy"])
+    assert all(0 <= ratio <= 1 and worker.sample_us(name) > 0 for name, ratio in ratios.items())
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.kernels import shared_rig
+from tests.support.kernels import shared_worker
 from tests.support.tuning import Tuning
 from tilewright.kernels.user_spec import KernelSpec
 
@@ -23,7 +23,7 @@ def tuned(expr, dtype, fault, **options):
         params={"T": TYPES[dtype], "FAULT": fault},
     )
     problem = {"op": "elementwise", "expr": expr, "shape": 1000, "dtype": dtype}
-    return Tuning(shared_rig("sycl"), problem, kernel=kernel, check_only=True, **options)
+    return Tuning(shared_worker("sycl"), problem, kernel=kernel, check_only=True, **options)
 
 
 @pytest.mark.parametrize(("expr", "dtype", "cache"), [("y += x", "f32", "warm"), ("y += x", "u64", "cold")])
@@ -53,4 +53,4 @@ def test_a_fault_is_caught(expr, dtype, fault, words):
 def test_the_example_is_right_on_reversed_and_strided_views(pytestconfig):
     kernel = KernelSpec.read(pytestconfig.rootpath / "examples" / "strided_axpy.toml")
     problem = {"op": "elementwise", "expr": "axpy", "shape": 1000, "x": "::-2", "y": "1::2"}
-    assert Tuning(shared_rig("sycl"), problem, kernel=kernel, check_only=True, budget={"trials": 1}).winner
+    assert Tuning(shared_worker("sycl"), problem, kernel=kernel, check_only=True, budget={"trials": 1}).winner

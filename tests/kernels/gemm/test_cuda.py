@@ -13,7 +13,7 @@ from tilewright.kernels.gemm.cuda.hopper_tma import Factor
 from tilewright.kernels.gemm.cuda.passes import Matrix
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.plan import Pointer, Scalar, TensorMap
-from tilewright.kernels.space import Space
+from tilewright.kernels.space import ConfigSpace
 
 WGMMA, MMA, FMA, SKINNY = FAMILIES
 TYPES = [("f16", "f16"), ("bf16", "bf16"), ("f32", "f32"), ("f32", "tf32"), ("f32", "f16"), ("f64", "f64")]
@@ -28,7 +28,7 @@ def name_of(value):
 
 
 def ranked(family, problem):
-    configs = Space(family.params(problem, H100), lambda config: family.legal(problem, config, H100)).configs()
+    configs = ConfigSpace(family.params(problem, H100), lambda config: family.legal(problem, config, H100)).configs()
     return sorted(configs, key=lambda config: family.cost_us(problem, config, H100))
 
 

@@ -8,8 +8,8 @@ from tilewright.kernels.catalog import fitting
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.gemm.sycl.streamed import StreamedGemm
 from tilewright.runners.candidate import Candidate
-from tilewright.runners.probes import Prober
 from tilewright.runners.search import STRATEGIES, Field
+from tilewright.runners.worker.probes import Prober
 
 STREAMED = StreamedGemm()
 ONE_CORE = WIDE_CPU.model_copy(update={"compute_units": 1, "vector_bytes": 32})

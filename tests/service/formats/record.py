@@ -17,8 +17,8 @@ from tilewright.protocol.client import Api
 from tilewright.protocol.jobs import SweepRequest
 from tilewright.protocol.results import Baseline, Conditions
 from tilewright.protocol.tokens import TokenRequest
-from tilewright.service import tokens
-from tilewright.service.tables import Row
+from tilewright.service.auth import tokens
+from tilewright.service.db.tables import Row
 
 SECRET = "the-admin-of-a-test-fixture"
 OTHERS = [

@@ -1,0 +1,12 @@
+"""An operand's elements as a strided array over the bytes of its buffer."""
+
+from tilewright.kernels.dtypes import Array, ArrayModule, size_of, storage_of
+from tilewright.kernels.problem import Operand
+
+
+def view(xp: ArrayModule, data: Array, operand: Operand) -> Array:
+    """The operand's elements, in their storage type, within the bytes of its buffer."""
+    elements = data.view(storage_of(operand.dtype))[operand.offset :]
+    strides = tuple(abs(stride) * size_of(operand.dtype) for stride in operand.strides)
+    forwards = xp.lib.stride_tricks.as_strided(elements, operand.shape, strides)
+    return forwards[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in operand.strides)]

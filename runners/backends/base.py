@@ -1,0 +1,87 @@
+"""What the checks and the timing need from a device library. Back ends live in worker processes only."""
+
+import importlib
+import importlib.util
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from tilewright.kernels.dtypes import Array, ArrayModule
+from tilewright.kernels.plan import Build, Launch, Plan
+from tilewright.kernels.problem import Problem
+from tilewright.runners.backends.monitor import Monitor
+from tilewright.runners.local_device import LocalDevice
+
+ALIGNMENT = 1024
+
+
+class Call(ABC):
+    """A kernel's launches, or a vendor's routine, bound to buffers."""
+
+    registers: int | None = None
+    shared_bytes: int | None = None
+
+    @abstractmethod
+    def run(self) -> None:
+        """Run once, to the end. Raises Fault."""
+
+    @abstractmethod
+    def time_us(self, cold: bool) -> float:
+        """Time one run. If `cold`, the caches are emptied first. The call must have run before. Raises Fault."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    call: Call
+    result: Callable[[], Array]  # the last run's output, as float64
+
+
+@dataclass(frozen=True)
+class Microbenchmark:
+    """A launch on the buffer `data` that runs at a ceiling of the device."""
+
+    ceilings: tuple[str, ...]  # of `read`, `traffic` and the types of arithmetic, those that it can show
+    launch: Launch
+    amount: int  # bytes, or floating-point operations
+
+
+def baselines_in(package: ModuleType, problem: Problem, *args: Any) -> list[Baseline]:
+    """What `vendors` gives in the package's module of the operation's name. Without one, there is no baseline."""
+    module = f"{package.__name__}.{problem.op}"
+    return importlib.import_module(module).baselines(problem, *args) if importlib.util.find_spec(module) else []
+
+
+class Backend(ABC):
+    xp: ArrayModule  # the array library that can see this device's buffers
+
+    @abstractmethod
+    def __init__(self, local: LocalDevice) -> None: ...
+
+    @abstractmethod
+    def allocate(self, size_bytes: int) -> Array:
+        """Device memory as an array of bytes, aligned to `ALIGNMENT`."""
+
+    @abstractmethod
+    def load(self, build: Build, binary: bytes | None) -> Any:
+        """A program for `bind`. `binary` is there if the back end compiles away from the device. Raises Fault."""
+
+    @abstractmethod
+    def bind(self, program: Any, plan: Plan, buffers: Mapping[str, Array]) -> Call:
+        """Raises Fault if the program and the plan do not agree."""
+
+    @abstractmethod
+    def baselines(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Baseline]:
+        """The vendor libraries that can solve the problem on these buffers."""
+
+    @abstractmethod
+    def microbenchmarks(self, size_bytes: int) -> tuple[Any, list[Microbenchmark]]:
+        """A program and its launches, for a buffer of so many bytes of 1."""
+
+    @abstractmethod
+    def monitor(self) -> Monitor: ...
+
+    def release(self) -> None:  # noqa: B027  # most back ends pool nothing
+        """Give pooled memory back to the device."""

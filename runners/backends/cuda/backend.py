@@ -1,0 +1,90 @@
+"""Runs and times kernels on an NVIDIA GPU. Inputs, references and comparisons stay on the card."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import cupy
+
+from tilewright.kernels.dtypes import Array
+from tilewright.kernels.plan import Build, Plan
+from tilewright.kernels.problem import Problem
+from tilewright.runners.backends.base import ALIGNMENT, Backend, Baseline, Call, Microbenchmark, baselines_in
+from tilewright.runners.backends.cuda import baselines, microbenchmarks, warmup
+from tilewright.runners.backends.cuda.host_sum import HostSummer
+from tilewright.runners.backends.cuda.launcher import Launcher, Module
+from tilewright.runners.backends.cuda.nvml import GpuMonitor
+from tilewright.runners.backends.cuda.timer import TIMING, EventTimer, StreamCall
+from tilewright.runners.backends.monitor import Monitor
+from tilewright.runners.compile.in_process import binary_of
+from tilewright.runners.local_device import LocalDevice
+
+
+class CudaBackend(Backend):
+    xp = cupy
+
+    def __init__(self, local: LocalDevice) -> None:
+        cupy._core.set_reduction_accelerators([])  # or it compiles for seconds at each new size of a reduction
+        self._device = local.device
+        self._card = cupy.cuda.Device(local.index)
+        with (
+            ThreadPoolExecutor() as compiling,
+            ThreadPoolExecutor(initializer=self._use_card) as rehearsing,
+        ):
+            timing, self._microbenchmarks = (
+                compiling.submit(binary_of, local, build) for build in (TIMING, microbenchmarks.BUILD)
+            )
+            self._use_card()
+            for step in warmup.steps():
+                rehearsing.submit(step)
+        self._card.synchronize()
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._stream.use()
+        self._timer = EventTimer(local.device, self._stream, Module(timing.result()))
+
+    def _use_card(self) -> None:
+        self._card.use()
+        self._card.synchronize()  # makes the context current for the driver API
+
+    def allocate(self, size_bytes: int) -> Array:
+        roomy = cupy.empty(size_bytes + ALIGNMENT, "uint8")
+        start = -roomy.data.ptr % ALIGNMENT
+        return roomy[start : start + size_bytes]
+
+    def load(self, build: Build, binary: bytes | None) -> Any:
+        assert binary is not None
+        return Module(binary)
+
+    def bind(self, program: Any, plan: Plan, buffers: Mapping[str, Array]) -> Call:
+        addresses = {name: array.data.ptr for name, array in buffers.items()}
+        launchers = [Launcher(program, launch, addresses, self._stream.ptr) for launch in plan.launches]
+        zeroed = [buffers[name] for name in plan.zeroed]
+        summer = HostSummer(plan.host_sum, buffers, self._stream) if plan.host_sum else None
+
+        def enqueue() -> None:
+            for array in zeroed:
+                array.data.memset_async(0, array.nbytes, self._stream)
+            for launcher in launchers:
+                launcher()
+            if summer:
+                summer.fetch()
+
+        call = StreamCall(self._timer, enqueue, summer.add if summer else None)
+        call.registers = max((launcher.registers for launcher in launchers), default=None)
+        call.shared_bytes = max((launcher.shared_bytes for launcher in launchers), default=None)
+        return call
+
+    def baselines(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Baseline]:
+        return baselines_in(baselines, problem, buffers, self._timer)
+
+    def microbenchmarks(self, size_bytes: int) -> tuple[Any, list[Microbenchmark]]:
+        return Module(self._microbenchmarks.result()), microbenchmarks.microbenchmarks(self._device, size_bytes)
+
+    def monitor(self) -> Monitor:
+        return GpuMonitor(self._card.pci_bus_id)
+
+    def release(self) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
+
+
+BACKEND = CudaBackend

@@ -1,0 +1,77 @@
+"""The one timing method on CUDA, for our kernels and the vendor's alike."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.bindings import driver
+
+from tilewright.kernels.device import Device
+from tilewright.kernels.plan import Build, Launch, Pointer, Scalar
+from tilewright.kernels.source import Source
+from tilewright.runners.backends.base import Call
+from tilewright.runners.backends.cuda.launcher import Launcher, Module
+from tilewright.runners.backends.cuda.status import checked
+
+TIMING = Build(Source.beside(__file__, "timing.cu"), ())
+_EVICTED_CACHES = 3  # L2's replacement is not plain LRU
+
+
+class EventTimer:
+    def __init__(self, device: Device, stream: Any, module: Module) -> None:
+        """`module` is that of `TIMING`."""
+        self.stream = stream
+        self._pinned = cupy.cuda.alloc_pinned_memory(4)
+        self._released = np.frombuffer(self._pinned, "int32", 1)
+        self._filler = cupy.empty(_EVICTED_CACHES * device.cache_bytes, "uint8")
+        self._filler.fill(1)
+        addresses = {"released": self._pinned.ptr, "filler": self._filler.data.ptr}
+        vectors = Scalar(self._filler.nbytes // 16, "i64")
+        evict = Launch("evict", (4 * device.compute_units,), (512,), (Pointer("filler"), vectors))
+        self._evict = Launcher(module, evict, addresses, stream.ptr)
+        self._hold = Launcher(module, Launch("hold", (1,), (1,), (Pointer("released"),)), addresses, stream.ptr)
+        self._start, self._stop = cupy.cuda.Event(), cupy.cuda.Event()
+        self._evict()  # a kernel's first launch loads it, which would wait for the hold
+
+    def finish(self) -> None:
+        checked(driver.cuStreamSynchronize(self.stream.ptr), "the kernel failed on the device", "crashed")
+
+    def time_us(self, enqueue: Callable[[], object], cold: bool, then: Callable[[], object] | None) -> float:
+        self._released[0] = 0
+        try:
+            self._hold()
+            if cold:
+                self._evict()
+            self._start.record(self.stream)
+            enqueue()
+            if then:
+                self._released[0] = 1
+                self.finish()
+                then()
+            self._stop.record(self.stream)
+        finally:
+            self._released[0] = 1
+        self.finish()
+        return float(cupy.cuda.get_elapsed_time(self._start, self._stop)) * 1000
+
+
+class StreamCall(Call):
+    """Anything that queues its work on the stopwatch's stream. `then` runs on the host after that, and is timed too."""
+
+    def __init__(
+        self, timer: EventTimer, enqueue: Callable[[], object], then: Callable[[], object] | None = None
+    ) -> None:
+        self._timer, self._enqueue, self._then = timer, enqueue, then
+
+    def run(self) -> None:
+        try:
+            self._enqueue()
+        finally:  # a later launch is refused once an earlier one has faulted, and the fault is the cause
+            self._timer.finish()
+        if self._then:
+            self._then()
+            self._timer.finish()
+
+    def time_us(self, cold: bool) -> float:
+        return self._timer.time_us(self._enqueue, cold, self._then)

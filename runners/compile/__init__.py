@@ -1,0 +1,1 @@
+"""Toolchains, which turn a source and a config into a binary, with their process pool and disk cache."""

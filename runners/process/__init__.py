@@ -1,0 +1,1 @@
+"""Child processes whose every step has a deadline."""

@@ -1,0 +1,54 @@
+"""What a child process is doing, noted where its parent can read it at any time, even after it has died."""
+
+import ctypes
+import os
+import pickle
+import struct
+import time
+from dataclasses import dataclass
+
+COMPILE = "compile"
+
+_CLOSE_ON_EXEC = 1
+_DUE = struct.Struct("d")
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the child is about to do. A step with a `check` runs a config's code, which is to blame if it fails."""
+
+    deadline_s: float = 900.0
+    check: str | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class StepFile:
+    """A file that holds the latest step. A message for each would wake the parent, which takes longer than a kernel."""
+
+    descriptor: int
+
+    @classmethod
+    def blank(cls) -> "StepFile":
+        """In memory, so that a full disk stops no job. Some builds of Python lack `os.memfd_create`."""
+        return cls(ctypes.CDLL(None).memfd_create(b"step", _CLOSE_ON_EXEC))
+
+    def write(self, step: Step) -> None:
+        os.pwrite(self.descriptor, _DUE.pack(time.monotonic() + step.deadline_s) + pickle.dumps(step), 0)
+
+    def overdue(self) -> Step | None:
+        """The step, if its time is up. Only then is it decoded, since the child may be writing one that is not."""
+        record = self._record()
+        return _step_in(record) if time.monotonic() > _DUE.unpack_from(record)[0] else None
+
+    def read(self) -> Step:
+        """Once the child has answered or died."""
+        return _step_in(self._record())
+
+    def _record(self) -> bytes:
+        return os.pread(self.descriptor, os.fstat(self.descriptor).st_size, 0)
+
+
+def _step_in(record: bytes) -> Step:
+    step: Step = pickle.loads(record[_DUE.size :])
+    return step

@@ -1,0 +1,1 @@
+"""One tuning job: the budget, screening and the finals."""

@@ -1,0 +1,195 @@
+"""From screened configs to a winner: a playoff, all the checks, then fresh samples beside the baselines."""
+
+import itertools
+import logging
+import random
+from collections.abc import Sequence
+
+from tilewright.protocol.fleet import Outcome
+from tilewright.protocol.results import Baseline, Conditions
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.faults import Fault
+from tilewright.runners.tuning.extra_finalists import extra_finalists, shortfall
+from tilewright.runners.tuning.history import TrialHistory
+from tilewright.runners.tuning.statistics import Estimate, StoppingRule
+from tilewright.runners.tuning.worker_client import Subject, WorkerClient
+from tilewright.runners.worker.worker import Verified
+
+_log = logging.getLogger(__name__)
+
+_PLAYOFF = 12
+_FINALISTS = 5
+_CLOSE = 1.3  # within this factor of the leader, a config joins the playoff, and a finalist may still win
+_HOPELESS = 4.0
+_LEAST_ROUNDS, _ROUNDS_S = 10, 0.5
+_WIDE_INTERVAL = 0.02
+
+_Samples = dict[Subject, list[float]]
+
+
+class Finals:
+    def __init__(self, worker: WorkerClient, history: TrialHistory, seed: int, everyone: bool = False) -> None:
+        """One finalist, or `everyone`, is always checked in full and timed ten times."""
+        self._worker, self._history, self._everyone = worker, history, everyone
+        self._random = random.Random(seed)
+        self._verified: dict[Candidate, Verified] = {}
+        self._set_aside, self._last_checks_s = 0, 0.0
+
+    def unchecked_leader(self) -> Candidate | None:
+        """During the search: a likely finalist that has not had its checks."""
+        leaders = self._within(self._history.standing()[:_FINALISTS], _CLOSE)
+        return next((each for each in leaders if each not in self._verified), None)
+
+    def check_only(self) -> Outcome:
+        """The fastest config that passes every check, with its screened time."""
+        for candidate in self._history.standing():
+            if self.verify(candidate):
+                return Outcome(state="done", winner=self._pass(candidate, self._history.latest[candidate].samples_us))
+        return self._no_winner()
+
+    def run(self, seconds: float) -> Outcome:
+        """`seconds` bounds the effort."""
+        self._seconds, self._deadline_s = seconds, self._worker.now_s() + seconds
+        self._rounds_s = min(_ROUNDS_S, seconds / 3)
+        baselines = None
+        while self._history.standing():
+            if finalists := self._finalists():
+                baselines = self._baselines() if baselines is None else baselines
+                self._worker.start_monitor()
+                left_s = max(self._deadline_s - self._worker.now_s(), self._rounds_s / 2)
+                samples = self._rounds([*finalists, *baselines], StoppingRule(_LEAST_ROUNDS, _ROUNDS_S, left_s))
+                if samples:
+                    return self._outcome(samples, baselines)
+        return self._no_winner()
+
+    def _finalists(self) -> list[Candidate]:
+        if self._everyone:
+            return list(filter(self.verify, self._history.standing()))
+        finalists = self._qualify(self._playoff())
+        spares = extra_finalists(self._history, finalists) if finalists else []
+        return [*finalists, *[spare for spare in spares if not self._hurried() and self.verify(spare)]]
+
+    def _hurried(self) -> bool:
+        """Whether checking one more would cut into the rounds. Most of its references are made, so it takes less."""
+        return self._worker.now_s() + self._last_checks_s / 2 > self._deadline_s - self._rounds_s
+
+    def _playoff(self) -> list[Candidate]:
+        """Screened times are few, and were taken at different moments. Rank the close ones side by side."""
+        standing = self._history.standing()
+        close = self._within(standing[:_PLAYOFF], _CLOSE)
+        if len(close) <= _FINALISTS:
+            return standing
+        samples = self._rounds(close, StoppingRule(3, 0.1, self._seconds / 8, noise=0.01))
+        ranked = sorted((each for each in close if each in samples), key=lambda c: Estimate.of(samples[c]).median_us)
+        return [*ranked, *(each for each in self._history.standing() if each not in samples)]
+
+    def _within(self, ranked: Sequence[Candidate], factor: float) -> list[Candidate]:
+        times_us = [self._history.time_us(candidate) or 0.0 for candidate in ranked]
+        return [each for each, time_us in zip(ranked, times_us, strict=True) if time_us <= factor * times_us[0]]
+
+    def _qualify(self, ranked: Sequence[Candidate]) -> list[Candidate]:
+        """The first few that pass every check. When one fails, the next moves up."""
+        finalists: list[Candidate] = []
+        for candidate in ranked:
+            if finalists:
+                # When time is short, only a close runner-up is still worth its checks.
+                most, factor = (2, _CLOSE) if self._hurried() else (_FINALISTS, _HOPELESS)
+                if self._worker.now_s() > self._deadline_s:
+                    break
+                if len(finalists) >= most or candidate not in self._within([finalists[0], candidate], factor):
+                    break
+            if self.verify(candidate):
+                finalists.append(candidate)
+        return finalists
+
+    def verify(self, candidate: Candidate) -> bool:
+        if candidate in self._verified:
+            return True
+        began_s = self._worker.now_s()
+        try:
+            verified = self._worker.verify(candidate)
+        except Fault as fault:
+            self._drop(candidate, fault)
+            return False
+        self._last_checks_s = self._worker.now_s() - began_s
+        if not self._history.demands.met_by(verified.repeatable, verified.max_error):  # more runs have told more
+            self._history.passed(
+                candidate, "screen", self._history.latest[candidate].samples_us, **verified.trial_fields
+            )
+            return False
+        self._verified[candidate] = verified
+        return True
+
+    def _drop(self, subject: Subject, fault: Fault) -> None:
+        if isinstance(subject, Candidate):
+            self._history.failed(subject, "final", fault)
+            self._worker.unload(subject)
+        else:
+            _log.warning("the baseline %s failed: %s", subject, fault.message)
+
+    def _baselines(self) -> dict[str, float | None]:
+        began_s = self._worker.now_s()
+        try:
+            return self._worker.baselines()
+        except Fault as fault:
+            self._drop("library", fault)
+            return {}
+        finally:  # loading a vendor's library can take seconds, which must not come out of the samples
+            self._deadline_s += self._worker.now_s() - began_s
+
+    def _rounds(self, subjects: Sequence[Subject], rule: StoppingRule) -> _Samples:
+        """One sample of each in every round, in a new order, so that drift falls on all alike.
+
+        Empty if a config fails: the others' samples would span two workers, and the next config has a claim.
+        """
+        order, began_s = list(subjects), self._worker.now_s()
+        samples: _Samples = {subject: [] for subject in order}
+        steady: list[bool] = []
+        while not rule.met(list(samples.values()), self._worker.now_s() - began_s):
+            self._random.shuffle(order)
+            for subject in list(order):
+                try:
+                    samples[subject].append(self._worker.sample_us(subject))
+                except Fault as fault:
+                    self._drop(subject, fault)
+                    if isinstance(subject, Candidate):
+                        return {}
+                    order.remove(subject)
+                    del samples[subject]
+            steady.append(not self._worker.throttled())
+        if sum(steady) < rule.least_rounds:
+            steady = [True] * len(steady)
+        self._set_aside = steady.count(False)
+        return {subject: list(itertools.compress(own, steady)) for subject, own in samples.items()}
+
+    def _pass(self, candidate: Candidate, samples_us: Sequence[float]) -> int:
+        return self._history.passed(candidate, "final", samples_us, **self._verified[candidate].trial_fields)
+
+    def _outcome(self, samples: _Samples, baselines: dict[str, float | None]) -> Outcome:
+        estimates = {subject: Estimate.of(own) for subject, own in samples.items()}
+        ranked = sorted((each for each in samples if isinstance(each, Candidate)), key=lambda c: estimates[c].median_us)
+        best = estimates[ranked[0]]
+        conditions = self._flagged(self._worker.conditions(), best)
+        numbers = {candidate: self._pass(candidate, samples[candidate]) for candidate in ranked}
+        return Outcome(
+            state="done",
+            winner=numbers[ranked[0]],
+            ties=[numbers[candidate] for candidate in ranked[1:] if best.ties(estimates[candidate])],
+            baselines=[
+                Baseline(name=name, samples_us=samples[name], error_ratio=ratio, **vars(estimates[name]))
+                for name, ratio in baselines.items()
+                if name in samples
+            ],
+            conditions=conditions,
+        )
+
+    def _flagged(self, conditions: Conditions, best: Estimate) -> Conditions:
+        noisy = list(conditions.noisy)
+        if best.noise > _WIDE_INTERVAL:
+            noisy.append(f"the median is known only to ±{best.noise:.0%}")
+        if self._set_aside:
+            noisy.append(f"rounds set aside for a much reduced clock: {self._set_aside}")
+        return conditions.model_copy(update={"noisy": noisy})
+
+    def _no_winner(self) -> Outcome:
+        return Outcome(state="done", reason=shortfall(self._history))

@@ -1,0 +1,60 @@
+"""What a job knows about each config, and the trials that say so."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from tilewright.protocol.jobs import Demands
+from tilewright.protocol.results import Failure, Status, Trial, as_log
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.faults import Fault
+from tilewright.runners.tuning.statistics import Estimate
+
+Stage = Literal["screen", "final"]
+
+
+class TrialHistory:
+    def __init__(self, record: Callable[[Trial], int], elapsed_s: Callable[[], float], demands: Demands) -> None:
+        """`record` stores a trial, and gives its number."""
+        self._record, self._elapsed_s, self.demands = record, elapsed_s, demands
+        self.latest: dict[Candidate, Trial] = {}
+        self._times_us: dict[Candidate, float] = {}
+        self.best_us: float | None = None
+
+    def time_us(self, candidate: Candidate) -> float | None:
+        return self._times_us.get(candidate)
+
+    def standing(self) -> list[Candidate]:
+        """The configs that have not failed and that meet the demands, fastest first."""
+        return sorted(self._times_us, key=self._times_us.__getitem__)
+
+    def restore(self, candidate: Candidate, trial: Trial) -> None:
+        self.latest[candidate] = trial
+        if self._times_us.pop(candidate, None):
+            self.best_us = min(self._times_us.values(), default=None)
+        if trial.status == "ok" and trial.median_us and self.demands.met_by(trial.repeatable, trial.max_error):
+            self._times_us[candidate] = trial.median_us
+            self.best_us = min(self.best_us or trial.median_us, trial.median_us)
+
+    def passed(self, candidate: Candidate, stage: Stage, samples_us: Sequence[float], **trial_fields: Any) -> int:
+        estimate = Estimate.of(samples_us)
+        times = {"samples_us": list(samples_us), "median_us": estimate.median_us, "interval_us": estimate.interval_us}
+        return self._add(candidate, stage, "ok", **times, **trial_fields)
+
+    def failed(self, candidate: Candidate, stage: Stage, fault: Fault) -> None:
+        failure = Failure(message=as_log(fault.message), check=fault.check, problem=fault.problem)
+        self._add(candidate, stage, fault.status, failure=failure)
+
+    def _add(self, candidate: Candidate, stage: Stage, status: Status, **fields: Any) -> int:
+        if earlier := self.latest.get(candidate):
+            fields = earlier.model_dump(include={"error_ratio", "max_error", "registers", "shared_bytes"}) | fields
+        trial = Trial(
+            kernel=candidate.family.name,
+            kernel_digest=candidate.family.digest,
+            config=dict(candidate.config),
+            stage=stage,
+            status=status,
+            elapsed_s=self._elapsed_s(),
+            **fields,
+        )
+        self.restore(candidate, trial)
+        return self._record(trial)

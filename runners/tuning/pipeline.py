@@ -1,0 +1,96 @@
+"""Keeps the compilers ahead of the device."""
+
+import math
+import threading
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.tuning.sampler import Sampler
+from tilewright.runners.tuning.worker_client import WorkerClient
+
+_TICK_S = 0.05
+# In configs for each compiler.
+_WHILE_IDLE = 6
+_SMALL_SPACE = 24
+_MOST_GUESSED = 2048
+_BLIND_SHARE = 4  # no more than one part in this of a budget of trials is asked for ahead of the results
+
+
+class Pipeline:
+    """A config that is asked for early is chosen on less knowledge, so no more are out than keep the compilers busy."""
+
+    def __init__(self, worker: WorkerClient, sampler: Sampler, most_trials: float) -> None:
+        self._worker, self.sampler, self._left = worker, sampler, most_trials
+        self._ahead: dict[Candidate, Future[bytes | None]] = {}
+        self._opening: list[Candidate] = []  # the first that were asked for, which are the most promising
+        bounded = most_trials < math.inf
+        # Where all will be tried anyway, or the order is fixed, nothing is lost by asking far ahead.
+        whole = sampler.size <= (most_trials if bounded else _SMALL_SPACE * worker.compile_width)
+        self._blind = whole or not sampler.learns
+        self._guessing = bool(worker.compile_width) and whole and sampler.size <= _MOST_GUESSED
+        self._deepest = max(1, most_trials // _BLIND_SHARE) if bounded and not self._blind else math.inf
+        self._spares = iter(()) if bounded or self._blind else sampler.spares()
+
+    @property
+    def drained(self) -> bool:
+        return not self._ahead
+
+    @property
+    def leisurely(self) -> bool:
+        """Nothing is ready, and the compilers will not run dry while the device does something else."""
+        return self._guessing and not any(binary.done() for binary in self._ahead.values())
+
+    def prefetch(self) -> None:
+        """Give idle compilers the rest of a space that may well be tried in full. The search still sets the order."""
+        if self._guessing:
+            self._worker.prefetch(self.sampler.listed())
+
+    def fill(self, each: int = 2) -> None:
+        """Ask until every compiler has work, with at most `each` configs out for each, or until enough are ready."""
+        width = self._worker.compile_width
+        depth = min(max(1, each * width), self._deepest)
+        compiling = sum(not binary.done() for binary in self._ahead.values())
+        while self._left > 0 and len(self._ahead) < depth and compiling <= width + width // 4:
+            if len(self._ahead) - compiling > (each - 1) * width // 2 or not (candidate := self.sampler.ask()):
+                return
+            self._left -= 1
+            if len(self._opening) < max(1, width):
+                self._opening.append(candidate)
+            binary = self._ahead[candidate] = self._worker.compile(candidate)
+            compiling += not binary.done()
+
+    def fill_until(self, ready: threading.Event) -> None:
+        """While the device is not ready, nothing can be learnt, and idle compilers may as well run further ahead."""
+        self.fill()
+        self.prefetch()
+        while not ready.wait(_TICK_S / 2):
+            self.fill(4 * _SMALL_SPACE if self._blind else _WHILE_IDLE)
+
+    def take_overdue(self, first_only: bool) -> Candidate | None:
+        """After the search: the first config, however long it compiles, then the opening ones that are ready.
+
+        The fastest kernels are the slowest to compile, and must not lose to a simple one by default.
+        """
+        for candidate in self._opening[: 1 if first_only else None]:
+            if (binary := self._ahead.get(candidate)) and (binary.done() or candidate == self._opening[0]):
+                del self._ahead[candidate]
+                return candidate
+        return None
+
+    def take(self) -> Candidate | None:
+        """The oldest config that is compiled, or None if none is within a moment.
+
+        Rather than wait, a job that is short only of time tries a spare whose binary is there from other work.
+        """
+        if not any(binary.done() for binary in self._ahead.values()):
+            with self._worker.phases("compile_s"):
+                for spare in self._spares:
+                    if self._worker.compiled(spare):
+                        return spare
+                    if any(binary.done() for binary in self._ahead.values()):
+                        break
+                wait(self._ahead.values(), _TICK_S, FIRST_COMPLETED)
+        candidate = next((candidate for candidate, binary in self._ahead.items() if binary.done()), None)
+        if candidate:
+            del self._ahead[candidate]
+        return candidate

@@ -1,0 +1,77 @@
+"""A job's search in terms of its families: which fields it covers, and where it starts."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tilewright.kernels.device import Device
+from tilewright.kernels.family import Config, Family
+from tilewright.kernels.problem import Problem
+from tilewright.kernels.space import ConfigSpace
+from tilewright.protocol.fleet import Hint
+from tilewright.protocol.jobs import JobRequest
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.search import STRATEGIES, Pick, SearchSpace
+
+
+class Sampler:
+    def __init__(
+        self, request: JobRequest, families: Sequence[Family[Any]], device: Device, hints: Sequence[Hint], batch: int
+    ) -> None:
+        self._families = {family.name: family for family in families}
+        spaces = (
+            _given(family, request, device)
+            if request.configs
+            else SearchSpace.of(family, request.problem, device, request.seed)
+            for family in families
+        )
+        self._spaces = {space.name: space for space in spaces if space.configs}
+        hinted = ((self._spaces[hint.kernel], hint.config) for hint in hints if hint.kernel in self._spaces)
+        starts = [Pick(space, space.nearest(config)) for space, config in hinted]
+        strategy = STRATEGIES["exhaustive" if request.configs else request.search]
+        self._search = strategy(list(self._spaces.values()), request.seed, starts, batch)
+        self.size, self.learns = self._search.size, self._search.learns
+
+    def ask(self) -> Candidate | None:
+        pick = self._search.ask()
+        return None if pick is None else self._candidate(pick)
+
+    def spares(self) -> Iterator[Candidate]:
+        yield from map(self._candidate, self._search.spares())
+
+    def listed(self) -> Iterator[Candidate]:
+        """The configs held, by estimate. The search is not told."""
+        picks = (Pick(space, row) for space in self._spaces.values() for row in range(len(space.configs)))
+        return map(self._candidate, sorted(picks, key=lambda pick: pick.cost_us))
+
+    def tell(self, candidate: Candidate, time_us: float | None) -> None:
+        space = self._spaces.get(candidate.family.name)
+        if space and (row := space.find(candidate.config)) is not None:
+            self._search.tell(Pick(space, row), time_us)
+
+    def _candidate(self, pick: Pick) -> Candidate:
+        return Candidate(self._families[pick.space.name], pick.config)
+
+
+def _given(family: Family[Any], request: JobRequest, device: Device) -> SearchSpace:
+    """Those of the job's own configs that this family can run."""
+    named = [choice.config for choice in request.configs if choice.kernel == family.name]
+    configs = [config for config in named if not objection(family, request.problem, config, device)]
+    params = {name: [config[name] for config in configs] for name in (configs[0] if configs else ())}
+    return SearchSpace(family.name, ConfigSpace(params, configs.__contains__), listed=configs)
+
+
+def objection(family: Family[Any], problem: Problem, config: Config, device: Device) -> str | None:
+    """Any number may do, since `params` offers only the promising ones. A word would be code, so it must be listed."""
+    params = family.params(problem, device)
+    if missing := [name for name in params if name not in config]:
+        return f"the config of {family.name} lacks {', '.join(missing)}"
+    for name, value in config.items():
+        if name not in params:
+            return f"{family.name} has no parameter {name}, only {', '.join(params)}"
+        if type(value) is not int and value not in params[name]:
+            return f"{name}={value} is neither a whole number nor one of the values that {family.name} lists"
+    with suppress(ArithmeticError, LookupError, ValueError):  # such as a tile of 0
+        if family.legal(problem, config, device):
+            return None
+    return f"the rules of {family.name} exclude the config"

@@ -1,0 +1,211 @@
+"""One job on one device: search and screen within the budget, then the finals."""
+
+import itertools
+import math
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, Protocol
+
+from tilewright.kernels.family import Family
+from tilewright.protocol.fleet import Hint, Outcome
+from tilewright.protocol.jobs import DEFAULT_SECONDS, JobRequest
+from tilewright.protocol.results import Progress, Trial, as_log
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.faults import Fault, Interrupted
+from tilewright.runners.tuning.finals import Finals
+from tilewright.runners.tuning.history import TrialHistory
+from tilewright.runners.tuning.pipeline import Pipeline
+from tilewright.runners.tuning.sampler import Sampler, objection
+from tilewright.runners.tuning.statistics import screened_enough
+from tilewright.runners.tuning.worker_client import WorkerClient
+from tilewright.runners.worker.job_setup import JobSetup
+
+_WARM_UP_S, _COOLING_S = 0.25, 0.5
+_FINALS_S = 2.0
+_FINALS_SAMPLES = 100
+_HANGS_REFUNDED = 8
+_CHEAP_CHECKS = ["float64 reference", "poisoned outputs", "NaN halos", "canaries", "inputs unchanged", "timed runs"]
+
+
+class Sink(Protocol):
+    """Where a job's evidence goes."""
+
+    progress: Progress | None
+
+    def record(self, trial: Trial) -> int: ...
+
+    def interrupted(self) -> bool: ...
+
+
+def compile_ahead(worker: WorkerClient, request: JobRequest) -> None:
+    """Start the builds that a job will most likely ask for first, before it is leased and has its hints."""
+    worker.begin(_setup(request))
+    sampler = Sampler(
+        request, request.families(request.problem, worker.device), worker.device, (), worker.compile_width
+    )
+    trials = request.budget.trials or math.inf
+    worker.prefetch(itertools.islice(iter(sampler.ask, None), int(min(trials, worker.compile_width))))
+    Pipeline(worker, sampler, trials).prefetch()
+
+
+def _setup(request: JobRequest) -> JobSetup:
+    demanding = request.deterministic or request.max_error is not None
+    return JobSetup(request.problem, request.cache == "cold", request.seed, request.kernel_timeout_s, demanding)
+
+
+class Tuner:
+    def __init__(
+        self,
+        worker: WorkerClient,
+        request: JobRequest,
+        families: Sequence[Family[Any]],
+        sink: Sink,
+        earlier: Sequence[Trial] = (),
+        hints: Sequence[Hint] = (),
+        busy_until_s: float = -math.inf,
+    ) -> None:
+        """`busy_until_s` is when the device ended its last job, by the rig's clock."""
+        self._worker, self._request, self._sink = worker, request, sink
+        self._families, self._hints = families, hints
+        self._began_s = worker.now_s() - max((trial.elapsed_s for trial in earlier), default=0.0)
+        budget = request.budget
+        self._most_trials = budget.trials or math.inf
+        self._most_s = budget.seconds or (math.inf if budget.trials else DEFAULT_SECONDS)
+        self._ahead_until_s = self._most_s / 3
+        self._history = TrialHistory(sink.record, self._elapsed_s, request)
+        self._finals = Finals(worker, self._history, request.seed, everyone=bool(request.configs))
+        self._refunds = _HANGS_REFUNDED
+        self._warm_until_s = math.inf if request.check_only else busy_until_s + _COOLING_S
+        self._preparing_s = self._sample_s = 0.0
+        present = {(family.name, family.digest): family for family in families}
+        for trial in earlier:
+            if family := present.get((trial.kernel, trial.kernel_digest)):
+                self._history.restore(Candidate(family, trial.config), trial)
+
+    def run(self) -> Outcome:
+        request, worker = self._request, self._worker
+        worker.begin(_setup(request))
+        try:
+            self._sink.progress = Progress(phase="preparing", fraction=0, elapsed_s=self._elapsed_s())
+            self._prepare()
+            if not self._pipeline.sampler.size:
+                return Outcome(state="failed", reason=as_log(self._nothing_legal()))
+            while candidate := self._next():
+                self._screen(candidate)
+            worker.stop_compiling()
+            self._tell_progress("finals")
+            left_s = max(min(self._finals_s(), self._most_s - self._elapsed_s()), self._finals_s() / 2)
+            outcome = self._finals.check_only() if request.check_only else self._finals.run(left_s)
+            return outcome.model_copy(update={"time_split": worker.phases.split()})
+        finally:
+            worker.end()
+
+    def _nothing_legal(self) -> str:
+        request = self._request
+        what = "none of the given configs" if request.configs else "no config"
+        given = (
+            (family, each.config) for each in request.configs for family in self._families if family.name == each.kernel
+        )
+        causes = (objection(family, request.problem, config, self._worker.device) for family, config in given)
+        return ": ".join(filter(None, [f"{what} is legal for {request.problem} on this device", next(causes, None)]))
+
+    def _prepare(self) -> None:
+        """The worker makes the reference while the configs are listed and the first of them compile."""
+        prepared, began_s = threading.Event(), self._worker.now_s()
+        with ThreadPoolExecutor(1, "opening") as pool:
+            opening = pool.submit(self._open, prepared)
+            try:
+                self._worker.prepare()
+                self._preparing_s = self._worker.now_s() - began_s
+            finally:
+                prepared.set()
+            self._pipeline = opening.result()
+
+    def _open(self, prepared: threading.Event) -> Pipeline:
+        worker, tried = self._worker, self._history.latest
+        sampler = Sampler(self._request, self._families, worker.device, self._hints, max(1, worker.compile_width))
+        for candidate in tried:
+            sampler.tell(candidate, self._history.time_us(candidate))
+        pipeline = Pipeline(worker, sampler, self._most_trials - len(tried))
+        pipeline.fill_until(prepared)
+        return pipeline
+
+    def _elapsed_s(self) -> float:
+        return self._worker.now_s() - self._began_s
+
+    def _finals_s(self) -> float:
+        """What the finals want: time for the other cases' references, and for their samples."""
+        references_s = self._preparing_s * len(self._request.problem.cases())
+        return min(_FINALS_S + references_s + _FINALS_SAMPLES * self._sample_s, self._most_s / 2)
+
+    def _spent(self) -> float:
+        """The share of the search's budget that is used."""
+        by_trials = len(self._history.latest) / min(self._most_trials, self._pipeline.sampler.size)
+        by_time = self._elapsed_s() / (self._most_s - self._finals_s())
+        return by_trials if self._request.configs else max(by_trials, by_time)
+
+    def _tell_progress(self, phase: Literal["searching", "finals"]) -> None:
+        fraction = 0.9 if phase == "finals" else 0.9 * min(1.0, self._spent())
+        best_us = self._history.best_us
+        self._sink.progress = Progress(phase=phase, fraction=fraction, elapsed_s=self._elapsed_s(), best_us=best_us)
+
+    def _next(self) -> Candidate | None:
+        """However short the budget, one config is tried."""
+        while not self._history.latest or self._spent() < 1:
+            if self._sink.interrupted():
+                raise Interrupted
+            self._pipeline.fill()
+            self._tell_progress("searching")
+            if self._pipeline.drained:
+                break
+            if self._pipeline.leisurely and self._elapsed_s() < self._ahead_until_s and self._check_ahead():
+                continue
+            if candidate := self._pipeline.take():
+                return candidate
+        return self._pipeline.take_overdue(first_only=self._elapsed_s() > self._most_s)
+
+    def _check_ahead(self) -> bool:
+        """Whether there was a leader to check. One that fails may cost a timeout or a worker, so it is the last."""
+        if not (leader := self._finals.unchecked_leader()):
+            return False
+        began_s = self._worker.now_s()
+        if not self._finals.verify(leader):
+            self._most_s, self._ahead_until_s = self._most_s + self._worker.now_s() - began_s, 0.0
+        self._worker.unload(leader)
+        return True
+
+    def _screen(self, candidate: Candidate) -> None:
+        worker, best_us = self._worker, self._history.best_us or math.inf
+        samples_us: list[float] = []
+        began_screen_s = worker.now_s()
+        try:
+            screened = worker.screen(candidate)
+            self._warm_up(candidate)
+            began_s = worker.now_s()
+            while not screened_enough(samples_us, best_us):
+                samples_us.append(worker.sample_us(candidate))
+        except Fault as fault:
+            self._history.failed(candidate, "screen", fault)
+            # A hang must not leave the other configs untried. A stated budget yields only while nothing has passed.
+            if (
+                fault.status == "timeout"
+                and self._refunds
+                and (best_us == math.inf or not self._request.budget.seconds)
+            ):
+                self._most_s += worker.now_s() - began_screen_s
+                self._refunds -= 1
+        else:
+            if min(samples_us) < best_us:
+                self._sample_s = (worker.now_s() - began_s) / len(samples_us)
+            self._history.passed(candidate, "screen", samples_us, checks=_CHEAP_CHECKS, **screened.trial_fields)
+        worker.unload(candidate)
+        self._pipeline.sampler.tell(candidate, self._history.time_us(candidate))
+
+    def _warm_up(self, candidate: Candidate) -> None:
+        """An idle device takes a while to reach its clocks, and would make the first configs look slow."""
+        cold, until_s = self._worker.now_s() > self._warm_until_s, self._worker.now_s() + _WARM_UP_S
+        while cold and self._worker.now_s() < until_s:
+            self._worker.sample_us(candidate)
+            self._pipeline.fill()
+        self._warm_until_s = math.inf

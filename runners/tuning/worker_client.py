@@ -1,0 +1,175 @@
+"""The agent's handle on a device. It hides that the worker may be replaced at any moment."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from tilewright.kernels.plan import Build
+from tilewright.protocol.results import Conditions
+from tilewright.protocol.roofline import Ceilings
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.compile.cache import BinaryCache
+from tilewright.runners.compile.pool import CompilePool
+from tilewright.runners.faults import Fault, Interrupted, RunnerError
+from tilewright.runners.local_device import LocalDevice
+from tilewright.runners.process.child import Child
+from tilewright.runners.tuning.phase_timer import Part, PhaseTimer
+from tilewright.runners.worker.job_setup import JobSetup
+from tilewright.runners.worker.probes import Prober, plan_for
+from tilewright.runners.worker.worker import Screened, Verified, Worker
+
+R = TypeVar("R")
+
+Subject = Candidate | str  # a config, or the name of a baseline
+
+
+class WorkerClient:
+    """Every method that runs a config raises Fault if that config fails, and leaves the rig usable."""
+
+    def __init__(self, local: LocalDevice, interrupted: Callable[[], bool] = lambda: False) -> None:
+        self.device, self.interrupted = local.device, interrupted
+        self._worker = Child(partial(Worker, local), lambda: self.interrupted())  # it may be replaced
+        self._pool = CompilePool(local.device, BinaryCache(local))
+        self.phases = PhaseTimer(self.now_s)
+        self._loaded: set[Subject] = set()
+
+    @property
+    def compile_width(self) -> int:
+        """How many builds compile at once, away from the device."""
+        return self._pool.width
+
+    def now_s(self) -> float:
+        return time.monotonic()
+
+    def start_in_background(self, spare: Child[None] | None = None) -> None:
+        """Let the worker, in the spare process if there is one, and the compilers start in the background."""
+        if spare:
+            self._worker.adopt(spare)
+        self._worker.start_in_background()
+        self._pool.start()
+
+    def start(self) -> None:
+        """Have them started outside any job's budget."""
+        self.start_in_background()
+        self._empty_worker()
+
+    def ceilings(self) -> Ceilings | None:
+        """The device's ceilings, which are measured the first time. A runner can serve without them."""
+        with suppress(RunnerError, Fault, Interrupted):
+            return self._worker.call(Worker.ceilings)
+        return None
+
+    def begin(self, setup: JobSetup) -> None:
+        self._setup, self._begun, self.phases = setup, False, PhaseTimer(self.now_s)
+
+    def end(self) -> None:
+        """Free the job's memory. The worker stays for the next job."""
+        self._pool.drop_unneeded()
+        if self._worker.running:
+            self._empty_worker()
+
+    def close(self) -> None:
+        self._worker.kill()  # giving up a GPU takes a while, in which the compilers can end
+        self._pool.close()
+        self._worker.close()
+
+    def compile(self, candidate: Candidate) -> Future[bytes | None]:
+        return self._pool.submit(self._build(candidate), self._setup.compile_deadline_s)
+
+    def prefetch(self, candidates: Iterable[Candidate]) -> None:
+        """Have these compiled by compilers that would otherwise be idle."""
+        for candidate in candidates:
+            self._pool.submit(self._build(candidate), self._setup.compile_deadline_s, prefetch=True)
+
+    def compiled(self, candidate: Candidate) -> bool:
+        return self._pool.holds(self._build(candidate))
+
+    def stop_compiling(self) -> None:
+        self._pool.drop_unneeded()
+
+    def prepare(self) -> None:
+        """Have the worker started and the reference made."""
+        self._retrying("setup_s", lambda: None)
+
+    def screen(self, candidate: Candidate) -> Screened:
+        """Compile, load and run the cheap checks."""
+        return self._retrying("check_s", lambda: self._screen(candidate))
+
+    def unload(self, candidate: Candidate) -> None:
+        """Free a config's scratch memory until it is needed again."""
+        if candidate in self._loaded and self._worker.running:
+            self._loaded.remove(candidate)
+            self._retrying("check_s", lambda: self._worker.call(Worker.unload, candidate.key))
+
+    def verify(self, candidate: Candidate) -> Verified:
+        with self.phases("check_s"):
+            probes = Prober(candidate, self._setup.problem, self.device).probes()
+        return self._retrying("check_s", lambda: self._worker.call(Worker.verify, self._key(candidate), probes))
+
+    def baselines(self) -> dict[str, float | None]:
+        """The names of the vendor libraries, each with its error ratio."""
+        return self._retrying("setup_s", self._prepare_baselines)
+
+    def sample_us(self, subject: Subject) -> float:
+        return self._retrying("time_s", lambda: self._worker.call(Worker.sample_us, self._key(subject)))
+
+    def start_monitor(self) -> None:
+        self._retrying("time_s", lambda: self._worker.call(Worker.start_monitor))
+
+    def throttled(self) -> bool:
+        return self._retrying("time_s", lambda: self._worker.call(Worker.throttled))
+
+    def conditions(self) -> Conditions:
+        return self._retrying("time_s", lambda: self._worker.call(Worker.conditions))
+
+    def _build(self, candidate: Candidate) -> Build:
+        return candidate.family.build(self._setup.problem, candidate.config, self.device)
+
+    def _empty_worker(self) -> None:
+        """If that fails, the next job will say why."""
+        with suppress(RunnerError, Interrupted):
+            self._worker.call(Worker.end)
+
+    def _retrying(self, part: Part, action: Callable[[], R]) -> R:
+        """A worker that fails in our own code may be the late victim of an earlier config: it gets one successor."""
+        with self.phases(part):
+            try:
+                self._ensure_begun()
+                return action()
+            except RunnerError:
+                self._ensure_begun()
+                return action()
+
+    def _ensure_begun(self) -> None:
+        if not (self._begun and self._worker.running):
+            self._loaded.clear()
+            with self.phases("setup_s"):
+                self._worker.call(Worker.begin, self._setup)
+            self._begun = True
+
+    def _key(self, subject: Subject) -> str:
+        if subject not in self._loaded:
+            self._screen(subject) if isinstance(subject, Candidate) else self._prepare_baselines()
+        return subject.key if isinstance(subject, Candidate) else subject
+
+    def _screen(self, candidate: Candidate) -> Screened:
+        build = self._build(candidate)
+        binary = self._pool.submit(build, self._setup.compile_deadline_s)
+        with self.phases("compile_s"):
+            while not wait([binary], timeout=0.1).done:
+                if self.interrupted():
+                    raise Interrupted
+            if binary.result() is None:  # so the worker compiles it
+                self._worker.call(Worker.load, build, None)
+        plan = plan_for(candidate, self._setup.problem, self.device)
+        screened = self._worker.call(Worker.screen, candidate.key, build, binary.result(), plan)
+        self._loaded.add(candidate)
+        return screened
+
+    def _prepare_baselines(self) -> dict[str, float | None]:
+        ratios = self._worker.call(Worker.prepare_baselines)
+        self._loaded.update(ratios)
+        return ratios

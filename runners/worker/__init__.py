@@ -1,0 +1,1 @@
+"""The process that runs kernels: guarded buffers, checks, probe sizes and timing."""

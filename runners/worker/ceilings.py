@@ -1,0 +1,58 @@
+"""Measures what a device can do at most, with small kernels of ours, once for each environment."""
+
+import hashlib
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from tilewright.kernels.device import Device
+from tilewright.kernels.plan import Plan
+from tilewright.protocol.roofline import Ceilings
+from tilewright.protocol.settings import Settings
+from tilewright.runners.backends.base import Backend
+from tilewright.runners.local_device import LocalDevice
+
+_RUNS = {"cpu": 15, "gpu": 5}
+_MIB = 2**20
+
+
+def ceilings_of(backend: Backend, local: LocalDevice) -> Ceilings:
+    digest = hashlib.sha256(local.environment.model_dump_json().encode()).hexdigest()[:16]
+    path = Settings().home / "ceilings" / f"{digest}.json"
+    with suppress(OSError, ValidationError):
+        return Ceilings.model_validate_json(path.read_bytes())
+    ceilings = measure(backend, local.device)
+    with suppress(OSError):  # a home that cannot be written to costs only a measurement at each start
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+            draft.write(ceilings.model_dump_json())
+        Path(draft.name).replace(path)
+    return ceilings
+
+
+def measure(backend: Backend, device: Device) -> Ceilings:
+    """The best of several runs of each burst. They take turns, so that a busy moment does not spoil all of one."""
+    size_bytes = _streamed_bytes(device)
+    data = backend.allocate(size_bytes)
+    data.fill(1)
+    program, microbenchmarks = backend.microbenchmarks(size_bytes)
+    calls = [
+        backend.bind(program, Plan((microbenchmark.launch,)), {"data": data}) for microbenchmark in microbenchmarks
+    ]
+    for call in calls:
+        call.run()
+    per_us: dict[str, float] = {}
+    for microbenchmark, call in [*zip(microbenchmarks, calls, strict=True)] * _RUNS[device.kind]:
+        rate = microbenchmark.amount / call.time_us(cold="traffic" in microbenchmark.ceilings)
+        per_us |= {name: max(rate, per_us.get(name, 0.0)) for name in microbenchmark.ceilings}
+    read, traffic = per_us.pop("read"), per_us.pop("traffic")
+    tflop_s = {kind: rate / 1e6 for kind, rate in per_us.items()}
+    return Ceilings(read_gb_s=read / 1e3, traffic_gb_s=traffic / 1e3, tflop_s=tflop_s)
+
+
+def _streamed_bytes(device: Device) -> int:
+    """So long that the launch does not count, yet on a CPU so short that some runs have the cores to themselves."""
+    wanted = min(16 * device.compute_units, 512) * _MIB if device.kind == "cpu" else 4096 * _MIB
+    return min(wanted, device.memory_bytes // 8) // _MIB * _MIB

@@ -1,0 +1,117 @@
+"""Buffers with a halo on each side, which show what a kernel read or wrote out of bounds."""
+
+from typing import NoReturn
+
+from tilewright.kernels.dtypes import INTEGERS, Array, decode, encode, size_of
+from tilewright.kernels.masks import anywhere, first_true
+from tilewright.kernels.plan import Scratch, round_up
+from tilewright.kernels.problem import Operand
+from tilewright.kernels.strided import view
+from tilewright.runners.backends.base import ALIGNMENT, Backend
+from tilewright.runners.faults import Fault
+
+# A byte repeated. The first is a NaN in every float type: read, it spoils the result. The second is finite in every
+# one, so that a canary changes even under `c[i] += x`, and a stray write of NaN shows too.
+NAN = 0xFF
+FINITE = 0x40
+
+_HALO_BYTES = 64 * 2**10
+_LARGEST_HALO_BYTES = 16 * 2**20
+_HALO_ROWS = 128
+
+
+class GuardedOperand:
+    """The gaps between padded rows are guarded like the halos."""
+
+    def __init__(self, backend: Backend, operand: Operand) -> None:
+        self.operand, self._xp = operand, backend.xp
+        row_bytes = max(map(abs, operand.strides[-2:])) * size_of(operand.dtype)
+        self._halo = round_up(min(max(_HALO_BYTES, _HALO_ROWS * row_bytes), _LARGEST_HALO_BYTES), ALIGNMENT)
+        self._raw = backend.allocate(round_up(operand.span_bytes, 8) + 2 * self._halo)
+        self.data = self._inside(self._raw)
+        self._elements = view(self._xp, self.data, operand)
+        self._patterns = {byte: self._xp.empty(1, self._elements.dtype) for byte in (NAN, FINITE)}
+        for byte, element in self._patterns.items():
+            element.view("uint8").fill(byte)
+
+    def _inside(self, raw: Array) -> Array:
+        return raw[self._halo : self._halo + self.operand.span_bytes]
+
+    def image(self, values: Array | None) -> Array:
+        """The whole buffer as it should be outside a run: with its values, or an output that has none with NaNs."""
+        image = self._xp.empty_like(self._raw)
+        image.fill(FINITE if self.operand.output else NAN)
+        elements = view(self._xp, self._inside(image), self.operand)
+        elements[...] = self._patterns[NAN] if values is None else encode(self._xp, values, self.operand.dtype)
+        return image
+
+    def values_in(self, image: Array) -> Array:
+        return decode(view(self._xp, self._inside(image), self.operand), self.operand.dtype)
+
+    def load(self, image: Array) -> None:
+        self._raw[...] = image
+        self._image, self._pristine = image, view(self._xp, self._inside(image), self.operand)
+
+    def poison(self, byte: int) -> None:
+        """Make an output ready for a run. One that is updated, or that cannot hold NaNs, gets its image's values."""
+        if self.operand.updated or self.operand.dtype in INTEGERS:
+            self._restore()
+        else:
+            self._elements[...] = self._patterns[byte]
+
+    def take(self) -> Array:
+        """The output's values, leaving it as its image has it for the next run."""
+        values = decode(self._elements, self.operand.dtype)
+        self._restore()
+        return values
+
+    def _restore(self) -> None:
+        self._elements[...] = self._pristine
+
+    @property
+    def words(self) -> int:
+        return int(self._raw.size) // 8
+
+    def compare(self, changed: Array) -> None:
+        """Sets a flag for each of its `words`."""
+        self._xp.not_equal(self._raw.view("uint64"), self._image.view("uint64"), out=changed)
+
+    def blame(self) -> NoReturn:
+        """Raises the Fault of a buffer that has changed."""
+        operand = self.operand
+        offset = (first_true(self._raw != self._image) - self._halo) // size_of(operand.dtype)
+        length = operand.span_bytes // size_of(operand.dtype)
+        if not 0 <= offset < length:
+            where = "before the start" if offset < 0 else "past the end"
+            message = f"wrote {where} of {operand.name}, first at element {offset} of a buffer of {length}"
+        elif operand.output:
+            message = f"wrote into the padding between the rows of {operand.name}, first at element {offset}"
+        else:
+            message = f"changed its input {operand.name}, first at element {offset} of {length}"
+            raise Fault("wrong", message, "inputs unchanged", taints=True)
+        raise Fault("wrong", message, "canaries", taints=True)
+
+
+class GuardedScratch:
+    def __init__(self, backend: Backend, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._raw = backend.allocate(scratch.size_bytes + 2 * _HALO_BYTES)
+        self._raw.fill(FINITE)
+        self.data = self._raw[_HALO_BYTES : _HALO_BYTES + scratch.size_bytes]
+        if scratch.counter:
+            self.data.fill(0)
+
+    def poison(self, byte: int) -> None:
+        if not self._scratch.counter:
+            self.data.fill(byte)
+
+    def verify(self) -> None:
+        name, size = self._scratch.name, self._scratch.size_bytes
+        for start, where in ((0, "before the start"), (_HALO_BYTES + size, "past the end")):
+            halo = self._raw[start : start + _HALO_BYTES]
+            if anywhere(halo != FINITE):
+                offset = start + first_true(halo != FINITE) - _HALO_BYTES
+                message = f"wrote {where} of the scratch buffer {name}, first at byte {offset} of {size}"
+                raise Fault("wrong", message, "canaries", taints=True)
+        if self._scratch.counter and size and anywhere(self.data != 0):
+            raise Fault("wrong", f"left byte {first_true(self.data != 0)} of {name} other than zero", "counters")

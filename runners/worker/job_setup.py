@@ -1,0 +1,26 @@
+"""What a worker needs to know about a job."""
+
+from dataclasses import dataclass
+
+from tilewright.kernels.device import Device
+from tilewright.kernels.problem import Problem
+
+# Slower than this, a kernel is taken to hang: floating-point operations and bytes a second.
+_SLOWEST = {"cpu": (2e8, 5e7), "gpu": (2e10, 1e9)}
+
+
+@dataclass(frozen=True)
+class JobSetup:
+    problem: Problem
+    cold: bool = True
+    seed: int = 0
+    kernel_timeout_s: float | None = None
+    demanding: bool = False  # every config's error and repeatability are measured in full, whatever that costs
+
+    @property
+    def compile_deadline_s(self) -> float:
+        return 90.0 if self.kernel_timeout_s is None else max(self.kernel_timeout_s, 20.0)
+
+    def kernel_deadline_s(self, problem: Problem, device: Device) -> float:
+        flops, bandwidth = _SLOWEST[device.kind]
+        return self.kernel_timeout_s or 10.0 + problem.flops / flops + problem.moved_bytes / bandwidth

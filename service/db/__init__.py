@@ -1,0 +1,1 @@
+"""The tables, the database engine, and copying a store."""

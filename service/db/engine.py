@@ -1,0 +1,142 @@
+"""Connections and transactions. All that differs between SQLite and PostgreSQL is here."""
+
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from alembic.util import CommandError
+from pydantic_core import from_json, to_json
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, func, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.errors import InvalidInput
+from tilewright.migrations import upgrade
+from tilewright.service.db.invalidation import Changes, touched
+from tilewright.service.db.tables import RevisionRow, Row
+
+BUSY_TIMEOUT_S = 20.0
+AWAY = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)  # or busy, full or read-only
+
+_ENGINE = {
+    "pool_size": 10,
+    "max_overflow": 10,
+    "json_serializer": lambda value: to_json(value).decode(),
+    "json_deserializer": from_json,
+}
+# Without these, a server that has vanished from the network holds a request for many minutes.
+_PATIENCE = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5", "keepalives_interval": "2"}
+
+A = ParamSpec("A")
+T = TypeVar("T")
+
+
+class Database:
+    """`read` and `write` run a function in one transaction, and are the only places that commit or roll back."""
+
+    def __init__(self, url: str, create: bool = True) -> None:
+        """Open the database and bring its schema up to date. Raises InvalidInput if that cannot be done."""
+        self.changes = Changes()
+        try:
+            address = make_url(url)
+        except (ArgumentError, ValueError):
+            raise InvalidInput("the database URL must be like sqlite:///FILE or postgresql://USER@HOST/NAME") from None
+        try:
+            self.engine = _engine(address, create)
+            self._writer = self.engine.execution_options(writes=True)
+            upgrade(self._writer)
+        except (DBAPIError, OSError) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            raise InvalidInput(f"cannot open the database {address}: {cause}") from None
+        except CommandError as error:
+            raise InvalidInput(f"the database {address} was written by a later Tilewright: {error}") from None
+
+    def read(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:
+        with Session(self.engine) as session:
+            return work(session, *args, **kwargs)
+
+    def write(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:
+        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+            result = work(session, *args, **kwargs)
+            if topics := touched(session):
+                _stamp(session, topics)
+        self.changes.notice(topics)
+        return result
+
+    def snapshot(self) -> Connection:
+        """A connection that sees one moment for as long as it is open, as every reader on SQLite does."""
+        options = {"isolation_level": "REPEATABLE READ"} if self.engine.dialect.name == "postgresql" else {}
+        return self.engine.execution_options(**options).connect()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def upsert(session: Session, table: type[Row]) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes ON CONFLICT, which both databases spell alike."""
+    return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def continue_ids(connection: Connection, table: Table) -> None:
+    """After rows came with their ids, have new ones follow them. SQLite does that by itself."""
+    if connection.dialect.name == "postgresql" and (column := table.autoincrement_column) is not None:
+        connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, column.name), func.max(column))))
+
+
+def _stamp(session: Session, topics: set[str]) -> None:
+    """Last in a transaction and in one order, so that these shared rows are locked briefly and never in a cycle."""
+    session.flush()
+    row = upsert(session, RevisionRow)
+    again = row.on_conflict_do_update(index_elements=["topic"], set_={"stamp": row.excluded.stamp})
+    session.connection().execute(again, [{"topic": topic, "stamp": secrets.token_hex(8)} for topic in sorted(topics)])
+
+
+def _engine(address: URL, create: bool) -> Engine:
+    if address.get_backend_name() in ("postgresql", "postgres"):
+        address = address.set(drivername="postgresql+psycopg", query={**_PATIENCE, **address.query})
+        try:
+            engine = create_engine(address, pool_pre_ping=True, **_ENGINE)
+        except ImportError:
+            raise InvalidInput("PostgreSQL needs its driver: install tilewright[postgres]") from None
+        event.listen(engine, "begin", _begin_postgresql)
+        return engine
+    if address.get_backend_name() != "sqlite" or address.database in (None, "", ":memory:"):
+        raise InvalidInput(f"the database must be a SQLite file or PostgreSQL, not {address}")
+    if not (create or Path(str(address.database)).exists()):
+        raise InvalidInput(f"there is no database at {address.database}")
+    Path(str(address.database)).parent.mkdir(parents=True, exist_ok=True)
+    engine = create_engine(
+        address.set(drivername="sqlite"), connect_args={"timeout": BUSY_TIMEOUT_S, "isolation_level": None}, **_ENGINE
+    )
+    event.listen(engine, "connect", _prepare_sqlite)
+    event.listen(engine, "begin", _begin_sqlite)
+    return engine
+
+
+def _begin_postgresql(connection: Connection) -> None:
+    """A service process that freezes in a transaction must give up its locks before the leases behind them end."""
+    if connection.get_execution_options().get("writes"):
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")
+    # The switch to WAL ignores the busy timeout when two processes open a new file together.
+    deadline = time.monotonic() + BUSY_TIMEOUT_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    """SQLite has no row locks: a writer takes the one write lock before it reads, which does as FOR UPDATE does."""
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")

@@ -1,0 +1,1 @@
+"""The runners and devices that the service knows."""

@@ -1,0 +1,98 @@
+"""Routes for those who want to know what to run."""
+
+import hashlib
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import PlainTextResponse
+from pydantic import ConfigDict, Field
+
+from tilewright.kernels.catalog import OPERATIONS, AnyProblem, parse_problem
+from tilewright.protocol.fleet import DeviceStatus
+from tilewright.protocol.lookups import Answers, Best, Lookups, Question
+from tilewright.service.db import invalidation
+from tilewright.service.error_replies import documented
+from tilewright.service.exchange import bundles
+from tilewright.service.fleet import runners
+from tilewright.service.http.context import CurrentCaller, Service
+from tilewright.service.lookup import resolver
+from tilewright.service.queue import retests
+
+router = APIRouter(tags=["results"])
+
+# Which fields there are depends on `op`, so OpenAPI gets them as one object that is spread over the query.
+_PROBLEM = {
+    "name": "problem",
+    "in": "query",
+    "required": True,
+    "style": "form",
+    "explode": True,
+    "description": "The problem's fields, each as a parameter of its own: `op=gemm&m=512&n=512&k=512`.",
+    "schema": {"oneOf": [{"$ref": f"#/components/schemas/{each.__name__}"} for each in OPERATIONS.values()]},
+    "example": {"op": "gemm", "m": 512, "n": 512, "k": 512, "dtype": "f32"},
+}
+_UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "`If-None-Match` named the answer's ETag."}}
+
+
+class _BesideProblem(Question):
+    model_config = ConfigDict(extra="ignore")  # the other parameters are the problem's
+
+
+class _AboutAll(Question):
+    sweep_id: int | None = Field(None, description="Only the problems of this sweep.")
+
+
+@router.get(
+    "/best", response_model=Best, responses=documented(404) | _UNCHANGED, openapi_extra={"parameters": [_PROBLEM]}
+)
+def best_config(service: Service, request: Request, question: Annotated[_BesideProblem, Query()]) -> Response:
+    """The fastest config that passed every check on this problem, or else the most promising of its neighbours'."""
+    problem = _problem(request)
+    best = service.database.read(resolver.best, problem, question)
+    request.state.rests_on = invalidation.of_problem(problem.key) if best.match == "exact" else invalidation.RESULTS
+    return _tagged(request, best.model_dump_json().encode())
+
+
+@router.post("/best")
+async def best_configs(service: Service, lookups: Lookups, caller: CurrentCaller) -> Answers:
+    """Many lookups at once. `queue_misses` needs the scope `submit`."""
+    answers = await run_in_threadpool(service.database.read, resolver.answers, lookups.problems, lookups)
+    if lookups.queue_misses:
+        answers = await run_in_threadpool(retests.queue_misses, service.database, lookups, answers, caller)
+        service.queued.notify()
+    return Answers(answers=answers)
+
+
+@router.get(
+    "/source", response_class=PlainTextResponse, responses=documented(404), openapi_extra={"parameters": [_PROBLEM]}
+)
+def winning_source(service: Service, request: Request, question: Annotated[_BesideProblem, Query()]) -> str:
+    """The winner as one file that compiles by itself, with its launches in a comment."""
+    return service.database.read(bundles.source, _problem(request), question)
+
+
+@router.get("/dispatch", responses=documented(404))
+def dispatch_table(service: Service, question: Annotated[_AboutAll, Query()]) -> dict[str, Any]:
+    """Every tuned problem of a device model, with its winner's macros and launches."""
+    return service.database.read(bundles.dispatch_table, question, question.sweep_id)
+
+
+@router.get("/devices")
+def list_devices(service: Service) -> list[DeviceStatus]:
+    """Every device that a runner has ever offered."""
+    return service.database.read(runners.statuses)
+
+
+def _problem(request: Request) -> AnyProblem:
+    return parse_problem(
+        {name: text for name, text in request.query_params.items() if name not in Question.model_fields}
+    )
+
+
+def _tagged(request: Request, body: bytes) -> Response:
+    headers = {"ETag": f'"{hashlib.sha256(body).hexdigest()[:24]}"', "Cache-Control": "no-cache"}
+    held = request.headers.get("if-none-match", "")
+    if held == "*" or headers["ETag"] in held:
+        return Response(status_code=304, headers=headers)
+    return Response(body, headers=headers, media_type="application/json")

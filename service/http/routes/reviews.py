@@ -1,0 +1,83 @@
+"""Routes over many results at once: totals, comparisons, and files in and out."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+
+from tilewright.kernels.device import Label
+from tilewright.protocol.jobs import Imported, Sweep
+from tilewright.protocol.reviews import DEFAULT_TOLERANCE, Comparison, ImportBatch, RetestRequest, SweepSummary
+from tilewright.service.error_replies import documented
+from tilewright.service.exchange import exports, imports
+from tilewright.service.http.context import CurrentCaller, Service
+from tilewright.service.queue import retests, views
+from tilewright.service.results import comparison, summaries
+
+router = APIRouter(tags=["results"], responses=documented(404))
+
+_SIDE = "A sweep's number or name, `environment:NUMBER` or `device:NAME`."
+
+
+class _Csv(StreamingResponse):
+    media_type = "text/csv"
+
+
+@router.get("/sweeps/{sweep_id}/summary")
+def summarise_sweep(service: Service, sweep_id: int) -> SweepSummary:
+    """Each problem's winner, and the time of the whole workload against the vendor library's."""
+    return service.database.read(summaries.sweep_summary, sweep_id)
+
+
+@router.post("/retests", status_code=201)
+async def retest(service: Service, request: RetestRequest, caller: CurrentCaller) -> Sweep:
+    """Queue a job for each stored winner, which checks and times that config alone."""
+    queued = await run_in_threadpool(retests.retest, service.database, request, caller)
+    service.queued.notify()
+    return queued
+
+
+@router.get("/comparison")
+def compare(
+    service: Service,
+    after: Annotated[Label, Query(description=_SIDE)],
+    before: Annotated[Label | None, Query(description="Likewise; by default, the results from before `after`.")] = None,
+    tolerance: Annotated[float, Query(ge=0, le=10, description="A change within it is no change.")] = DEFAULT_TOLERANCE,
+) -> Comparison:
+    """A verdict for each problem, which allows for the noise between runs and for the number of problems."""
+    return service.database.read(comparison.compare, before, after, tolerance)
+
+
+@router.post("/imports")
+def import_trials(service: Service, batch: ImportBatch) -> Imported:
+    """Store part of another tuner's recording. Sending it twice adds nothing."""
+    return service.database.write(imports.store, batch)
+
+
+@router.get("/jobs/{job_id}/t4.json")
+def export_job_t4(service: Service, job_id: int) -> Response:
+    """The job's trials in the T4 format."""
+    content = service.database.read(exports.job_as_t4, job_id)
+    return Response(content, media_type="application/json", headers=_saved_as(f"job-{job_id}-T4.json"))
+
+
+@router.get("/jobs/{job_id}/trials.csv", response_class=_Csv)
+def export_job_csv(service: Service, job_id: int) -> Response:
+    """The job's trials, safe to open in a spreadsheet."""
+    return _csv(service, [service.database.read(views.job, job_id).id], f"job-{job_id}.csv")
+
+
+@router.get("/sweeps/{sweep_id}/trials.csv", response_class=_Csv)
+def export_sweep_csv(service: Service, sweep_id: int) -> Response:
+    """The trials of all its jobs, safe to open in a spreadsheet."""
+    return _csv(service, service.database.read(views.sweep, sweep_id).job_ids, f"sweep-{sweep_id}.csv")
+
+
+def _csv(service: Service, job_ids: Sequence[int], name: str) -> Response:
+    return _Csv(exports.jobs_as_csv(service.database, job_ids), headers=_saved_as(name))
+
+
+def _saved_as(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}

@@ -1,0 +1,28 @@
+"""Routes for whoever decides who gets in."""
+
+from fastapi import APIRouter
+
+from tilewright.protocol.tokens import NewToken, Token, TokenRequest
+from tilewright.service.auth import tokens
+from tilewright.service.error_replies import documented
+from tilewright.service.http.context import Service
+
+router = APIRouter(tags=["tokens"])
+
+
+@router.post("/tokens", status_code=201)
+def create_token(service: Service, request: TokenRequest) -> NewToken:
+    """From the first token on, every caller needs one."""
+    return service.database.write(tokens.create, request)
+
+
+@router.get("/tokens")
+def list_tokens(service: Service) -> list[Token]:
+    """Revoked ones too, oldest first."""
+    return service.database.read(tokens.listed)
+
+
+@router.post("/tokens/{token_id}/revoke", responses=documented(404))
+def revoke_token(service: Service, token_id: int) -> Token:
+    """Within a second no service process accepts it, nor any login that was made with it."""
+    return service.database.write(tokens.revoke, token_id)

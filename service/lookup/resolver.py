@@ -1,0 +1,115 @@
+"""The best known config for a problem on a device model. An exact answer reads the results, and never the trials."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.catalog import AnyProblem, parse_problem
+from tilewright.protocol.jobs import Winner
+from tilewright.protocol.lookups import Answer, Best, Question
+from tilewright.service.db.rows import find
+from tilewright.service.db.tables import JobRow, ResultRow, SweepRow
+from tilewright.service.errors import NotFound
+from tilewright.service.lookup.distance import ProblemPoint
+from tilewright.service.lookup.nearest import Neighbours
+from tilewright.service.lookup.reader import ResultReader
+from tilewright.service.results.winners import FAULT_WORDS, with_ties
+
+
+def best(session: Session, problem: AnyProblem, question: Question) -> Best:
+    answer = _Resolver(ResultReader(session, question)).answer(problem)
+    if answer.best is None:
+        raise NotFound(answer.reason)
+    return answer.best
+
+
+def answers(session: Session, problems: Sequence[AnyProblem], question: Question) -> list[Answer]:
+    try:
+        resolver = _Resolver(ResultReader(session, question))
+    except NotFound as unknown_device:
+        return [Answer(problem=problem, best=None, reason=str(unknown_device)) for problem in problems]
+    return [resolver.answer(problem) for problem in problems]
+
+
+def winners(session: Session, question: Question, sweep_id: int | None = None) -> list[Answer]:
+    """What is served for each tuned problem, or for those of one sweep."""
+    reader = ResultReader(session, question)
+    if sweep_id is None:
+        problems = [point.problem for point in reader.tuned()]
+    else:
+        own = select(JobRow.problem).filter_by(sweep_id=find(session, SweepRow, sweep_id).id)
+        problems = list(dict.fromkeys(map(parse_problem, session.scalars(own.order_by(JobRow.id)))))
+    resolver = _Resolver(reader)
+    return [resolver.answer(problem) for problem in problems if reader.results_of(problem.key).served]
+
+
+class _Resolver:
+    def __init__(self, reader: ResultReader) -> None:
+        self._reader, self._neighbours = reader, Neighbours(reader)
+
+    def answer(self, problem: AnyProblem) -> Answer:
+        if found := self._exact(problem) or self._nearest(problem):
+            return Answer(problem=problem, best=found)
+        return Answer(problem=problem, best=None, reason=self._miss(problem))
+
+    def _exact(self, problem: AnyProblem) -> Best | None:
+        results_of = self._reader.results_of(problem.key)
+        if not (result := results_of.served):
+            return None
+        ties = [each for each in results_of.usable if each.job_id == result.job_id and each.tied and each is not result]
+        return self._evidence(result, problem, ties if result.tied else [])
+
+    def _nearest(self, problem: AnyProblem) -> Best | None:
+        question, target = self._reader.question, ProblemPoint.of(problem)
+        # An error was measured at other sizes, and says nothing of these.
+        if question.exact or question.max_error is not None or not (offers := self._neighbours.offers(target)):
+            return None
+        offer = offers[0]
+        borrowed = {
+            "match": "nearest",
+            "verified": False,
+            "distance": offer.distance,
+            "expected_slowdown": self._neighbours.expected_slowdown(target, offer.distance),
+        }
+        return self._evidence(offer.result, offer.neighbour.problem, []).model_copy(update=borrowed)
+
+    def _evidence(self, result: ResultRow, measured_on: AnyProblem, ties: Sequence[ResultRow]) -> Best:
+        current = self._reader.current
+        summary = with_ties(Winner(**result.summary), [Winner(**tie.summary) for tie in ties])
+        return Best(
+            **dict(summary),
+            match="exact",
+            measured_on=measured_on,
+            verified=True,
+            stale=current.stale_reason(result) is not None,
+            stale_reason=current.stale_reason(result),
+            check_only=result.check_only,
+            expected_slowdown=None,
+            vendor_faster=None if summary.speedup is None else summary.speedup < 1,
+            kernel_digest=result.kernel_digest,
+            environment=current.environment(result.environment_id),
+            environment_id=result.environment_id,
+            device=current.device_name(result.device_id),
+            job_id=result.job_id,
+            measured_at=result.measured_at,
+        )
+
+    def _miss(self, problem: AnyProblem) -> str:
+        question, results_of = self._reader.question, self._reader.results_of(problem.key)
+        what = f"{problem} on {self._reader.current.model}"
+        what += f" with the kernel {question.kernel}" if question.kernel else ""
+        if results_of.unmet:
+            return f"no checked config for {what} is as repeatable and accurate as asked; tune it with the same demands"
+        if fault := results_of.fault:
+            return f"no config is left for {what}: job {fault.job_id} saw the last winner {FAULT_WORDS[fault.status]}"
+        jobs = select(JobRow).filter_by(problem_key=problem.key)
+        latest = self._reader.session.scalar(jobs.order_by(JobRow.id.desc()).limit(1))
+        if latest is None:
+            return f"{what} has not been tuned; run `tilewright tune {problem}`"
+        if latest.best:
+            device = latest.device and latest.device.name
+            where = f"{latest.best['kernel']}, a {latest.options['cache']} cache and {device}"
+            return f"no result for {what} with a {question.cache} cache; job {latest.id} has one for {where}"
+        cause = f" ({latest.reason})" if latest.reason else ""
+        return f"no result for {what}: job {latest.id} is {latest.state}{cause}"

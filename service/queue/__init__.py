@@ -1,0 +1,1 @@
+"""The job queue: submission, routing, claims and leases."""

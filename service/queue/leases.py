@@ -1,0 +1,87 @@
+"""The life of an attempt after its claim: its end, expiry and cancellation.
+
+Every change locks the job's row first, and a runner's write must name the attempt that holds it.
+"""
+
+import logging
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from tilewright.protocol.fleet import Finish
+from tilewright.service.db import invalidation
+from tilewright.service.db.rows import find
+from tilewright.service.db.tables import RUNNING, AttemptRow, JobRow, now
+from tilewright.service.fleet import runners
+from tilewright.service.queue import reports
+from tilewright.service.results import winners
+
+MAX_LOST_ATTEMPTS = 3
+
+_log = logging.getLogger(__name__)
+
+
+def finish(session: Session, job_id: int, token_id: int | None, message: Finish, lease_s: float) -> None:
+    (refusal,) = reports.accept(session, [reports.Delivery(job_id, token_id, message)], lease_s)
+    job, outcome = find(session, JobRow, job_id), message.outcome
+    attempt = session.get(AttemptRow, (job_id, message.attempt))
+    if attempt and (attempt.runner_id, attempt.token_id, attempt.ending) == (
+        message.runner_id,
+        token_id,
+        outcome.state,
+    ):
+        return  # the reply to the first copy was lost
+    if refusal:
+        raise refusal
+    assert attempt
+    attempt.ending, attempt.ended_at = outcome.state, now()
+    if outcome.state == "released":
+        _requeue(job, "its runner handed it back")
+        runners.keep_alive(session, [(attempt.device_id, attempt.runner_id)], 0)
+    elif outcome.state == "failed":
+        end(job, "failed", outcome.reason or "its runner gave up, and did not say why")
+    else:
+        end(job, "done", winners.record(session, job, attempt, outcome))
+        invalidation.touch(session, invalidation.of_problem(job.problem_key))
+
+
+def cancel(session: Session, job_id: int) -> None:
+    job = find(session, JobRow, job_id, lock=True)
+    if job.state == "running":
+        attempt = session.get_one(AttemptRow, (job.id, job.attempt))
+        attempt.ending, attempt.ended_at = "cancelled", now()
+    if job.state in ("queued", "running"):
+        end(job, "cancelled", "cancelled on request")
+
+
+def overdue(session: Session) -> list[int]:
+    return list(session.scalars(select(JobRow.id).where(RUNNING, JobRow.lease_until < now())))
+
+
+def expire(session: Session, job_id: int) -> None:
+    """Take the job from its runner, unless that has been heard from after all."""
+    job = find(session, JobRow, job_id, lock=True)
+    if not job.lapsed or job.device is None:
+        return
+    attempt = session.get_one(AttemptRow, (job.id, job.attempt))
+    attempt.ending, attempt.ended_at = "lost", now()
+    lost = session.scalars(select(func.count()).where(AttemptRow.job_id == job.id, AttemptRow.ending == "lost")).one()
+    if lost < MAX_LOST_ATTEMPTS:
+        _requeue(job, f"its runner on {job.device.name} stopped answering")
+    else:
+        end(job, "failed", f"it lost its runner {lost} times, last on {job.device.name}; see that runner's log")
+
+
+def _requeue(job: JobRow, reason: str) -> None:
+    job.state, job.reason, job.lease_until, job.progress = "queued", reason, None, None
+    _log_state(job)
+
+
+def end(job: JobRow, state: str, reason: str | None) -> None:
+    job.state, job.reason, job.lease_until, job.finished_at = state, reason, None, now()
+    _log_state(job)
+
+
+def _log_state(job: JobRow) -> None:
+    facts = {"job_id": job.id, "attempt": job.attempt, "state": job.state}
+    _log.info("job %d is %s%s", job.id, job.state, f": {job.reason!r}" if job.reason else "", extra=facts)

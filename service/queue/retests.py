@@ -1,0 +1,82 @@
+"""Jobs that stored results call for: timing the winners again, and tuning what a lookup missed."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.catalog import AnyProblem, parse_problem
+from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.user_spec import KernelSpec
+from tilewright.protocol.jobs import MAX_PROBLEMS, Choice, JobRequest, Sweep
+from tilewright.protocol.lookups import Answer, Lookups, Question
+from tilewright.protocol.reviews import RetestRequest
+from tilewright.service.auth.scopes import Caller
+from tilewright.service.db.engine import Database
+from tilewright.service.db.tables import ResultRow, fingerprint
+from tilewright.service.errors import CannotServe, NotFound
+from tilewright.service.lookup.reader import ResultReader
+from tilewright.service.queue import submission
+from tilewright.service.results import summaries
+from tilewright.service.results.staleness import CurrentDevice
+
+
+def retest(database: Database, request: RetestRequest, caller: Caller) -> Sweep:
+    requests, counts = database.read(_retests, request)
+    if not requests:
+        raise NotFound("there is no stored winner to retest")
+    if len(requests) > MAX_PROBLEMS:
+        raise InvalidInput(f"there are {len(requests):,} winners, and a sweep holds {MAX_PROBLEMS:,}: name a sweep")
+    return submission.submit_together(database, request.name, requests, counts, caller)
+
+
+def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest], list[int]]:
+    current = CurrentDevice(session, request.device)
+    winners: list[tuple[AnyProblem, ResultRow | None, int]] = []
+    if request.sweep_id is None:
+        for reader in (
+            ResultReader(session, Question(device=request.device, cache=cache)) for cache in ("cold", "warm")
+        ):
+            winners += [(point.problem, reader.results_of(point.key).served, 1) for point in reader.tuned()]
+    else:
+        for job, count in summaries.counted_jobs(session, request.sweep_id):
+            result = session.scalar(select(ResultRow).filter_by(job_id=job.id, won=True))
+            winners.append((parse_problem(job.problem), result, count))
+    requests = [
+        JobRequest(
+            problem=problem,
+            device=request.device or current.model,
+            cache=result.cache,
+            budget=request.budget,
+            kernel=KernelSpec(**upload.spec) if result.uploaded and (upload := current.upload(result)) else None,
+            configs=[Choice(kernel=result.kernel, config=result.summary["config"])],
+        )
+        for problem, result, _ in winners
+        if result
+    ]
+    return requests, [count for _, result, count in winners if result]
+
+
+def queue_misses(database: Database, lookups: Lookups, answers: list[Answer], caller: Caller) -> list[Answer]:
+    """One job for each problem and question, until the devices' environment or kernels change."""
+    caller.require("submit")
+    device, version = database.read(_destination, lookups.device)
+    options = lookups.model_dump(include={"cache", "deterministic", "max_error"}) | {"family": lookups.kernel}
+
+    def queued(answer: Answer) -> Answer:
+        if answer.best and answer.best.verified and not answer.best.stale:
+            return answer
+        request = JobRequest(problem=answer.problem, device=device, budget=lookups.budget, **options)
+        once = f"miss {fingerprint(answer.problem.key, device, version, options)}"
+        try:
+            return answer.model_copy(update={"job_id": submission.submit_once(database, request, once, caller)})
+        except (CannotServe, InvalidInput) as error:
+            return answer.model_copy(update={"reason": f"no job was queued: {error}"})
+
+    return [queued(answer) for answer in answers]
+
+
+def _destination(session: Session, selector: str | None) -> tuple[str | None, str | None]:
+    try:
+        current = CurrentDevice(session, selector)
+    except NotFound:  # the job waits for the first runner on such a device
+        return selector, None
+    return current.model, current.version

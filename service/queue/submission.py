@@ -1,0 +1,164 @@
+"""From a request to queued jobs: all of them, or none. Every job comes this way, past the caller's scopes and quota."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import func, insert, select
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.user_family import UserFamily
+from tilewright.kernels.user_spec import KernelSpec
+from tilewright.protocol.jobs import Job, JobOptions, JobRequest, Sweep, SweepRequest
+from tilewright.service.auth.scopes import Caller
+from tilewright.service.db import invalidation
+from tilewright.service.db.engine import Database, upsert
+from tilewright.service.db.tables import QUEUED, JobRow, Json, SweepRow, TokenRow, UploadRow, fingerprint, now
+from tilewright.service.errors import CannotServe, QueueFull
+from tilewright.service.fleet import runners
+from tilewright.service.queue import views
+from tilewright.service.queue.routing import Eligibility, JobRequirements
+from tilewright.service.results.uploads import Upload
+
+MAX_QUEUED_JOBS = 50_000  # for each token
+
+_STORED_OPTIONS = set(JobOptions.model_fields) - {"kernel"}
+
+
+@dataclass(frozen=True)
+class _Admitted:
+    options: JobOptions
+    problems: Sequence[AnyProblem]
+    kernel_digest: str | None  # of the user's kernel
+
+
+def submit_job(database: Database, request: JobRequest, caller: Caller) -> Job:
+    admitted = _admit(database, [(request, [request.problem])], caller)
+    (job_id,) = database.write(_queue, admitted, caller)
+    return database.read(views.job, job_id)
+
+
+def submit_once(database: Database, request: JobRequest, once: str, caller: Caller) -> int:
+    """The id of the job of this name, which is queued unless it ever was."""
+    caller.require("submit")
+    if job_id := database.read(_named, once):
+        return job_id
+    (admitted,) = _admit(database, [(request, [request.problem])], caller)
+    return database.write(_queue_once, admitted, once, caller)
+
+
+def submit_sweep(database: Database, request: SweepRequest, caller: Caller) -> Sweep:
+    admitted = _admit(database, [(request, request.problems)], caller)
+    return database.read(views.sweep, database.write(_queue_sweep, request.name, admitted, request.counts, caller))
+
+
+def submit_together(
+    database: Database, name: str, requests: Sequence[JobRequest], counts: list[int] | None, caller: Caller
+) -> Sweep:
+    """A sweep whose jobs differ in their options."""
+    admitted = _admit(database, [(request, [request.problem]) for request in requests], caller)
+    return database.read(views.sweep, database.write(_queue_sweep, name, admitted, counts, caller))
+
+
+def _admit(
+    database: Database, wishes: Sequence[tuple[JobOptions, Sequence[AnyProblem]]], caller: Caller
+) -> list[_Admitted]:
+    """Refuse what may not or cannot be tuned. This may be slow, and holds no lock."""
+    caller.require("upload" if any(options.kernel for options, _ in wishes) else "submit")
+    database.read(_check_quota, caller, sum(len(problems) for _, problems in wishes))
+    members = database.read(runners.members)
+    return [_try(options, problems, members) for options, problems in wishes]
+
+
+def _try(options: JobOptions, problems: Sequence[AnyProblem], members: Sequence[runners.FleetDevice]) -> _Admitted:
+    key, family = options.kernel and _fingerprint(options.kernel), None
+    for number, problem in enumerate(problems, 1):
+        place = f"problem {number} of {len(problems)}: " if len(problems) > 1 else ""
+        try:
+            family = options.kernel and UserFamily(options.kernel, problem)
+            requirements = JobRequirements(
+                problem, options.device, options.family, Upload.built(key, family) if key and family else None
+            )
+            requirements.families()
+        except InvalidInput as error:
+            raise InvalidInput(f"{place}{error}") from None
+        if refusal := Eligibility.of(requirements, members).refusal:
+            raise CannotServe(place + refusal)
+    return _Admitted(options, problems, family.digest if family else None)
+
+
+def _check_quota(session: Session, caller: Caller, more: int) -> None:
+    own = select(func.count()).select_from(JobRow).where(QUEUED, JobRow.token_id == caller.token_id)
+    if (queued := session.scalars(own).one()) + more > MAX_QUEUED_JOBS:
+        raise QueueFull(
+            f"{caller.name!r} has {queued:,} jobs queued, and {more:,} more would pass the limit of "
+            f"{MAX_QUEUED_JOBS:,} for each token; wait, or cancel some"
+        )
+
+
+def _fingerprint(spec: KernelSpec) -> str:
+    return fingerprint(spec.model_dump_json())
+
+
+def _named(session: Session, once: str) -> int | None:
+    return session.scalar(select(JobRow.id).where(JobRow.once == once))
+
+
+def _queue_once(session: Session, admitted: _Admitted, once: str, caller: Caller) -> int:
+    (row,) = _rows(session, [admitted], caller)
+    session.execute(upsert(session, JobRow).values(**row, once=once).on_conflict_do_nothing(index_elements=["once"]))
+    return session.scalars(select(JobRow.id).where(JobRow.once == once)).one()
+
+
+def _queue_sweep(
+    session: Session, name: str, admitted: Sequence[_Admitted], counts: list[int] | None, caller: Caller
+) -> int:
+    sweep = insert(SweepRow).values(name=name, counts=counts, created_at=now())
+    sweep_id = session.scalars(sweep.returning(SweepRow.id)).one()
+    _queue(session, admitted, caller, sweep_id)
+    return sweep_id
+
+
+def _queue(
+    session: Session, admitted: Sequence[_Admitted], caller: Caller, sweep_id: int | None = None
+) -> Sequence[int]:
+    rows = [row | {"sweep_id": sweep_id} for row in _rows(session, admitted, caller)]
+    return session.scalars(insert(JobRow).returning(JobRow.id, sort_by_parameter_order=True), rows).all()
+
+
+def _rows(session: Session, admitted: Sequence[_Admitted], caller: Caller) -> Iterable[Json]:
+    # A token's submissions take turns, or several could pass its quota together.
+    session.execute(select(TokenRow.id).where(TokenRow.id == caller.token_id).with_for_update(key_share=True))
+    _check_quota(session, caller, sum(len(each.problems) for each in admitted))
+    for each in admitted:
+        options, digest = each.options, each.kernel_digest
+        shared = {
+            "options": options.model_dump(mode="json", include=_STORED_OPTIONS),
+            "selector": options.device,
+            "rank": -options.priority,
+            "upload_id": _store(session, options.kernel, digest) if options.kernel and digest else None,
+            "token_id": caller.token_id,
+            "state": "queued",
+            "attempt": 0,
+            "trial_counts": {},
+            "created_at": now(),
+        }
+        yield from (shared | {"problem_key": problem.key, "problem": problem.own_fields()} for problem in each.problems)
+
+
+def _store(session: Session, spec: KernelSpec, digest: str) -> int:
+    row = upsert(session, UploadRow).values(
+        fingerprint=_fingerprint(spec),
+        name=spec.name,
+        op=spec.op,
+        language=spec.language,
+        kernel_digest=digest,
+        spec=spec.model_dump(mode="json"),
+        submitted_at=now(),
+    )
+    again = row.on_conflict_do_update(
+        index_elements=["fingerprint"], set_={"kernel_digest": digest, "submitted_at": now()}
+    )
+    invalidation.touch(session, invalidation.CURRENT_DEVICES)
+    return session.scalars(again.returning(UploadRow.id)).one()

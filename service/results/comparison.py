@@ -1,0 +1,160 @@
+"""Two sweeps, environments or devices side by side. A side is named `sweep:7`, `environment:2` or `device:H100`."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.errors import InvalidInput
+from tilewright.protocol.reviews import DEFAULT_TOLERANCE, Change, Comparison, Reading, Verdict
+from tilewright.service.db.rows import find
+from tilewright.service.db.tables import MAX_ID, DeviceRow, EnvironmentRow, JobRow, ResultRow, SweepRow
+from tilewright.service.errors import NotFound
+from tilewright.service.results import summaries, verdicts
+from tilewright.service.results.selection import choose
+from tilewright.service.results.staleness import CurrentDevice
+
+_REPEATS_READ = 2000
+_Key = tuple[str, str]  # a problem's key and the cache
+
+
+@dataclass(frozen=True)
+class _Side:
+    name: str
+    results: Mapping[_Key, ResultRow]
+    without: Mapping[_Key, JobRow]  # a sweep's jobs that have no timed winner
+
+
+def compare(session: Session, before: str | None, after: str, tolerance: float = DEFAULT_TOLERANCE) -> Comparison:
+    """Without `before`, a sweep is set against what was served for its problems when it was made."""
+    new = _side(session, after)
+    old = _earlier(session, after, new) if before is None else _side(session, before)
+    keys = list(dict.fromkeys([*new.results, *new.without, *old.results]))
+    pairs = {key: (old.results[key], new.results[key]) for key in keys if key in old.results and key in new.results}
+    if before is not None and not {*old.results, *old.without} & {*new.results, *new.without}:
+        raise InvalidInput(f"{old.name} and {new.name} have no problem in common")
+    judged = {result.job_id for _, result in pairs.values()}
+    examples = {result.environment_id: result for pair in pairs.values() for result in pair}
+    spreads = {key: _spread(session, example, judged) for key, example in examples.items()}
+    changes = [_change(session, key, old, new, spreads, len(pairs), tolerance) for key in keys]
+    changes.sort(key=lambda change: (get_args(Verdict).index(change.verdict), -(change.ratio or 0)))
+    counts, ratios = Counter(each.verdict for each in changes), [each.ratio for each in changes if each.ratio]
+    return Comparison(
+        before=old.name,
+        after=new.name,
+        tolerance=tolerance,
+        changes=changes,
+        verdicts={verdict: counts[verdict] for verdict in get_args(Verdict)},
+        mean_ratio=statistics.geometric_mean(ratios) if ratios else None,
+        regressed=counts["slower"] + counts["failed"] > 0,
+    )
+
+
+def _change(
+    session: Session, key: _Key, old: _Side, new: _Side, spreads: Mapping[int, float], pairs: int, tolerance: float
+) -> Change:
+    before, after = (_reading(side.results[key]) if key in side.results else None for side in (old, new))
+    lacking = new.without.get(key)
+    job = lacking or session.get_one(JobRow, (new.results.get(key) or old.results[key]).job_id)
+    fields: dict[str, object] = {"problem": job.problem, "cache": key[1], "before": before, "after": after}
+    fields["verdict"] = "inconclusive"
+    if before and after:
+        own = [spreads[before.environment_id], spreads[after.environment_id]]
+        found = verdicts.judge(before, after, own, pairs, tolerance)
+        fields |= {"verdict": found.verdict, "ratio": found.ratio, "ratio_interval": found.interval}
+        fields["note"] = None if (before.kernel, before.config) == (after.kernel, after.config) else "another config"
+    elif lacking:
+        cause = "was not timed in full" if job.best else f"is {job.state}" + (f": {job.reason}" if job.reason else "")
+        fields["note"] = f"job {job.id} {cause}"
+        if before and not job.best and job.state in ("done", "failed"):
+            fields["verdict"] = "failed"
+    else:
+        fields["note"] = f"only in {(old if before else new).name}"
+    return Change.model_validate(fields)
+
+
+def _reading(result: ResultRow) -> Reading:
+    return Reading(**result.summary, job_id=result.job_id, environment_id=result.environment_id)
+
+
+def _spread(session: Session, example: ResultRow, judged: set[int]) -> float:
+    """From configs that several jobs timed in the environment. A change must not be its own excuse."""
+    columns = (ResultRow.job_id, ResultRow.problem_key, ResultRow.cache, ResultRow.candidate, ResultRow.median_us)
+    query = select(*columns).filter_by(environment_id=example.environment_id, check_only=False)
+    repeats_us = defaultdict(list)
+    for row in session.execute(query.order_by(ResultRow.id.desc()).limit(_REPEATS_READ)):
+        if row.job_id not in judged:
+            repeats_us[row.problem_key, row.cache, row.candidate].append(row.median_us)
+    return verdicts.run_spread(session.get_one(DeviceRow, example.device_id).description["kind"], repeats_us.values())
+
+
+def _side(session: Session, name: str) -> _Side:
+    kind, _, which = name.partition(":")
+    if kind == "device":
+        current = CurrentDevice(session, which)
+        own = ResultRow.device_id.in_([each.id for each in current.devices])
+        return _Side(f"device {which} ({current.model})", _served(_timed(session, own)), {})
+    if kind == "environment":
+        known = {str(row.id): row for row in session.scalars(select(EnvironmentRow).order_by(EnvironmentRow.id))}
+        if which not in known:
+            listed = "; ".join(f"{number} ({_described(row)})" for number, row in known.items())
+            raise NotFound(f"there is no environment {which}; known: {listed or 'none'}")
+        results = _timed(session, ResultRow.environment_id == known[which].id)
+        return _Side(f"environment {which} ({_described(known[which])})", _served(results), {})
+    sweep = _sweep(session, name)
+    jobs = [job for job, _ in summaries.counted_jobs(session, sweep.id)]
+    served = _served(_timed(session, ResultRow.job_id.in_([job.id for job in jobs]) & ResultRow.won))
+    without = {key: job for job in jobs if (key := (job.problem_key, job.options["cache"])) not in served}
+    return _Side(f"sweep {sweep.id} ({sweep.name})", served, without)
+
+
+def _described(environment: EnvironmentRow) -> str:
+    return ", ".join(environment.description[name] for name in ("device_model", "driver", "compiler"))
+
+
+def _sweep(session: Session, name: str) -> SweepRow:
+    """By number, or the latest of that name."""
+    which = name.removeprefix("sweep:")
+    if which.isascii() and which.isdecimal():
+        return find(session, SweepRow, int(which))
+    if named := session.scalar(select(SweepRow).filter_by(name=which).order_by(SweepRow.id.desc()).limit(1)):
+        return named
+    raise NotFound(f"there is no sweep {which!r}; give a sweep's number or name, environment:NUMBER or device:NAME")
+
+
+def _earlier(session: Session, name: str, new: _Side) -> _Side:
+    if name.startswith(("device:", "environment:")):
+        raise InvalidInput(f"name something to compare {name} with: only a sweep can be set against earlier results")
+    jobs = [job for job, _ in summaries.counted_jobs(session, _sweep(session, name).id)]
+    models = {job.device.environment.device_model for job in jobs if job.device}
+    if len(models) > 1:
+        raise InvalidInput(f"{new.name} ran on several device models, so name something to compare it with")
+    results = _timed(
+        session,
+        ResultRow.device_model.in_(models)
+        & ResultRow.problem_key.in_({job.problem_key for job in jobs})
+        & (ResultRow.job_id < min((job.id for job in jobs), default=MAX_ID)),
+    )
+    served = {key: each for key, each in _served(results).items() if key in new.results or key in new.without}
+    return _Side("earlier results", served, {})
+
+
+def _timed(session: Session, condition: ColumnElement[bool]) -> Iterable[ResultRow]:
+    return session.scalars(select(ResultRow).where(condition, ~ResultRow.check_only).order_by(ResultRow.id))
+
+
+def _served(results: Iterable[ResultRow]) -> dict[_Key, ResultRow]:
+    by_problem = defaultdict(list)
+    for result in results:
+        by_problem[result.problem_key, result.cache].append(result)
+    return {key: choose(_latest_sources(own)) for key, own in by_problem.items()}
+
+
+def _latest_sources(results: list[ResultRow]) -> list[ResultRow]:
+    """A kernel that has been edited must not hide behind its earlier times."""
+    digests = {result.kernel: result.kernel_digest for result in results}
+    return [result for result in results if result.kernel_digest == digests[result.kernel]]

@@ -1,0 +1,91 @@
+"""The device model that a question means, with the environments and kernel sources that its devices have now."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.catalog import by_name
+from tilewright.protocol.fleet import Environment
+from tilewright.service.db.tables import EnvironmentRow, ResultRow, UploadRow, fingerprint
+from tilewright.service.errors import AmbiguousDevice, NotFound
+from tilewright.service.fleet import registry
+
+
+class CurrentDevice:
+    def __init__(self, session: Session, selector: str | None) -> None:
+        self._session, self._registry = session, registry.of(session)
+        self.devices = _devices(self._registry, selector)
+        self.device, self.model = self.devices[0].device, self.devices[0].environment.device_model
+        self._environments = {each.environment_id: each.environment for each in self.devices}
+        self._uploads: dict[tuple[str, str], UploadRow | None] = {}
+        self._verdicts: dict[tuple[int, str, str, str, bool], str | None] = {}
+
+    @property
+    def version(self) -> str:
+        """Changes whenever a result on these devices may have become stale."""
+        return fingerprint(
+            sorted({(each.environment_id, *sorted(each.kernel_digests.items())) for each in self.devices})
+        )
+
+    def environment(self, environment_id: int) -> Environment:
+        if environment_id not in self._environments:
+            stored = self._session.get_one(EnvironmentRow, environment_id)
+            self._environments[environment_id] = Environment(**stored.description)
+        return self._environments[environment_id]
+
+    def device_name(self, device_id: int) -> str:
+        return self._registry.by_id[device_id].name
+
+    def stale_reason(self, result: ResultRow) -> str | None:
+        """What has changed since the result was measured, if anything has."""
+        key = (result.environment_id, result.op, result.kernel, result.kernel_digest, result.uploaded)
+        if key not in self._verdicts:
+            self._verdicts[key] = self._change(result)
+        return self._verdicts[key]
+
+    def _change(self, result: ResultRow) -> str | None:
+        measured_in = result.environment_id  # a row's attributes are slow, and a fleet has hundreds of devices
+        alike = [device for device in self.devices if device.environment_id == measured_in]
+        if not alike:
+            old, new = dict(self.environment(result.environment_id)), dict(self.devices[0].environment)
+            changes = (f"{name} was {old[name]} and is {new[name]}" for name in new if old[name] != new[name])
+            return f"the environment has changed: {'; '.join(changes)}"
+        if result.uploaded:
+            upload = self.upload(result)
+            current = upload is not None and upload.kernel_digest == result.kernel_digest
+        else:
+            # The service's own copy counts too: after an upgrade, no runner may have connected yet.
+            own = by_name(result.op).get(result.kernel)
+            on_device = any(device.kernel_digests.get(result.kernel) == result.kernel_digest for device in alike)
+            current = on_device and (own is None or own.digest == result.kernel_digest)
+        return None if current else f"the source of {result.kernel} has changed (or a header, or an option)"
+
+    def upload(self, result: ResultRow) -> UploadRow | None:
+        """A user's kernel is what was last submitted under its name."""
+        if (result.op, result.kernel) not in self._uploads:
+            versions = select(UploadRow).filter_by(name=result.kernel, op=result.op, language=self.device.language)
+            latest = self._session.scalar(versions.order_by(UploadRow.submitted_at.desc()).limit(1))
+            self._uploads[result.op, result.kernel] = latest
+        return self._uploads[result.op, result.kernel]
+
+
+def _devices(fleet: registry.DeviceRegistry, selector: str | None) -> Sequence[registry.KnownDevice]:
+    """The devices that are meant, which are all of one model."""
+    known = fleet.devices
+    if not known:
+        raise NotFound("nothing has been tuned yet: no runner has ever connected")
+    meant = fleet.matching(selector)
+    # A model's whole name means that model, though it be part of another's, as "NVIDIA A10" is.
+    meant = tuple(row for row in meant if row.environment.device_model == selector) or meant
+    if len({row.environment.device_model for row in meant}) == 1:
+        return meant
+    if not meant:
+        raise NotFound(f"no known device matches {selector!r}; known: {_listed(known)}")
+    what = f"{selector!r} matches several device models" if selector else "several device models are known"
+    raise AmbiguousDevice(f"{what}, so name one as the device: {_listed(meant)}")
+
+
+def _listed(devices: Sequence[registry.KnownDevice]) -> str:
+    examples = {row.environment.device_model: row.name for row in devices}
+    return ", ".join(f"{model} ({name})" for model, name in sorted(examples.items()))

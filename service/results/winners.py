@@ -1,0 +1,93 @@
+"""A finished job's winner: checked against its stored trials, then kept for lookups."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from tilewright.kernels.catalog import parse_problem
+from tilewright.protocol.fleet import Outcome
+from tilewright.protocol.jobs import Tie, Winner
+from tilewright.protocol.roofline import Roofline
+from tilewright.service.db.tables import AttemptRow, FaultRow, JobRow, ResultRow, TrialRow, now
+from tilewright.service.fleet import ceilings
+from tilewright.service.results import trials
+
+FAULT_WORDS = {"wrong": "give a wrong answer", "crashed": "crash", "timeout": "hang"}
+_MOST_FINALISTS = 33
+_FROM_TRIAL = {"kernel", "config", "median_us", "interval_us", "checks", "repeatable", "max_error"}
+
+
+def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome) -> str | None:
+    """Store the outcome, and give the job's reason."""
+    job.evidence = outcome.model_dump(mode="json", include={"baselines", "conditions", "time_split"})
+    if outcome.winner is None:
+        return outcome.reason or "no config passed every check"
+    passed = _passed(session, attempt, outcome.winner)
+    if not passed or passed[0].number != outcome.winner:
+        return f"its runner named trial {outcome.winner} as the winner, which is not a timed, `ok`, `final` trial"
+    rates = partial(Roofline.of, parse_problem(job.problem), ceilings=ceilings.of(attempt.environment))
+    summaries = [_summary(row, outcome, rates) for row in passed]
+    ties = [summary for row, summary in zip(passed[1:], summaries[1:], strict=True) if row.number in outcome.ties]
+    job.best = with_ties(summaries[0], ties).model_dump(mode="json")
+    model = attempt.environment.device_model
+    session.add_all(
+        ResultRow(
+            problem_key=job.problem_key,
+            device_model=model,
+            cache=job.options["cache"],
+            op=job.problem["op"],
+            dtype=job.problem["dtype"],
+            job_id=job.id,
+            trial_id=row.id,
+            device_id=attempt.device_id,
+            environment_id=attempt.environment_id,
+            candidate=row.candidate,
+            kernel=row.kernel,
+            kernel_digest=row.details["kernel_digest"],
+            uploaded=job.upload_id is not None,
+            check_only=job.options["check_only"],
+            won=row is passed[0],
+            tied=row.number in (outcome.winner, *outcome.ties),
+            median_us=summary.median_us,
+            summary=summary.model_dump(mode="json"),
+            measured_at=now(),
+        )
+        for row, summary in zip(passed, summaries, strict=True)
+    )
+    if fault := session.get(FaultRow, (job.problem_key, model, passed[0].candidate)):
+        return f"job {fault.job_id} saw this winner {FAULT_WORDS[fault.status]}, so lookups do not serve it"
+    return outcome.reason
+
+
+def with_ties(winner: Winner, ties: Sequence[Winner]) -> Winner:
+    return winner.model_copy(update={"ties": [Tie.model_validate(tie.model_dump()) for tie in ties]})
+
+
+def _passed(session: Session, attempt: AttemptRow, winner: int) -> list[TrialRow]:
+    """The attempt's trials that may win, each config once: the named winner, then the fastest."""
+    finals = select(TrialRow).filter_by(job_id=attempt.job_id, attempt=attempt.number, stage="final", status="ok")
+    ranked = finals.order_by(TrialRow.number != winner, TrialRow.median_us, TrialRow.number)
+    rows = session.scalars(ranked.limit(_MOST_FINALISTS)).all()
+    last = trials.last_statuses(session, attempt, [row.candidate for row in rows])
+    passed: dict[str, TrialRow] = {}
+    for row in rows:
+        timed = row.median_us is not None and row.details.get("interval_us") is not None
+        if timed and last[row.candidate] == "ok":
+            passed.setdefault(row.candidate, row)
+    return list(passed.values())
+
+
+def _summary(row: TrialRow, outcome: Outcome, rates: Callable[[float], Roofline]) -> Winner:
+    trial = trials.message(row)
+    fastest = min(outcome.baselines, key=lambda baseline: baseline.median_us, default=None)
+    return Winner(
+        **trial.model_dump(include=_FROM_TRIAL),
+        baseline=fastest.name if fastest else None,
+        baseline_us=fastest.median_us if fastest else None,
+        speedup=fastest.median_us / trial.median_us if fastest and trial.median_us else None,
+        roofline=rates(trial.median_us) if trial.median_us else None,
+        ties=[],
+        noisy=outcome.conditions.noisy if outcome.conditions else [],
+    )
