@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from tilewright.kernels.features import Feature, of_capability, requirement
+
 Language = Literal["cuda", "opencl"]
 Label = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -24,7 +26,7 @@ class Device(BaseModel):
     memory_bytes: Count
     sub_group_sizes: tuple[Count, ...] = Field(max_length=16)
     vector_bytes: Count = Field(16, description="Width of a CPU's vector registers, or of a GPU's widest load.")
-    features: tuple[Label, ...] = Field((), max_length=32, description="Of fp16, fp64 and xmx, those it has.")
+    features: tuple[Label, ...] = Field((), max_length=32, description="Such as fp64, wgmma, tma, fp8 and xmx.")
 
     @property
     def local_name(self) -> str:
@@ -34,6 +36,14 @@ class Device(BaseModel):
     @property
     def language(self) -> Language:
         return "cuda" if self.backend == "cuda" else "opencl"
+
+    def has(self, feature: Feature) -> bool:
+        """Whether the device has a feature. Older runners list few features, so the capability is consulted too."""
+        return feature in of_capability(self.capability) or feature in self.features
+
+    def lacks(self, *needed: Feature) -> str | None:
+        """Return why a family that needs these features cannot run here, or None if it can."""
+        return next((requirement(feature) for feature in needed if not self.has(feature)), None)
 
     def answers_to(self, selector: str) -> bool:
         """Whether `--device SELECTOR` means this device: by name, back end, kind, or part of its model."""

@@ -31,7 +31,7 @@ def real_bytes(dtype: str) -> int:
 
 
 def missing_type(dtype: str, device: Device) -> str | None:
-    return "needs a device with fp64" if dtype == "f64" and "fp64" not in device.features else None
+    return device.lacks("fp64") if dtype == "f64" else None
 
 
 def unfit(kind: str, dtype: str, device: Device) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 from cuda import pathfinder
 from cuda.bindings import nvrtc
 
+from tilewright.kernels.features import cuda_architecture
 from tilewright.kernels.plan import Build
 from tilewright.runners.faults import Fault
 
@@ -36,8 +37,7 @@ def _include_flags() -> list[str]:
 
 class Compiler:
     def __init__(self, capability: int) -> None:
-        # A real target, since a virtual one lets invalid instructions through; `a` adds Hopper's wgmma.
-        self._target = "sm_90a" if capability == 90 else f"sm_{capability}"
+        self._target = cuda_architecture(capability)
         # NVRTC's own cache would start the driver in every compiler, and keep a second copy of what we keep.
         self._uncached = ["--no-cache"] if nvrtc.nvrtcVersion()[1:] >= (12, 9) else []
 

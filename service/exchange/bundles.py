@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.features import cuda_architecture
 from tilewright.kernels.plan import Argument, Build
 from tilewright.kernels.source import Source
 from tilewright.protocol.lookups import Best, Question
@@ -70,7 +71,7 @@ def _built(
     capability = current.device.capability
     return build, {
         "language": family.language,
-        "architecture": {0: None, 90: "sm_90a"}.get(capability, f"sm_{capability}"),
+        "architecture": cuda_architecture(capability) if capability else None,
         "options": list(build.options),
         "defines": dict(build.defines),
         "operands": [dataclasses.asdict(operand) for operand in problem.operands()],

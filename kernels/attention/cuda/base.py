@@ -38,8 +38,8 @@ class TensorCoreAttention(CudaAttention):
     def unfit(self, problem: Attention, device: Device) -> str | None:
         if problem.dtype not in HALVES:
             return "takes f16 and bf16 only"
-        if device.capability < 80:
-            return "needs sm_80 or later"
+        if reason := device.lacks("mma", "cp_async"):
+            return reason
         return super().unfit(problem, device)
 
 
@@ -67,7 +67,7 @@ def problem_arguments(problem: Attention) -> tuple[Argument, ...]:
 
 def exponent_legal(problem: Attention, config: Config, device: Device) -> bool:
     """Packed exponents are too coarse for a top that lags, and need sm_90 in bf16."""
-    exists = problem.dtype == "f16" or device.capability >= 90
+    exists = problem.dtype == "f16" or device.has("bf16_math")
     return config["exp_bits"] == 32 or (exists and not config["lazy"])
 
 

@@ -44,9 +44,7 @@ class Decode(base.TensorCoreAttention):
         arrivals: Argument = base.ABSENT
         merging = []
         if splits > 1 and config["merge_launch"]:
-            merging.append(
-                Launch("merge_splits", (units * _ROWS,), (256,), arguments, overlaps=device.capability >= 90)
-            )
+            merging.append(Launch("merge_splits", (units * _ROWS,), (256,), arguments, overlaps=device.has("pdl")))
         elif splits > 1:
             arrivals = Pointer("arrivals")
             scratch.append(Scratch("arrivals", 4 * units, counter=True))

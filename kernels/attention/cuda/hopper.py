@@ -17,8 +17,8 @@ class Hopper(base.TensorCoreAttention):
     source = Source.beside(__file__, "hopper.cu")
 
     def unfit(self, problem: Attention, device: Device) -> str | None:
-        if device.capability != 90:
-            return "needs sm_90"
+        if reason := device.lacks("wgmma", "tma"):
+            return reason
         if not base.rows_aligned(problem) or max(problem.head_dim, problem.v_dim) > 256:
             return "takes head sizes in multiples of 8 up to 256"
         return super().unfit(problem, device)

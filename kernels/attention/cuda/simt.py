@@ -15,7 +15,7 @@ class Simt(base.CudaAttention):
     source = Source.beside(__file__, "simt.cu")
 
     def unfit(self, problem: Attention, device: Device) -> str | None:
-        if problem.dtype in base.HALVES and device.capability >= 80:
+        if problem.dtype in base.HALVES and device.has("mma"):
             return "leaves f16 and bf16 to the tensor cores"
         return super().unfit(problem, device)
 
@@ -60,7 +60,7 @@ class Simt(base.CudaAttention):
 def _copies(problem: Attention, device: Device) -> bool:
     """Whether cp.async can load the tiles."""
     aligned = all(width * _real_bytes(problem) % 16 == 0 for width in (problem.head_dim, problem.v_dim))
-    return aligned and problem.dtype not in base.HALVES and device.capability >= 80
+    return aligned and problem.dtype not in base.HALVES and device.has("cp_async")
 
 
 def _rows(config: Config) -> int:

@@ -30,7 +30,7 @@ def _exp_bits(problem: Attention, device: Device) -> tuple[int, ...]:
 
     Its range is too short where a sink may outweigh every key.
     """
-    half = problem.dtype == "bf16" and not problem.sinks and "fp16" in device.features
+    half = problem.dtype == "bf16" and not problem.sinks and device.has("fp16")
     return (full_bits(problem), HALF_BITS) if half else (full_bits(problem),)
 
 
@@ -112,8 +112,8 @@ class XmxAttention(LaneAttention):
         return 2
 
     def unfit(self, problem: Attention, device: Device) -> str | None:
-        if "xmx" not in device.features:
-            return "needs Intel's XMX units"
+        if reason := device.lacks("xmx"):
+            return reason
         return None if problem.dtype in ("f16", "bf16") else "needs f16 or bf16 data"
 
     def defines(self, problem: Attention, config: Config, device: Device) -> Config:

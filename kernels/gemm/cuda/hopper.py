@@ -36,7 +36,7 @@ class HopperGemm(Family[Gemm]):
     def unfit(self, problem: Gemm, device: Device) -> str | None:
         if problem.compute in ("f32", "f64"):
             return "computes only in f16, bf16 and tf32"
-        return None if device.capability == 90 else "needs sm_90"
+        return device.lacks("wgmma", "tma", "clusters")
 
     def params(self, problem: Gemm, device: Device) -> Params:
         """Splitting k pays only with too few tiles for the SMs, and overlapping tiles only with more than enough."""

@@ -24,7 +24,7 @@ class MmaGemm(TiledGemm):
     def unfit(self, problem: Gemm, device: Device) -> str | None:
         if problem.compute == "f32":
             return "tensor cores take f32 only with compute=tf32 or compute=f16"
-        return "needs sm_80 or later" if device.capability < 80 else None
+        return device.lacks("mma", "cp_async")
 
     def params(self, problem: Gemm, device: Device) -> Params:
         return {

@@ -22,8 +22,8 @@ class SkinnyGemm(Family[Gemm]):
     source = Source.beside(__file__, "skinny.cu")
 
     def unfit(self, problem: Gemm, device: Device) -> str | None:
-        if device.capability < 80:
-            return "needs sm_80 or later"
+        if reason := device.lacks("mma"):
+            return reason
         if problem.dtype not in ("f16", "bf16") or problem.layout != "nt":
             return "takes only f16 and bf16 in layout nt"
         if problem.m > _MOST_ROWS or problem.batch > _MOST_BATCHES:

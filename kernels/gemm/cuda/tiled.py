@@ -75,7 +75,7 @@ class TiledGemm(Family[Gemm]):
             *passes.unsigned(rows, columns, problem.batch, min(_BAND, rows), steps, ceil_div(steps, slices)),
         )
         product = Launch("gemm", (problem.batch * rows * columns, slices), (block.threads,), args, block.shared_bytes)
-        return passes.surround(problem, product, (a, b), slices, overlap=device.capability >= 90)
+        return passes.surround(problem, product, (a, b), slices, overlap=device.has("pdl"))
 
     def cost_us(self, problem: Gemm, config: Config, device: Device) -> float:
         block, slices = self.block(problem, config), config["SLICES"]

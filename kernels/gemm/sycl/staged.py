@@ -90,8 +90,8 @@ class XmxGemm(_StagedGemm):
     fmas_per_us = opencl.XMX_UNIT_FMAS_PER_US
 
     def unfit(self, problem: Gemm, device: Device) -> str | None:
-        if "xmx" not in device.features:
-            return "needs Intel's XMX units"
+        if reason := device.lacks("xmx"):
+            return reason
         return None if problem.compute in ("f16", "bf16") else "needs f16 or bf16 data, or compute=f16"
 
     def params(self, problem: Gemm, device: Device) -> Params:

@@ -7,6 +7,7 @@ from typing import Any
 import pynvml
 from cuda.bindings import driver
 
+from tilewright.kernels import features
 from tilewright.runners.backends.cuda.status import checked
 from tilewright.runners.compile import nvrtc
 
@@ -35,19 +36,20 @@ def _describe(index: int) -> dict[str, Any]:
         return int(checked(driver.cuDeviceGetAttribute(code, card), doing))
 
     model = checked(driver.cuDeviceGetName(_NAME_BYTES, card), doing).partition(b"\0")[0].decode()
+    capability = 10 * ask("COMPUTE_CAPABILITY_MAJOR") + ask("COMPUTE_CAPABILITY_MINOR")
     device = {
         "name": f"{socket.gethostname()}/cuda:{index}",
         "model": model,
         "backend": "cuda",
         "kind": "gpu",
-        "capability": 10 * ask("COMPUTE_CAPABILITY_MAJOR") + ask("COMPUTE_CAPABILITY_MINOR"),
+        "capability": capability,
         "compute_units": ask("MULTIPROCESSOR_COUNT"),
         "max_group_size": ask("MAX_THREADS_PER_BLOCK"),
         "shared_bytes": ask("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         "cache_bytes": ask("L2_CACHE_SIZE"),
         "memory_bytes": checked(driver.cuDeviceTotalMem(card), doing),
         "sub_group_sizes": (ask("WARP_SIZE"),),
-        "features": ("fp16", "fp64"),
+        "features": features.of_capability(capability),
     }
     versions = {"driver": pynvml.nvmlSystemGetDriverVersion(), "compiler": nvrtc.version()}
     return {

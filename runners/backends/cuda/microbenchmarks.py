@@ -27,13 +27,13 @@ def microbenchmarks(device: Device, size_bytes: int) -> list[Microbenchmark]:
         multiplying(("f32",), "fma_f32", 1, 16 * _CHAINS),
         multiplying(("f64",), "fma_f64", 1, 16 * _CHAINS, groups=4),
     ]
-    if device.capability >= 80:
+    if device.has("mma"):
         found += [
             multiplying(("f16", "bf16"), "mma_16_bits", 32, _CHAINS * 16 * 8 * 16),
             multiplying(("tf32",), "mma_32_bits", 32, _CHAINS * 16 * 8 * 8),
             multiplying(("f64",), "mma_64_bits", 32, _CHAINS * 16 * 8 * 8, groups=2),
         ]
-    if device.capability == 90:
+    if device.has("wgmma"):
         found += [
             multiplying(("f16", "bf16"), "wgmma_16_bits", 128, 4 * 64 * 256 * 16, groups=1),
             multiplying(("tf32",), "wgmma_32_bits", 128, 4 * 64 * 256 * 8, groups=1),

@@ -13,7 +13,7 @@ _FLOAT_BYTES = 4
 
 def build(device: Device) -> Build:
     lanes = _lanes(device)
-    doubles = lanes // 2 if "fp64" in device.features else 0
+    doubles = lanes // 2 if device.has("fp64") else 0
     macros = {"CPU": device.kind == "cpu", "LANES": lanes, "DOUBLES": doubles, "STREAMS": _STREAMS, "CHAINS": _CHAINS}
     defines = tuple((name, str(int(value))) for name, value in macros.items())
     return Build(Source.beside(__file__, "microbenchmarks.cl"), defines, opencl.OPTIONS)
@@ -31,15 +31,13 @@ def microbenchmarks(device: Device, size_bytes: int) -> list[Microbenchmark]:
     count = size_bytes // turn_bytes * 99 // 100  # streams a power of two apart would fight over the cache's sets
     flops = 2 * items * steps * _CHAINS * lanes
     # Without a matrix unit the narrow types are computed as f32. With one, their ceiling is left unknown.
-    narrow = () if "xmx" in device.features else ("f16", "bf16", "tf32")
+    narrow = () if device.has("xmx") else ("f16", "bf16", "tf32")
     found = [
         Microbenchmark(("read", "traffic"), launch("read_memory", count), count * turn_bytes),
         Microbenchmark(("traffic",), launch("update_memory", count), 2 * count * turn_bytes),
         Microbenchmark(("f32", *narrow), launch("fma_f32", steps), flops),
     ]
-    return (
-        [*found, Microbenchmark(("f64",), launch("fma_f64", steps), flops // 2)] if "fp64" in device.features else found
-    )
+    return [*found, Microbenchmark(("f64",), launch("fma_f64", steps), flops // 2)] if device.has("fp64") else found
 
 
 def _lanes(device: Device) -> int:
