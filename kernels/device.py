@@ -1,5 +1,6 @@
 """What a kernel family may know about a device."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -46,7 +47,16 @@ class Device(BaseModel):
         return next((requirement(feature) for feature in needed if not self.has(feature)), None)
 
     def answers_to(self, selector: str) -> bool:
-        """Whether `--device SELECTOR` means this device: by name, back end, kind, or part of its model."""
+        """Whether `--device SELECTOR` means this device: by name, index, back end, kind, or whole words of its model.
+
+        So `l4` does not mean an L40S. A number of one or two digits is an index, and a longer one a model's, as 4090.
+        """
         wanted = selector.strip().lower()
-        names = (self.name.lower(), self.local_name, self.backend, self.kind)
-        return wanted in names or wanted in self.model.lower()
+        if wanted.isdecimal() and len(wanted) <= 2:
+            return self.local_name.rpartition(":")[2] == wanted
+        names = (self.name.lower(), self.local_name, self.backend, self.kind, self.model.lower())
+        return wanted in names or bool((words := _words(wanted)) and f" {words} " in f" {_words(self.model)} ")
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text.lower()))

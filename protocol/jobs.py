@@ -75,7 +75,7 @@ class Choice(Request):
 
 
 class JobOptions(Demands):
-    device: Label | None = Field(None, description="A device's name, `cuda`, `sycl`, `cpu`, `gpu` or part of a model.")
+    device: Label | None = Field(None, description="A device's name, `cuda`, `sycl`, `cpu`, `gpu` or words of a model.")
     budget: Budget = Budget()
     priority: int = Field(0, ge=-1000, le=1000, description="Higher runs sooner.")
     cache: Cache = Field("cold", description="Part of the result's key: cold and warm times are never compared.")

@@ -16,7 +16,7 @@ def flag(name: str, description: str) -> Any:
 
 Words = Annotated[list[str] | None, Argument(metavar="OP FIELD=VALUE", help="Such as: gemm m=512 n=512 k=512")]
 Server = Annotated[str | None, option("URL", "The service to use; by default TILEWRIGHT_SERVER.")]
-Device = Annotated[str | None, option("D", "A device's name, cuda, sycl, cpu, gpu, or part of its model.")]
+Device = Annotated[str | None, option("D", "A device's name, cuda, sycl, cpu, gpu, or whole words of its model.")]
 Json = Annotated[bool, flag("--json", "Print JSON alone on standard output.")]
 Warm = Annotated[bool, flag("--warm", "Times with a warm cache, instead of a cold one.")]
 Deterministic = Annotated[bool, flag("--deterministic", "Only configs whose repeated runs give the same bits.")]

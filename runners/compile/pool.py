@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING
 
+from cachetools import LRUCache
+
 from tilewright.kernels.plan import Build
 from tilewright.kernels.source import Source
 from tilewright.runners.process.child import Child, begin_step
@@ -48,7 +50,7 @@ class CompilePool:
         self._threads = ThreadPoolExecutor(max(1, self.width), "compile")
         self._own = threading.local()
         self._children: list[Child[Compiler]] = []
-        self._binaries: dict[str, Future[bytes | None]] = {}
+        self._binaries: LRUCache[str, Future[bytes | None]] = LRUCache(_BINARIES_KEPT)
         self._wanted: deque[_Order] = deque()
         self._prefetched: deque[_Order] = deque()
         self._taking = threading.Lock()
@@ -65,7 +67,7 @@ class CompilePool:
 
         A `guess` gets a compiler only while no other build waits for one, until it is submitted in earnest.
         """
-        future = self._binaries.pop(build.digest, None)
+        future = self._binaries.get(build.digest)
         if future is None or future.cancelled():
             future, stored = Future(), self._cache.get(build) if self.width else None
             if not self.width or stored is not None:
@@ -74,8 +76,6 @@ class CompilePool:
             (self._prefetched if prefetch else self._wanted).append((future, build, deadline_s))
             self._threads.submit(self._compile_next)
         self._binaries[build.digest] = future
-        if len(self._binaries) > _BINARIES_KEPT:
-            del self._binaries[next(iter(self._binaries))]
         return future
 
     def holds(self, build: Build) -> bool:

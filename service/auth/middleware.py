@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import quote
 
+from cachetools import LRUCache
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
@@ -46,7 +47,7 @@ class _Known:
 class AuthMiddleware:
     def __init__(self, app: ASGIApp, database: Database, access: Access) -> None:
         self._app, self._database, self._access = app, database, access
-        self._known: dict[tuple[str, str, bool], _Known] = {}
+        self._known: LRUCache[tuple[str, str, bool], _Known] = LRUCache(_MAX_REMEMBERED)
         self._check: asyncio.Future[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -90,8 +91,6 @@ class AuthMiddleware:
         if known and known.holds(self._database.changes):
             return known.caller
         found = await run_in_threadpool(lambda: self._database.read(self._identify, *shown))
-        if len(self._known) >= _MAX_REMEMBERED:
-            self._known.clear()
         self._known[shown] = found
         return found.caller
 

@@ -4,9 +4,9 @@ The route names the topic of its answer in `request.state.rests_on`. An answer w
 """
 
 import time
-from collections import OrderedDict
 from dataclasses import dataclass
 
+from cachetools import LRUCache
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -25,15 +25,15 @@ class _Answer:
     headers: list[tuple[bytes, bytes]]
     etag: str | None
     body: bytes
+    size_bytes: int
 
 
 class LookupCache:
-    """It stands behind the gate, which checks the caller and keeps `changes` fresh."""
+    """ASGI middleware that runs after `AuthMiddleware`, which checks the caller and keeps `changes` fresh."""
 
     def __init__(self, app: ASGIApp, changes: invalidation.Changes) -> None:
         self._app, self._changes = app, changes
-        self._answers: OrderedDict[bytes, _Answer] = OrderedDict()
-        self._bytes = 0
+        self._answers: LRUCache[bytes, _Answer] = LRUCache(MAX_BYTES, lambda answer: answer.size_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] != PATH or scope["method"] != "GET":
@@ -47,7 +47,6 @@ class LookupCache:
             if held != answer.etag:  # the route knows the header's other forms
                 return await self._ask(scope, receive, send)
             status, headers, body = 304, [each for each in headers if not each[0].startswith(b"content-")], b""
-        self._answers.move_to_end(query)
         scope["route"] = answer.route  # for the metrics
         await send({"type": "http.response.start", "status": status, "headers": headers})
         return await send({"type": "http.response.body", "body": body})
@@ -62,17 +61,6 @@ class LookupCache:
         await self._app(scope, receive, copy)
         if sent[0]["status"] == 200 and (topic := scope["state"].get("rests_on")):
             headers, body = sent[0]["headers"], b"".join(message["body"] for message in sent[1:])
-            etag = Headers(raw=headers).get("etag")
-            self._keep(scope["query_string"], _Answer(asked_at, topic, scope["route"], headers, etag, body))
-
-    def _keep(self, query: bytes, answer: _Answer) -> None:
-        if earlier := self._answers.pop(query, None):
-            self._bytes -= _size(query, earlier)
-        self._answers[query] = answer
-        self._bytes += _size(query, answer)
-        while self._bytes > MAX_BYTES:
-            self._bytes -= _size(*self._answers.popitem(last=False))
-
-
-def _size(query: bytes, answer: _Answer) -> int:
-    return len(query) + len(answer.body) + _ENTRY_BYTES
+            query, etag = scope["query_string"], Headers(raw=headers).get("etag")
+            size_bytes = len(query) + len(body) + _ENTRY_BYTES
+            self._answers[query] = _Answer(asked_at, topic, scope["route"], headers, etag, body, size_bytes)

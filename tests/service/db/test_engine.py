@@ -37,7 +37,7 @@ def test_the_database_itself_holds_the_invariants(service, change):
 
 def test_processes_that_start_together_migrate_once(new_database):
     url = new_database()
-    program = "import sys, tilewright.service.database as d; print(flush=True); input(); d.Database(sys.argv[1])"
+    program = "import sys, tilewright.service.db.engine as d; print(flush=True); input(); d.Database(sys.argv[1])"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     processes = [subprocess.Popen([sys.executable, "-c", program, url], **pipes) for _ in range(3)]
     for process in processes:

@@ -60,12 +60,13 @@ def test_an_answer_is_kept_until_something_that_it_rests_on_changes(service, com
         now_served()
 
 
-def test_the_cache_keeps_to_its_size(service, computed, monkeypatch):
-    service.runner().tune(final(1))
-    settle(service)
+def test_the_cache_keeps_to_its_size(tmp_path, computed, monkeypatch):
     monkeypatch.setattr(lookup_cache, "MAX_BYTES", 3500)
-    for device in ("cpu", "cpu", "sycl", "cpu"):
-        service.api.best(GEMM, device)
+    with serving(f"sqlite:///{tmp_path}/db") as service:
+        service.runner().tune(final(1))
+        settle(service)
+        for device in ("cpu", "cpu", "sycl", "cpu"):
+            service.api.best(GEMM, device)
     assert len(computed) == 3
 
 
