@@ -16,9 +16,10 @@ class Fault(Exception):
     check: str | None = None
     problem: str | None = None
     taints: bool = False  # the worker's memory or its device context can no longer be trusted
+    killed: bool = False  # its process was killed from outside, as for lack of memory, so the config may be innocent
 
     def __reduce__(self) -> tuple[type["Fault"], tuple[object, ...]]:
-        return Fault, (self.status, self.message, self.check, self.problem, self.taints)
+        return Fault, (self.status, self.message, self.check, self.problem, self.taints, self.killed)
 
     def __str__(self) -> str:
         return f"{self.status} in {self.check} on {self.problem}: {self.message}"

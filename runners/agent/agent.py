@@ -45,7 +45,7 @@ class Agent:
         job_ids: Sequence[int] | None = None,
         worker: WorkerClient | None = None,
     ) -> None:
-        """`rig` is one of this device that has had a head start."""
+        """`worker` is a client for this device that is already starting; by default a new one is made."""
         self._worker = worker
         self._api, self._local, self._exit_when_idle, self._job_ids = api, local, exit_when_idle, job_ids
         self._runner = Runner(
@@ -69,7 +69,7 @@ class Agent:
         self._stopping = True
 
     def run(self) -> None:
-        """Waits for a service that is away. Raises ServiceError if one refuses this runner."""
+        """Claim and tune jobs until stopped, waiting for a service that is away. Raises ServiceError if refused."""
         with closing(self._worker or WorkerClient(self._local)) as worker:
             worker.interrupted = self._interrupted
             worker.start()
@@ -82,7 +82,7 @@ class Agent:
         return self._reporter.interrupted() if self._reporter else self._stopping
 
     def _measure_ceilings(self, worker: WorkerClient) -> None:
-        """Once, at a moment when no other runner has the device."""
+        """Measure the device's ceilings once, at a moment when no other runner has the device."""
         with closing(DeviceLock(self._lock_path, math.inf)) as lock:
             if not self._measured and lock.take():
                 self._runner, self._measured = self._runner.model_copy(update={"ceilings": worker.ceilings()}), True
@@ -94,7 +94,7 @@ class Agent:
             try:
                 if not (offer := self._claim()):
                     break
-                self._mention(offer)
+                self._log_changes(offer)
                 # Whoever holds the device may be dead. Its job will then come back, and others may be waiting.
                 if offer.lease or (self._exit_when_idle and not offer.held_for):
                     return offer.lease
@@ -111,7 +111,7 @@ class Agent:
         return None
 
     def _claim(self) -> Offer | None:
-        """One long poll, in a thread that a stopping runner need not wait for."""
+        """Ask for a job by one long poll, in a thread that a stopping runner need not wait for."""
         brief = self._exit_when_idle or self._job_ids is not None
         job_ids = None if self._job_ids is None else list(self._job_ids)
         claim = Claim(runner=self._runner, wait_s=_SHORT_POLL_S if brief else LONG_POLL_S, job_ids=job_ids)
@@ -129,7 +129,7 @@ class Agent:
                 return None
         return answer.result()
 
-    def _mention(self, offer: Offer) -> None:
+    def _log_changes(self, offer: Offer) -> None:
         last, self._last_offer = self._last_offer, offer
         if offer.mismatch and offer.mismatch != last.mismatch:
             self._log.warning("%s", offer.mismatch)
@@ -138,7 +138,7 @@ class Agent:
 
     @contextmanager
     def _alone_on_device(self, lease: Lease) -> Iterator[None]:
-        """A paused runner loses the lock a little before its lease, so that its successor need not wait."""
+        """Hold the device's lock. A paused runner loses it before its lease, so that its successor need not wait."""
         with closing(DeviceLock(self._lock_path, lease.lease_s * 2 / 3)) as self._lock:
             if not self._lock.take():
                 self._log.warning("job %d waits for another runner to leave the device", lease.job_id)

@@ -1,7 +1,7 @@
 """Keeps two runners of one machine off a device, whichever services they work for.
 
 The operating system frees the lock of a runner that dies. One that is only paused stops touching the lock's file, and
-after a while the next runner replaces the file. The sleeper sees that when it wakes, before its next step.
+after a while the next runner replaces the file. The paused one sees that when it resumes, before its next step.
 """
 
 import fcntl
@@ -18,11 +18,11 @@ from tilewright.runners.local_device import LocalDevice
 GPU_LOCKS = Path("/tmp/tilewright-devices")  # not TMPDIR, which a scheduler sets for each job
 
 _TOUCH_S = 0.2
-_WITNESS_S = 1.0  # a file that looks old must stay so while we watch: the whole machine may have slept
+_OBSERVED_S = 1.0  # a file that looks old must stay so while we watch: the whole machine may have slept
 
 
 def lock_path(local: LocalDevice) -> Path:
-    """A GPU is locked for the whole machine. A CPU is never one program's alone, and is locked for a home folder."""
+    """The file that locks a device: a GPU for the whole machine, a CPU, which is always shared, for one home folder."""
     folder = GPU_LOCKS if local.device.kind == "gpu" else Settings().home.expanduser() / "locks"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -34,7 +34,7 @@ def lock_path(local: LocalDevice) -> Path:
 
 
 class DeviceLock:
-    """For one use: `take` it until that succeeds, and `close` it."""
+    """An exclusive lock for one use: call `take` until it succeeds, then `close`."""
 
     def __init__(self, path: Path, patience_s: float) -> None:
         self._path, self._patience_s = path, patience_s
@@ -80,7 +80,7 @@ class DeviceLock:
         mark = status.st_ino, status.st_mtime_ns
         if self._suspect is None or self._suspect[0] != mark:
             self._suspect = mark, time.monotonic()
-        return time.time() - status.st_mtime > self._patience_s and time.monotonic() - self._suspect[1] > _WITNESS_S
+        return time.time() - status.st_mtime > self._patience_s and time.monotonic() - self._suspect[1] > _OBSERVED_S
 
     def _is_current(self, file: int) -> bool:
         try:

@@ -18,7 +18,7 @@ _BATCH = min(100, MAX_TRIALS_IN_REPORT)
 
 
 class Reporter:
-    """Trials are kept until the service has acknowledged them, so a job outlasts a service that is away."""
+    """Sends a job's trials, and keeps them until they are acknowledged, so that the job outlasts a service restart."""
 
     def __init__(self, api: Api, lease: Lease, runner_id: str, stopping: Callable[[], bool]) -> None:
         self._api, self._lease, self._runner_id, self._stopping = api, lease, runner_id, stopping
@@ -41,7 +41,7 @@ class Reporter:
         return self._refusal is not None or self._stopping()
 
     def finish(self, outcome: Outcome) -> None:
-        """Deliver the rest. A runner that is stopping tries once; its lease then simply runs out."""
+        """Send the remaining trials and the outcome. A runner that is stopping tries only once."""
         self._ended = True
         self._wake.set()
         self._thread.join()

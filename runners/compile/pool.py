@@ -11,6 +11,7 @@ from cachetools import LRUCache
 
 from tilewright.kernels.plan import Build
 from tilewright.kernels.source import Source
+from tilewright.runners.faults import Fault
 from tilewright.runners.process.child import Child, begin_step
 from tilewright.runners.process.steps import COMPILE, Step
 
@@ -65,7 +66,7 @@ class CompilePool:
     def submit(self, build: Build, deadline_s: float, prefetch: bool = False) -> Future[bytes | None]:
         """Equal builds are compiled once, for all the jobs of a runner. The future raises Fault.
 
-        A `guess` gets a compiler only while no other build waits for one, until it is submitted in earnest.
+        With `prefetch`, it gets a compiler only while no other build waits, until it is submitted again without.
         """
         future = self._binaries.get(build.digest)
         if future is None or future.cancelled():
@@ -117,4 +118,9 @@ class CompilePool:
             self._own.child = Child(partial(_compiler, self._capability), lambda: self._closed, temp_files=False)
             self._children.append(self._own.child)
         child: Child[Compiler] = self._own.child
-        return child.call(_compile, build, deadline_s)
+        try:
+            return child.call(_compile, build, deadline_s)
+        except Fault as fault:
+            if not fault.killed:
+                raise
+        return child.call(_compile, build, deadline_s)  # once more, in a fresh process, before the build is blamed

@@ -25,6 +25,7 @@ Args = ParamSpec("Args")
 
 _PR_SET_PDEATHSIG = 1
 _POLL_S = 0.1
+_KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP)  # no kernel's own mistake raises these
 _OUTPUT_TAIL_BYTES = 1500
 # OpenBLAS's threads otherwise spin for some 25 ms after a call, and take cores from the next sample.
 _ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "20", "DPCTL_VERBOSITY": "error"}
@@ -119,6 +120,7 @@ class Child(Generic[T]):
             reply = self._pipe.recv()
         except (EOFError, ConnectionError):
             death = Fault("crashed", f"{self._death()}\n{self._printed()}".strip(), taints=True)
+            death.killed = self._process is not None and self._process.returncode in _KILLED_FROM_OUTSIDE
             raise _blame(self._step_file.read(), death) from None
         if isinstance(reply, Fault):
             if reply.status == "launch_error":  # a runtime may print why it refused, rather than say
@@ -147,8 +149,8 @@ def _blame(step: Step, fault: Fault) -> Exception:
         return RunnerError(fault.message)
     if step.check == COMPILE:  # says nothing of the kernel's results, so it names no check
         if fault.status != "compile_error":
-            message = f"while compiling: {fault.message}"
-            return Fault("timeout" if fault.status == "timeout" else "compile_error", message, taints=fault.taints)
+            fault.status = "timeout" if fault.status == "timeout" else "compile_error"
+            fault.message = f"while compiling: {fault.message}"
         return fault
     fault.check, fault.problem = fault.check or step.check, step.problem
     return fault

@@ -1,4 +1,4 @@
-"""For one batch and one field: the configs worth weighing, and what the surrogate expects of them."""
+"""Picks the untried configs of a search space that the surrogate should score, and chooses among them."""
 
 import math
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ _NEAR, _FURTHER, _ANYWHERE, _ESTIMATED, _KEPT = 300, 400, 400, 200, 100
 
 
 class CandidatePool:
-    """Follows one field from batch to batch."""
+    """Keeps one search space's surrogate and its most promising untried configs from batch to batch."""
 
     def __init__(self, space: SearchSpace, ranked: Rows, random: Generator) -> None:
         self.space, self._ranked, self._random = space, ranked, random
@@ -31,7 +31,7 @@ class CandidatePool:
         self._kept: Rows = np.zeros(0, np.intp)
 
     def acquisition(self, scored: Mapping[int, float], pending: list[int]) -> "Acquisition | None":
-        """`scored` holds the rows tried, best first. None if nothing that was weighed is left to try."""
+        """Fit the surrogate to `scored`, the rows tried, best first, and score untried rows. None if none is left."""
         tried, scores = np.array(list(scored)), np.array(list(scored.values()))
         apart = self._apart(tried, tried[0])
         leaders = [*tried[:_LEADERS], *tried[apart][:1]]
@@ -63,6 +63,8 @@ class CandidatePool:
 
 @dataclass(frozen=True)
 class Acquisition:
+    """The untried rows of one search space, with the improvement that the surrogate expects of each."""
+
     space: SearchSpace
     rows: Rows
     forecast: Forecast
@@ -70,8 +72,8 @@ class Acquisition:
     apart: Mask  # the rows outside the first leader's basin
     rival_score: float  # the best seen out there
 
-    def offer(self, move: Move, best_score: float) -> tuple[float, int]:
-        """The most promising row for a move: its gain, and its index. A move that has none left falls back."""
+    def best_for(self, move: Move, best_score: float) -> tuple[float, int]:
+        """The most promising row for a move: its gain and its index. A move with no row left acts as `best`."""
         if move == "restart":
             gains = np.where(self.apart, self.forecast.gains(self.rival_score), -math.inf)
             if np.isfinite(gains.max()):

@@ -1,4 +1,4 @@
-"""Configs as numbers: what makes two of them alike."""
+"""Encodes configs as vectors, which say how alike two configs are."""
 
 import math
 from collections.abc import Sequence

@@ -86,15 +86,15 @@ class Guided(Search):
         batch = []
         for _ in range(min(max(self._batch, len(ranking) // _BATCH_SHARE), _LARGEST_BATCH) if acquisitions else 0):
             move = moves[next(self._turns) % len(moves)]
-            offers = ((*acquisition.offer(move, scores[0]), acquisition) for acquisition in acquisitions)
-            gain, index, acquisition = max(offers, key=lambda offer: offer[0])
+            bests = ((*acquisition.best_for(move, scores[0]), acquisition) for acquisition in acquisitions)
+            gain, index, acquisition = max(bests, key=lambda best: best[0])
             if gain == -math.inf:
                 break
             batch.append(acquisition.take(index))
         return batch
 
     def _acquisitions(self, ranking: Sequence[Pick], scores: Floats) -> list[Acquisition]:
-        """Of the families still in the race or, once those are used up, of the next best."""
+        """An acquisition for each family that is near the best time or, once those are used up, for the next best."""
         pending = self._asked - self._times_us.keys()
         acquisitions: list[Acquisition] = []
         best_us = min(self._fastest_us.values())
@@ -109,7 +109,7 @@ class Guided(Search):
 
 
 def _scores(times_us: Floats) -> Floats:
-    """Standardised, for times in order. Rank tames the slow outliers; speed keeps the gaps at the top."""
+    """Standardised scores of sorted times. The rank limits slow outliers, and the speed keeps the gaps at the top."""
     ranks = (np.searchsorted(times_us, times_us, "left") + np.searchsorted(times_us, times_us, "right")) / 2
     by_rank, by_speed = -np.interp(ranks / len(times_us), _SHARES, _QUANTILES), (times_us[0] / times_us) ** 2
     return _standard(_standard(by_rank) + _standard(by_speed))

@@ -24,7 +24,7 @@ _ODD_VALUE = 1.5  # the log of how much less often a value that is no power of t
 
 
 class SearchSpace:
-    """Holds all the legal configs if it can; or else a sample, which grows where the search looks."""
+    """All of a family's legal configs or, if there are too many, a sample that grows where the search looks."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class SearchSpace:
         self.encoding = Encoding(values)
         self.configs: list[Config] = []
         self._rows: dict[tuple[int, ...], int] = {}
-        self.points = np.zeros((0, len(values)), np.int32)  # for each row, the place of each value among its fellows
+        self.points = np.zeros((0, len(values)), np.int32)  # for each row, each value's index in its parameter
         self.costs_us = np.zeros(0)
         self._add([*extra, *listed])
         self.safe_row = None if safe is None else 0
@@ -118,7 +118,7 @@ class SearchSpace:
 
 
 class Pick(NamedTuple):
-    """One config of one field."""
+    """One config of one search space."""
 
     space: SearchSpace
     row: int

@@ -1,4 +1,4 @@
-"""What every search does, and the two that learn nothing."""
+"""The base class of search strategies, with exhaustive and random search."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ _SPARE_SLACK = 1.5
 
 
 class Search(ABC):
-    """Every strategy starts with the safe config of the most promising family."""
+    """Proposes configs by ask and tell, starting with the safe config of the most promising family."""
 
     learns: ClassVar[bool] = False  # if not, nothing is lost by asking far ahead
 
@@ -38,13 +38,13 @@ class Search(ABC):
         return pick
 
     def spares(self) -> Iterator[Pick]:
-        """Configs with good estimates that are not yet asked for. Whoever tries one, tells."""
+        """Configs with good estimates that are not yet asked for. A caller that tries one must `tell` its time."""
         limit_us = _SPARE_SLACK * self._spaces[0].least_cost_us
         picks = (Pick(space, int(row)) for space in self._spaces for row in np.flatnonzero(space.costs_us < limit_us))
         return (pick for pick in sorted(picks, key=lambda pick: pick.cost_us) if pick not in self._asked)
 
     def tell(self, pick: Pick, time_us: float | None) -> None:
-        """None is a failure. A config that was never asked for, as from an earlier attempt, is welcome."""
+        """Report a config's time, or None for a failure. It need not have been asked for, as in a resumed job."""
         self._asked.add(pick)
         self._times_us[pick] = time_us
 
@@ -56,7 +56,7 @@ class Search(ABC):
 
 
 class Exhaustive(Search):
-    """Family by family, by estimated cost."""
+    """Tries every config, family by family, in the order of estimated time."""
 
     def _propose(self) -> Iterator[Pick]:
         for space in self._spaces:

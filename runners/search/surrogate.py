@@ -1,4 +1,4 @@
-"""A Gaussian process over one field, which says how much each config not yet tried is expected to improve on the best.
+"""A Gaussian process over one search space, which says how much each untried config is expected to improve on the best.
 
 Two configs are alike by exp(−Σ weight · difference²) over the views of their parameters. The weights and the noise
 are learnt, a few steps at a time. The family's estimate is both a trend and one more view.
@@ -94,7 +94,7 @@ class Surrogate:
 
 
 class Forecast:
-    """What is expected of each candidate. Taking one lessens the doubt about its like, which spreads a batch out."""
+    """Each candidate's predicted score. Taking one lowers the variance of similar ones, which spreads a batch out."""
 
     def __init__(
         self, places: Floats, trend: Floats, means: Floats, explained: Floats, spread: float, noise: float

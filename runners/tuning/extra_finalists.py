@@ -19,7 +19,7 @@ def extra_finalists(history: TrialHistory, finalists: Sequence[Candidate]) -> It
     limit_us = _SLOWEST * (history.time_us(finalists[0]) or 0.0)
     others = {
         candidate: history.latest[candidate]
-        for candidate in history.standing()
+        for candidate in history.ranking()
         if candidate not in finalists and (history.time_us(candidate) or 0.0) <= limit_us
     }
     trials = [history.latest[candidate] for candidate in finalists]
@@ -30,7 +30,7 @@ def extra_finalists(history: TrialHistory, finalists: Sequence[Candidate]) -> It
     yield from dict.fromkeys(fitting[0] for fitting in wanted if fitting)
 
 
-def shortfall(history: TrialHistory) -> str:
+def why_no_winner(history: TrialHistory) -> str:
     """Why a job has no winner."""
     correct = [trial for trial in history.latest.values() if trial.status == "ok"]
     if not correct:

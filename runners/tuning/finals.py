@@ -1,4 +1,4 @@
-"""From screened configs to a winner: a playoff, all the checks, then fresh samples beside the baselines."""
+"""Chooses the winner among screened configs: a playoff, all the checks, then fresh samples beside the baselines."""
 
 import itertools
 import logging
@@ -9,7 +9,7 @@ from tilewright.protocol.fleet import Outcome
 from tilewright.protocol.results import Baseline, Conditions
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
-from tilewright.runners.tuning.extra_finalists import extra_finalists, shortfall
+from tilewright.runners.tuning.extra_finalists import extra_finalists, why_no_winner
 from tilewright.runners.tuning.history import TrialHistory
 from tilewright.runners.tuning.statistics import Estimate, StoppingRule
 from tilewright.runners.tuning.worker_client import Subject, WorkerClient
@@ -36,23 +36,23 @@ class Finals:
         self._set_aside, self._last_checks_s = 0, 0.0
 
     def unchecked_leader(self) -> Candidate | None:
-        """During the search: a likely finalist that has not had its checks."""
-        leaders = self._within(self._history.standing()[:_FINALISTS], _CLOSE)
+        """A likely finalist that has not had its checks, for checking during the search."""
+        leaders = self._within(self._history.ranking()[:_FINALISTS], _CLOSE)
         return next((each for each in leaders if each not in self._verified), None)
 
     def check_only(self) -> Outcome:
         """The fastest config that passes every check, with its screened time."""
-        for candidate in self._history.standing():
+        for candidate in self._history.ranking():
             if self.verify(candidate):
                 return Outcome(state="done", winner=self._pass(candidate, self._history.latest[candidate].samples_us))
         return self._no_winner()
 
     def run(self, seconds: float) -> Outcome:
-        """`seconds` bounds the effort."""
+        """Check and time the fastest configs for about `seconds`, and name the winner."""
         self._seconds, self._deadline_s = seconds, self._worker.now_s() + seconds
         self._rounds_s = min(_ROUNDS_S, seconds / 3)
         baselines = None
-        while self._history.standing():
+        while self._history.ranking():
             if finalists := self._finalists():
                 baselines = self._baselines() if baselines is None else baselines
                 self._worker.start_monitor()
@@ -64,24 +64,24 @@ class Finals:
 
     def _finalists(self) -> list[Candidate]:
         if self._everyone:
-            return list(filter(self.verify, self._history.standing()))
+            return list(filter(self.verify, self._history.ranking()))
         finalists = self._qualify(self._playoff())
         spares = extra_finalists(self._history, finalists) if finalists else []
-        return [*finalists, *[spare for spare in spares if not self._hurried() and self.verify(spare)]]
+        return [*finalists, *[spare for spare in spares if not self._short_of_time() and self.verify(spare)]]
 
-    def _hurried(self) -> bool:
+    def _short_of_time(self) -> bool:
         """Whether checking one more would cut into the rounds. Most of its references are made, so it takes less."""
         return self._worker.now_s() + self._last_checks_s / 2 > self._deadline_s - self._rounds_s
 
     def _playoff(self) -> list[Candidate]:
-        """Screened times are few, and were taken at different moments. Rank the close ones side by side."""
-        standing = self._history.standing()
-        close = self._within(standing[:_PLAYOFF], _CLOSE)
+        """Rank the close configs again side by side, since screened times are few and from different moments."""
+        ranking = self._history.ranking()
+        close = self._within(ranking[:_PLAYOFF], _CLOSE)
         if len(close) <= _FINALISTS:
-            return standing
+            return ranking
         samples = self._rounds(close, StoppingRule(3, 0.1, self._seconds / 8, noise=0.01))
         ranked = sorted((each for each in close if each in samples), key=lambda c: Estimate.of(samples[c]).median_us)
-        return [*ranked, *(each for each in self._history.standing() if each not in samples)]
+        return [*ranked, *(each for each in self._history.ranking() if each not in samples)]
 
     def _within(self, ranked: Sequence[Candidate], factor: float) -> list[Candidate]:
         times_us = [self._history.time_us(candidate) or 0.0 for candidate in ranked]
@@ -93,7 +93,7 @@ class Finals:
         for candidate in ranked:
             if finalists:
                 # When time is short, only a close runner-up is still worth its checks.
-                most, factor = (2, _CLOSE) if self._hurried() else (_FINALISTS, _HOPELESS)
+                most, factor = (2, _CLOSE) if self._short_of_time() else (_FINALISTS, _HOPELESS)
                 if self._worker.now_s() > self._deadline_s:
                     break
                 if len(finalists) >= most or candidate not in self._within([finalists[0], candidate], factor):
@@ -138,9 +138,9 @@ class Finals:
             self._deadline_s += self._worker.now_s() - began_s
 
     def _rounds(self, subjects: Sequence[Subject], rule: StoppingRule) -> _Samples:
-        """One sample of each in every round, in a new order, so that drift falls on all alike.
+        """Take one sample of each subject in every round, in a new order, so that drift falls on all alike.
 
-        Empty if a config fails: the others' samples would span two workers, and the next config has a claim.
+        Empty if a config fails: the others' samples would span two workers, and the next config moves up.
         """
         order, began_s = list(subjects), self._worker.now_s()
         samples: _Samples = {subject: [] for subject in order}
@@ -192,4 +192,4 @@ class Finals:
         return conditions.model_copy(update={"noisy": noisy})
 
     def _no_winner(self) -> Outcome:
-        return Outcome(state="done", reason=shortfall(self._history))
+        return Outcome(state="done", reason=why_no_winner(self._history))

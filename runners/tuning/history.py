@@ -1,4 +1,4 @@
-"""What a job knows about each config, and the trials that say so."""
+"""Records a job's trials, and keeps each config's latest one."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -23,7 +23,7 @@ class TrialHistory:
     def time_us(self, candidate: Candidate) -> float | None:
         return self._times_us.get(candidate)
 
-    def standing(self) -> list[Candidate]:
+    def ranking(self) -> list[Candidate]:
         """The configs that have not failed and that meet the demands, fastest first."""
         return sorted(self._times_us, key=self._times_us.__getitem__)
 

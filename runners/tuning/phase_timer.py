@@ -1,4 +1,4 @@
-"""Where a job's time goes."""
+"""Splits a job's running time into compiling, checking, timing, searching and setting up."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

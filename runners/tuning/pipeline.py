@@ -1,4 +1,4 @@
-"""Keeps the compilers ahead of the device."""
+"""Asks the search for configs early, so that they compile while the device times others."""
 
 import math
 import threading
@@ -12,12 +12,15 @@ _TICK_S = 0.05
 # In configs for each compiler.
 _WHILE_IDLE = 6
 _SMALL_SPACE = 24
-_MOST_GUESSED = 2048
-_BLIND_SHARE = 4  # no more than one part in this of a budget of trials is asked for ahead of the results
+_MOST_PREFETCHED = 2048
+_AHEAD_SHARE = 4  # no more than one part in this of a budget of trials is asked for ahead of the results
 
 
 class Pipeline:
-    """A config that is asked for early is chosen on less knowledge, so no more are out than keep the compilers busy."""
+    """The configs that the search has proposed and that are not yet screened.
+
+    A config that is asked for early is chosen on fewer results, so it holds only enough to keep the compilers busy.
+    """
 
     def __init__(self, worker: WorkerClient, sampler: Sampler, most_trials: float) -> None:
         self._worker, self.sampler, self._left = worker, sampler, most_trials
@@ -26,23 +29,23 @@ class Pipeline:
         bounded = most_trials < math.inf
         # Where all will be tried anyway, or the order is fixed, nothing is lost by asking far ahead.
         whole = sampler.size <= (most_trials if bounded else _SMALL_SPACE * worker.compile_width)
-        self._blind = whole or not sampler.learns
-        self._guessing = bool(worker.compile_width) and whole and sampler.size <= _MOST_GUESSED
-        self._deepest = max(1, most_trials // _BLIND_SHARE) if bounded and not self._blind else math.inf
-        self._spares = iter(()) if bounded or self._blind else sampler.spares()
+        self._order_fixed = whole or not sampler.learns
+        self._prefetching = bool(worker.compile_width) and whole and sampler.size <= _MOST_PREFETCHED
+        self._deepest = max(1, most_trials // _AHEAD_SHARE) if bounded and not self._order_fixed else math.inf
+        self._spares = iter(()) if bounded or self._order_fixed else sampler.spares()
 
     @property
     def drained(self) -> bool:
         return not self._ahead
 
     @property
-    def leisurely(self) -> bool:
-        """Nothing is ready, and the compilers will not run dry while the device does something else."""
-        return self._guessing and not any(binary.done() for binary in self._ahead.values())
+    def waiting_for_compilers(self) -> bool:
+        """Whether no config is ready, and the compilers have enough queued while the device does something else."""
+        return self._prefetching and not any(binary.done() for binary in self._ahead.values())
 
     def prefetch(self) -> None:
         """Give idle compilers the rest of a space that may well be tried in full. The search still sets the order."""
-        if self._guessing:
+        if self._prefetching:
             self._worker.prefetch(self.sampler.listed())
 
     def fill(self, each: int = 2) -> None:
@@ -60,14 +63,14 @@ class Pipeline:
             compiling += not binary.done()
 
     def fill_until(self, ready: threading.Event) -> None:
-        """While the device is not ready, nothing can be learnt, and idle compilers may as well run further ahead."""
+        """Keep the compilers busy until `ready` is set. No results arrive before that, so it asks further ahead."""
         self.fill()
         self.prefetch()
         while not ready.wait(_TICK_S / 2):
-            self.fill(4 * _SMALL_SPACE if self._blind else _WHILE_IDLE)
+            self.fill(4 * _SMALL_SPACE if self._order_fixed else _WHILE_IDLE)
 
     def take_overdue(self, first_only: bool) -> Candidate | None:
-        """After the search: the first config, however long it compiles, then the opening ones that are ready.
+        """A config to try after the budget: the first, however long it compiles, then the opening ones that are ready.
 
         The fastest kernels are the slowest to compile, and must not lose to a simple one by default.
         """

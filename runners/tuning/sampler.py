@@ -1,4 +1,4 @@
-"""A job's search in terms of its families: which fields it covers, and where it starts."""
+"""Proposes a job's configs: it builds a search space for each family, and starts the search from the hints."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -40,7 +40,7 @@ class Sampler:
         yield from map(self._candidate, self._search.spares())
 
     def listed(self) -> Iterator[Candidate]:
-        """The configs held, by estimate. The search is not told."""
+        """All the listed configs, lowest estimated time first, without marking them as asked for."""
         picks = (Pick(space, row) for space in self._spaces.values() for row in range(len(space.configs)))
         return map(self._candidate, sorted(picks, key=lambda pick: pick.cost_us))
 

@@ -1,4 +1,4 @@
-"""What samples say: a median with its interval, and when there are enough of them."""
+"""Estimates a median with its confidence interval, and decides when there are enough samples."""
 
 import statistics
 from collections.abc import Sequence
@@ -15,8 +15,10 @@ class Estimate:
 
     @classmethod
     def of(cls, samples_us: Sequence[float]) -> "Estimate":
-        """The interval comes from order statistics, so it assumes nothing of the noise. Under 6 samples it is
-        their range, which holds the median with less than 95% confidence."""
+        """The median and its 95% interval, from order statistics, which assume nothing of the noise.
+
+        Under 6 samples the interval is their range, which holds the median with less than 95% confidence.
+        """
         ordered = sorted(samples_us)
         rank = _lower_rank(len(ordered))
         return cls(statistics.median(ordered), (ordered[rank], ordered[-1 - rank]))
@@ -43,7 +45,7 @@ def _lower_rank(count: int) -> int:
 
 
 def screened_enough(samples_us: Sequence[float], best_us: float) -> bool:
-    """Clear losers get few samples. Noise only ever adds time, so a config is judged by its fastest one."""
+    """Whether a config has enough samples. Clear losers get few, judged by the fastest, since noise only adds time."""
     if not samples_us:
         return False
     behind = min(samples_us) / best_us

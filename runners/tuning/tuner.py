@@ -24,12 +24,12 @@ from tilewright.runners.worker.job_setup import JobSetup
 _WARM_UP_S, _COOLING_S = 0.25, 0.5
 _FINALS_S = 2.0
 _FINALS_SAMPLES = 100
-_HANGS_REFUNDED = 8
+_FREE_TIMEOUTS = 8  # so many hung configs do not count against the budget
 _CHEAP_CHECKS = ["float64 reference", "poisoned outputs", "NaN halos", "canaries", "inputs unchanged", "timed runs"]
 
 
 class Sink(Protocol):
-    """Where a job's evidence goes."""
+    """Receives a job's trials and progress, and says when the job must stop."""
 
     progress: Progress | None
 
@@ -55,6 +55,8 @@ def _setup(request: JobRequest) -> JobSetup:
 
 
 class Tuner:
+    """Runs one job: it screens the search's configs until the budget is spent, then holds the finals."""
+
     def __init__(
         self,
         worker: WorkerClient,
@@ -65,7 +67,7 @@ class Tuner:
         hints: Sequence[Hint] = (),
         busy_until_s: float = -math.inf,
     ) -> None:
-        """`busy_until_s` is when the device ended its last job, by the rig's clock."""
+        """`busy_until_s` is when the device ended its last job, by the worker client's clock."""
         self._worker, self._request, self._sink = worker, request, sink
         self._families, self._hints = families, hints
         self._began_s = worker.now_s() - max((trial.elapsed_s for trial in earlier), default=0.0)
@@ -75,12 +77,12 @@ class Tuner:
         self._ahead_until_s = self._most_s / 3
         self._history = TrialHistory(sink.record, self._elapsed_s, request)
         self._finals = Finals(worker, self._history, request.seed, everyone=bool(request.configs))
-        self._refunds = _HANGS_REFUNDED
+        self._free_timeouts = _FREE_TIMEOUTS
         self._warm_until_s = math.inf if request.check_only else busy_until_s + _COOLING_S
         self._preparing_s = self._sample_s = 0.0
-        present = {(family.name, family.digest): family for family in families}
+        current = {(family.name, family.digest): family for family in families}
         for trial in earlier:
-            if family := present.get((trial.kernel, trial.kernel_digest)):
+            if family := current.get((trial.kernel, trial.kernel_digest)):
                 self._history.restore(Candidate(family, trial.config), trial)
 
     def run(self) -> Outcome:
@@ -94,7 +96,7 @@ class Tuner:
             while candidate := self._next():
                 self._screen(candidate)
             worker.stop_compiling()
-            self._tell_progress("finals")
+            self._report_progress("finals")
             left_s = max(min(self._finals_s(), self._most_s - self._elapsed_s()), self._finals_s() / 2)
             outcome = self._finals.check_only() if request.check_only else self._finals.run(left_s)
             return outcome.model_copy(update={"time_split": worker.phases.split()})
@@ -111,7 +113,7 @@ class Tuner:
         return ": ".join(filter(None, [f"{what} is legal for {request.problem} on this device", next(causes, None)]))
 
     def _prepare(self) -> None:
-        """The worker makes the reference while the configs are listed and the first of them compile."""
+        """Compute the reference in the worker, while a thread lists the configs and starts to compile them."""
         prepared, began_s = threading.Event(), self._worker.now_s()
         with ThreadPoolExecutor(1, "opening") as pool:
             opening = pool.submit(self._open, prepared)
@@ -135,7 +137,7 @@ class Tuner:
         return self._worker.now_s() - self._began_s
 
     def _finals_s(self) -> float:
-        """What the finals want: time for the other cases' references, and for their samples."""
+        """The time to keep for the finals: for the references of the other cases, and for the samples."""
         references_s = self._preparing_s * len(self._request.problem.cases())
         return min(_FINALS_S + references_s + _FINALS_SAMPLES * self._sample_s, self._most_s / 2)
 
@@ -145,28 +147,31 @@ class Tuner:
         by_time = self._elapsed_s() / (self._most_s - self._finals_s())
         return by_trials if self._request.configs else max(by_trials, by_time)
 
-    def _tell_progress(self, phase: Literal["searching", "finals"]) -> None:
+    def _report_progress(self, phase: Literal["searching", "finals"]) -> None:
         fraction = 0.9 if phase == "finals" else 0.9 * min(1.0, self._spent())
         best_us = self._history.best_us
         self._sink.progress = Progress(phase=phase, fraction=fraction, elapsed_s=self._elapsed_s(), best_us=best_us)
 
     def _next(self) -> Candidate | None:
-        """However short the budget, one config is tried."""
+        """The next config to screen, or None once the budget is spent. However short that is, one config is tried."""
         while not self._history.latest or self._spent() < 1:
             if self._sink.interrupted():
                 raise Interrupted
             self._pipeline.fill()
-            self._tell_progress("searching")
+            self._report_progress("searching")
             if self._pipeline.drained:
                 break
-            if self._pipeline.leisurely and self._elapsed_s() < self._ahead_until_s and self._check_ahead():
+            if self._pipeline.waiting_for_compilers and self._elapsed_s() < self._ahead_until_s and self._check_ahead():
                 continue
             if candidate := self._pipeline.take():
                 return candidate
         return self._pipeline.take_overdue(first_only=self._elapsed_s() > self._most_s)
 
     def _check_ahead(self) -> bool:
-        """Whether there was a leader to check. One that fails may cost a timeout or a worker, so it is the last."""
+        """Give a likely finalist its checks while the compilers work, and return whether there was one.
+
+        A failure may cost a timeout or a worker, so after one nothing more is checked early.
+        """
         if not (leader := self._finals.unchecked_leader()):
             return False
         began_s = self._worker.now_s()
@@ -190,11 +195,11 @@ class Tuner:
             # A hang must not leave the other configs untried. A stated budget yields only while nothing has passed.
             if (
                 fault.status == "timeout"
-                and self._refunds
+                and self._free_timeouts
                 and (best_us == math.inf or not self._request.budget.seconds)
             ):
                 self._most_s += worker.now_s() - began_screen_s
-                self._refunds -= 1
+                self._free_timeouts -= 1
         else:
             if min(samples_us) < best_us:
                 self._sample_s = (worker.now_s() - began_s) / len(samples_us)
@@ -203,7 +208,7 @@ class Tuner:
         self._pipeline.sampler.tell(candidate, self._history.time_us(candidate))
 
     def _warm_up(self, candidate: Candidate) -> None:
-        """An idle device takes a while to reach its clocks, and would make the first configs look slow."""
+        """Run the config for a moment if the device was idle: low clocks would make the first configs look slow."""
         cold, until_s = self._worker.now_s() > self._warm_until_s, self._worker.now_s() + _WARM_UP_S
         while cold and self._worker.now_s() < until_s:
             self._worker.sample_us(candidate)

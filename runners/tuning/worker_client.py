@@ -1,4 +1,4 @@
-"""The agent's handle on a device. It hides that the worker may be replaced at any moment."""
+"""Calls the worker process from the agent, and replaces the process whenever it has died."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -27,7 +27,7 @@ Subject = Candidate | str  # a config, or the name of a baseline
 
 
 class WorkerClient:
-    """Every method that runs a config raises Fault if that config fails, and leaves the rig usable."""
+    """Compiles, checks and times configs on one device. A method raises Fault if its config fails, and can go on."""
 
     def __init__(self, local: LocalDevice, interrupted: Callable[[], bool] = lambda: False) -> None:
         self.device, self.interrupted = local.device, interrupted
@@ -45,14 +45,14 @@ class WorkerClient:
         return time.monotonic()
 
     def start_in_background(self, spare: Child[None] | None = None) -> None:
-        """Let the worker, in the spare process if there is one, and the compilers start in the background."""
+        """Start the worker and the compile pool without waiting. Reuses `spare` if given."""
         if spare:
             self._worker.adopt(spare)
         self._worker.start_in_background()
         self._pool.start()
 
     def start(self) -> None:
-        """Have them started outside any job's budget."""
+        """Start the worker and the compile pool, and wait for the worker, so that no job's budget pays for it."""
         self.start_in_background()
         self._empty_worker()
 
@@ -80,7 +80,7 @@ class WorkerClient:
         return self._pool.submit(self._build(candidate), self._setup.compile_deadline_s)
 
     def prefetch(self, candidates: Iterable[Candidate]) -> None:
-        """Have these compiled by compilers that would otherwise be idle."""
+        """Compile these configs at low priority."""
         for candidate in candidates:
             self._pool.submit(self._build(candidate), self._setup.compile_deadline_s, prefetch=True)
 
@@ -91,7 +91,7 @@ class WorkerClient:
         self._pool.drop_unneeded()
 
     def prepare(self) -> None:
-        """Have the worker started and the reference made."""
+        """Wait until the worker runs and has computed the job's inputs and reference."""
         self._retrying("setup_s", lambda: None)
 
     def screen(self, candidate: Candidate) -> Screened:
@@ -129,19 +129,30 @@ class WorkerClient:
         return candidate.family.build(self._setup.problem, candidate.config, self.device)
 
     def _empty_worker(self) -> None:
-        """If that fails, the next job will say why."""
+        """Free the worker's buffers. An error is ignored, since the next job will report it."""
         with suppress(RunnerError, Interrupted):
             self._worker.call(Worker.end)
 
     def _retrying(self, part: Part, action: Callable[[], R]) -> R:
-        """A worker that fails in our own code may be the late victim of an earlier config: it gets one successor."""
+        """Run the action, and once more in a fresh worker if it failed for a reason that need not be the config's.
+
+        A worker that fails in our own code may have been corrupted by an earlier config, and one that is killed from
+        outside says nothing about the config that it was running.
+        """
         with self.phases(part):
             try:
                 self._ensure_begun()
                 return action()
-            except RunnerError:
+            except (RunnerError, Fault) as error:
+                if isinstance(error, Fault) and not error.killed:
+                    raise
+            try:
                 self._ensure_begun()
                 return action()
+            except Fault as fault:
+                if fault.killed:
+                    fault.message += "\nA fresh worker was killed too, so the config may need more memory than is free."
+                raise
 
     def _ensure_begun(self) -> None:
         if not (self._begun and self._worker.running):

@@ -46,6 +46,23 @@ def test_the_blame_goes_to_the_config_that_did_it(worker, monkeypatch):
     assert "while compiling" in tuning.last_by("MODE")[4].failure.message
 
 
+@pytest.mark.parametrize(("kills", "status"), [(1, "timeout"), (2, "crashed")])
+def test_a_config_is_blamed_for_a_killed_worker_only_the_second_time(worker, monkeypatch, kills, status):
+    """The endless config gives time to kill its worker in a run, and its timeout shows that it got a second one."""
+    child, killed = worker._worker, set()
+
+    def kill_in_a_run():
+        if len(killed) < kills and child.running and child._step_file.read().check == "float64 reference":
+            killed.add(child._process.pid)
+            child._process.send_signal(signal.SIGKILL)
+        return False
+
+    monkeypatch.setattr(worker, "interrupted", kill_in_a_run)
+    (trial,) = Tuning(worker, PROBLEM, kernel=mixed(worker.device.language, "ENDLESS"), kernel_timeout_s=1).trials
+    assert (len(killed), trial.status) == (kills, status)
+    assert ("killed too" in trial.failure.message) == (status == "crashed")
+
+
 def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (answer := condition()):
