@@ -1,5 +1,6 @@
 """`tune`: submit, follow, show; and cancel what is left if the user gives up."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
@@ -13,8 +14,9 @@ from tilewright.cli.terminal import label, out, print_json, say
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput, explain
+from tilewright.kernels.legality import objection
 from tilewright.protocol.client import Api, ServiceError
-from tilewright.protocol.jobs import Job, JobOptions, JobRequest, SweepRequest
+from tilewright.protocol.jobs import NO_LEGAL_CHOICE, Job, JobOptions, JobRequest, SweepRequest
 from tilewright.runners.process.child import Child
 from tilewright.service.workloads import Workload
 
@@ -50,6 +52,8 @@ def run(
             print_json(jobs)
         elif sweep_id := jobs[0].sweep_id:
             results.print_sweep(api.sweep_summary(sweep_id))
+    if all((job.reason or "").startswith(NO_LEGAL_CHOICE) for job in jobs):  # only a remote runner could tell
+        raise InvalidInput(jobs[0].reason)
     return exit_code(jobs)
 
 
@@ -114,11 +118,13 @@ def _cancelling(api: Api, job_ids: Sequence[int], ended: Sequence[Job]) -> Itera
 
 
 def _first_fit(problems: Sequence[AnyProblem], options: JobOptions, device: Device) -> AnyProblem:
-    """Raises the first problem's reason if the device can run none of them, before anything is queued."""
+    """Return the first problem that the device can run. If there is none, raise the first one's reason."""
     reasons = []
     for problem in problems:
         try:
-            options.families(problem, device)
+            for family, choice in itertools.product(options.families(problem, device), options.configs):
+                if reason := objection(family, problem, choice.config, device):
+                    raise InvalidInput(f"--config is not legal for {problem}: {reason}")
             return problem
         except InvalidInput as error:
             reasons.append(error)

@@ -53,6 +53,8 @@ def config_from(text: str) -> dict[str, Any]:
         name, _, value = word.partition("=")
         if not (name and value):
             raise InvalidInput(f"expected NAME=VALUE in --config, not {word[:60]!r}")
+        if name in config:
+            raise InvalidInput(f"{name} is given twice in --config")
         try:
             config[name] = json.loads({"True": "true", "False": "false"}.get(value, value))
         except (ValueError, RecursionError):

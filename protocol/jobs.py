@@ -5,11 +5,11 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tilewright.kernels import catalog
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.device import Device, Label
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.family import Family
+from tilewright.kernels.legality import serving_families
 from tilewright.kernels.user_family import UserFamily
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.results import (
@@ -32,6 +32,7 @@ Strategy = Literal["guided", "exhaustive", "random"]
 DEFAULT_SECONDS = 20.0
 MAX_PROBLEMS = 5000
 MAX_CALLS = 10**15
+NO_LEGAL_CHOICE = "none of the given configs"  # starts the reason of a job whose `configs` are all illegal
 
 
 def _parsed(fields: object) -> object:
@@ -96,13 +97,8 @@ class JobOptions(Demands):
         return self
 
     def families(self, problem: AnyProblem, device: Device) -> list[Family[Any]]:
-        """Those that a job with these options searches on the device. Raises InvalidInput if there is none."""
-        if self.kernel:
-            return catalog.fitting(problem, device, (UserFamily(self.kernel, problem),))
-        built_in = catalog.built_in(problem.op, device.backend)
-        if self.family and self.family not in (names := [family.name for family in built_in]):
-            raise InvalidInput(f"{problem.op} has no family {self.family!r} on {device.name}, only {', '.join(names)}")
-        return catalog.fitting(problem, device, tuple(each for each in built_in if self.family in (None, each.name)))
+        """Return the families that such a job searches on the device. Raises InvalidInput if there is none."""
+        return serving_families(problem, device, UserFamily(self.kernel, problem) if self.kernel else self.family)
 
 
 class JobRequest(JobOptions):

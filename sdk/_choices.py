@@ -12,10 +12,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tilewright.kernels import catalog
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.family import Config, Family
+from tilewright.kernels.legality import objection, serving_families
 from tilewright.kernels.plan import Build, Plan
 from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.lookups import Best, Lookups
@@ -43,12 +43,12 @@ class Chooser:
 
     def choose(self, problem: AnyProblem) -> tuple[Build, Plan]:
         """A built-in config that has passed the checks on this very problem, in this environment."""
-        families = {family.name: family for family in catalog.fitting(problem, self._device)}
+        families = {family.name: family for family in serving_families(problem, self._device)}
         path = self._path(problem)
         remembered, troubles = _read(path), []
         for choice, verified in self._candidates(problem, families, remembered):
             family = families.get(choice.kernel)
-            if family is None or not self._legal(family, problem, choice):
+            if family is None or objection(family, problem, choice.config, self._device):
                 continue
             build = family.build(problem, choice.config, self._device)
             plan = family.launches(problem, choice.config, self._device)
@@ -91,7 +91,8 @@ class Chooser:
 
     def _outclassed(self, borrowed: _Choice, problem: AnyProblem, families: dict[str, Family[Any]]) -> bool:
         """A far neighbour's config, such as prefill's for a single token, can be much worse than none."""
-        if not ((family := families.get(borrowed.kernel)) and self._legal(family, problem, borrowed)):
+        family = families.get(borrowed.kernel)
+        if family is None or objection(family, problem, borrowed.config, self._device):
             return False
         borrowed_us = family.cost_us(problem, borrowed.config, self._device)
         return any(borrowed_us > _OUTCLASSED * safe_us for safe_us, _, _ in self._safe(problem, families))
@@ -105,16 +106,6 @@ class Chooser:
                 _log.warning("going on with the configs on disk: %s", error)
                 self._quiet_until = time.monotonic() + _QUIET_S
         return False, None
-
-    def _legal(self, family: Family[Any], problem: AnyProblem, choice: _Choice) -> bool:
-        """Values become macros, so none but the whole numbers that built-in families use is taken from outside."""
-        expected = family.params(problem, self._device).keys() if choice.kernel_digest != family.digest else set()
-        if not expected <= choice.config.keys() or not all(isinstance(each, int) for each in choice.config.values()):
-            return False
-        try:
-            return family.legal(problem, choice.config, self._device)
-        except (KeyError, ValueError, ArithmeticError):
-            return False
 
     def _path(self, problem: AnyProblem) -> Path:
         name = hashlib.sha256(f"{self._runtime.local.environment.model_dump_json()} {problem}".encode()).hexdigest()

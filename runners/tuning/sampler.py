@@ -1,12 +1,11 @@
 """Proposes a job's configs: it builds a search space for each family, and starts the search from the hints."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from tilewright.kernels.device import Device
-from tilewright.kernels.family import Config, Family
-from tilewright.kernels.problem import Problem
+from tilewright.kernels.family import Family
+from tilewright.kernels.legality import objection
 from tilewright.kernels.space import ConfigSpace
 from tilewright.protocol.fleet import Hint
 from tilewright.protocol.jobs import JobRequest
@@ -59,19 +58,3 @@ def _given(family: Family[Any], request: JobRequest, device: Device) -> SearchSp
     configs = [config for config in named if not objection(family, request.problem, config, device)]
     params = {name: [config[name] for config in configs] for name in (configs[0] if configs else ())}
     return SearchSpace(family.name, ConfigSpace(params, configs.__contains__), listed=configs)
-
-
-def objection(family: Family[Any], problem: Problem, config: Config, device: Device) -> str | None:
-    """Any number may do, since `params` offers only the promising ones. A word would be code, so it must be listed."""
-    params = family.params(problem, device)
-    if missing := [name for name in params if name not in config]:
-        return f"the config of {family.name} lacks {', '.join(missing)}"
-    for name, value in config.items():
-        if name not in params:
-            return f"{family.name} has no parameter {name}, only {', '.join(params)}"
-        if type(value) is not int and value not in params[name]:
-            return f"{name}={value} is neither a whole number nor one of the values that {family.name} lists"
-    with suppress(ArithmeticError, LookupError, ValueError):  # such as a tile of 0
-        if family.legal(problem, config, device):
-            return None
-    return f"the rules of {family.name} exclude the config"

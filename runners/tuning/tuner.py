@@ -8,15 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Protocol
 
 from tilewright.kernels.family import Family
+from tilewright.kernels.legality import objection
 from tilewright.protocol.fleet import Hint, Outcome
-from tilewright.protocol.jobs import DEFAULT_SECONDS, JobRequest
+from tilewright.protocol.jobs import DEFAULT_SECONDS, NO_LEGAL_CHOICE, JobRequest
 from tilewright.protocol.results import Progress, Trial, as_log
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault, Interrupted
 from tilewright.runners.tuning.finals import Finals
 from tilewright.runners.tuning.history import TrialHistory
 from tilewright.runners.tuning.pipeline import Pipeline
-from tilewright.runners.tuning.sampler import Sampler, objection
+from tilewright.runners.tuning.sampler import Sampler
 from tilewright.runners.tuning.statistics import screened_enough
 from tilewright.runners.tuning.worker_client import WorkerClient
 from tilewright.runners.worker.job_setup import JobSetup
@@ -105,7 +106,7 @@ class Tuner:
 
     def _nothing_legal(self) -> str:
         request = self._request
-        what = "none of the given configs" if request.configs else "no config"
+        what = NO_LEGAL_CHOICE if request.configs else "no config"
         given = (
             (family, each.config) for each in request.configs for family in self._families if family.name == each.kernel
         )

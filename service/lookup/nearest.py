@@ -11,6 +11,7 @@ from sqlalchemy import select
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Family
+from tilewright.kernels.legality import objection
 from tilewright.service.db.tables import FaultRow, ResultRow, TrialRow
 from tilewright.service.lookup.distance import ProblemPoint
 from tilewright.service.lookup.reader import ResultReader, family_of
@@ -49,11 +50,7 @@ class _Fold:
 
 def _estimated_us(family: Family[Any], config: _Config, point: ProblemPoint, device: Device) -> float | None:
     problem, values = point.problem, dict(config)
-    try:
-        legal = not family.unfit(problem, device) and family.legal(problem, values, device)
-        return family.cost_us(problem, values, device) if legal else None
-    except (LookupError, ArithmeticError, ValueError):  # an earlier version's parameters, or a rule with no value here
-        return None
+    return None if objection(family, problem, values, device) else family.cost_us(problem, values, device)
 
 
 # Leaving each problem out asks about the same few thousand pairs in every lookup.

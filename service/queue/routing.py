@@ -10,6 +10,7 @@ from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.family import Family
+from tilewright.kernels.legality import serving_families
 from tilewright.kernels.user_family import UserFamily
 from tilewright.service.db.tables import JobRow
 from tilewright.service.fleet.runners import FleetDevice
@@ -43,16 +44,16 @@ class JobRequirements:
     def obstacle(self, device: Device) -> str | None:
         """Why the device cannot serve the job, or None if it can."""
         try:
-            catalog.fitting(self.problem, device, self.families())
+            serving_families(self.problem, device, self.only_family())
         except InvalidInput as error:
             return str(error)
         return None
 
-    def families(self) -> tuple[Family[Any], ...] | None:
-        """The families that the job is held to, if it is. Raises InvalidInput for a faulty or unknown one."""
+    def only_family(self) -> Family[Any] | None:
+        """Return the family that the job is held to, if any. Raises InvalidInput for a faulty or unknown one."""
         if self.upload:
-            return (_user_family(self.upload),)
-        return None if self.family is None else (catalog.named(self.problem.op, self.family),)
+            return _user_family(self.upload)
+        return None if self.family is None else catalog.named(self.problem.op, self.family)
 
 
 @dataclass(frozen=True)

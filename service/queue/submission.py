@@ -80,7 +80,7 @@ def _try(options: JobOptions, problems: Sequence[AnyProblem], members: Sequence[
             requirements = JobRequirements(
                 problem, options.device, options.family, Upload.built(key, family) if key and family else None
             )
-            requirements.families()
+            requirements.only_family()
         except InvalidInput as error:
             raise InvalidInput(f"{place}{error}") from None
         if refusal := Eligibility.of(requirements, members).refusal:

@@ -44,6 +44,22 @@ def test_a_kernel_for_another_operation_queues_nothing(call, tmp_path):
     assert call("jobs", "--json")[:2] == (0, "[]\n")
 
 
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ("STEP", "expected NAME=VALUE"),
+        ("", "lacks STEP"),
+        ("STEP=1 STEP=2", "STEP is given twice"),
+        ("STEP=1 OTHER=2", "no parameter OTHER"),
+        ("STEP=fast", "neither a whole number nor"),
+    ],
+)
+def test_a_malformed_config_is_bad_input_and_queues_nothing(call, tmp_path, config, cause):
+    code, _, err = call("tune", "dot n=8", "--kernel", write_dot_kernel(tmp_path, [1]), "--config", config)
+    assert (code, cause in err) == (2, True)
+    assert call("jobs", "--json")[:2] == (0, "[]\n")
+
+
 def test_a_lookup_without_a_match_is_a_negative_answer(call):
     assert call("best", "dot", "n=8", "--json")[:2] == (1, "null\n")
 

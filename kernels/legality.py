@@ -1,0 +1,47 @@
+"""Decides which families serve a request, and whether a config is legal. Everything that needs to know asks here."""
+
+from typing import Any
+
+from tilewright.kernels import catalog
+from tilewright.kernels.device import Device
+from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.family import Config, Family
+from tilewright.kernels.problem import Problem
+
+
+def serving_families(problem: Problem, device: Device, only: Family[Any] | str | None = None) -> list[Family[Any]]:
+    """Return the families that can serve a problem on a device.
+
+    `only` is a user's family or the name of a built-in one; by default every built-in family is considered.
+    Raises InvalidInput, with each family's reason, if there is none.
+    """
+    if isinstance(only, str):
+        names = [family.name for family in catalog.built_in(problem.op, device.backend)]
+        if only not in names:
+            raise InvalidInput(f"{problem.op} has no family {only!r} on {device.name}, only {', '.join(names)}")
+        only = catalog.named(problem.op, only)
+    return catalog.fitting(problem, device, None if only is None else (only,))
+
+
+def objection(family: Family[Any], problem: Problem, config: Config, device: Device) -> str | None:
+    """Return why a config from any origin may not run on a problem and device, or None if it is legal.
+
+    Any whole number may do for a parameter, since `params` lists only the promising ones. Other values must be
+    listed, because a value becomes a macro, and a word would be code.
+    """
+    try:
+        if reason := family.unfit(problem, device):
+            return f"{family.name} {reason}"
+        params = family.params(problem, device)
+        if missing := [name for name in params if name not in config]:
+            return f"the config of {family.name} lacks {', '.join(missing)}"
+        for name, value in config.items():
+            if name not in params:
+                return f"{family.name} has no parameter {name}, only {', '.join(params)}"
+            if type(value) is not int and value not in params[name]:
+                return f"{name}={value} is neither a whole number nor one of the values that {family.name} lists"
+        if family.legal(problem, config, device):
+            return None
+    except (ArithmeticError, LookupError, ValueError):  # such as a tile of 0, or a rule that has no value here
+        pass
+    return f"the rules of {family.name} exclude the config"
