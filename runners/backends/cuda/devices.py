@@ -4,12 +4,10 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import pynvml
 from cuda.bindings import driver
 
 from tilewright.kernels import features
 from tilewright.runners.backends.cuda.status import checked
-from tilewright.runners.compile import nvrtc
 
 _TIMING = "CUDA events behind a hold, L2 evicted by a read pass"
 _NAME_BYTES = 256
@@ -21,13 +19,25 @@ def found() -> list[dict[str, Any]]:
         starting = pool.submit(driver.cuInit, 0)  # which takes as long as the import
         import cupy
 
-    pynvml.nvmlInit()
     count = cupy.cuda.runtime.getDeviceCount()  # a GPU is of no use if CuPy is broken, or too new for the driver
     checked(starting.result(), "starting the driver")
-    return [_describe(index) for index in range(count)]
+    described = [describe(index) for index in range(count)]
+    return [{**each, "environment": environment(each["device"]["model"])} for each in described]
 
 
-def _describe(index: int) -> dict[str, Any]:
+def environment(model: str) -> dict[str, str]:
+    """The fields of an `Environment`."""
+    import pynvml
+
+    from tilewright.runners.compile import nvrtc
+
+    pynvml.nvmlInit()
+    versions = {"driver": pynvml.nvmlSystemGetDriverVersion(), "compiler": nvrtc.version()}
+    return {"device_model": model, "timing": _TIMING, **versions}
+
+
+def describe(index: int) -> dict[str, Any]:
+    """The fields of a `LocalDevice` that the driver alone can tell, which are all but its environment."""
     doing = f"describing GPU {index}"
     card = checked(driver.cuDeviceGet(index), doing)
 
@@ -51,10 +61,8 @@ def _describe(index: int) -> dict[str, Any]:
         "sub_group_sizes": (ask("WARP_SIZE"),),
         "features": features.of_capability(capability),
     }
-    versions = {"driver": pynvml.nvmlSystemGetDriverVersion(), "compiler": nvrtc.version()}
     return {
         "device": device,
-        "environment": {"device_model": model, "timing": _TIMING, **versions},
         "index": index,
         "slot": f"{ask('PCI_DOMAIN_ID'):04x}:{ask('PCI_BUS_ID'):02x}:{ask('PCI_DEVICE_ID'):02x}",
     }

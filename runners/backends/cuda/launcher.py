@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,8 +13,8 @@ from tilewright.kernels.plan import Argument, Launch, Pointer, Scalar, TensorMap
 from tilewright.runners.backends.cuda.status import checked
 from tilewright.runners.faults import Fault
 
-_SCALARS = {"i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
-_MAP_TYPES = {"f16": 6, "f32": 7, "f64": 8, "bf16": 9}  # CUtensorMapDataType
+SCALARS = {"i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
+MAP_TYPES = {"f16": 6, "f32": 7, "f64": 8, "bf16": 9}  # CUtensorMapDataType
 _TENSOR_MAP_BYTES = 128
 _Attribute = driver.CUfunction_attribute
 
@@ -28,27 +28,37 @@ class Module:
         missing = f'the source has no kernel named {entry} (declare it extern "C" __global__)'
         return checked(driver.cuModuleGetFunction(self._handle, entry.encode()), missing, "compile_error")
 
+    def kernel(self, entry: str, argument_bytes: Sequence[int], shared_bytes: int) -> Any:
+        """The function, ready to be launched with arguments of these sizes and so much dynamic shared memory."""
+        function, declared = self.function(entry), list[int]()
+        # The driver reads as many bytes as the kernel declares, whatever it was given.
+        while (info := driver.cuFuncGetParamInfo(function, len(declared)))[0] == driver.CUresult.CUDA_SUCCESS:
+            declared.append(info[2])
+        if declared != (given := list(argument_bytes)):
+            raise Fault("launch_error", f"{entry} takes arguments of {declared} bytes, and `args` gives {given}")
+        # Configs share functions, so the limit only ever goes up.
+        limit = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        asking = f"asking for {shared_bytes:,} bytes of shared memory"
+        if shared_bytes > checked(driver.cuFuncGetAttribute(limit, function), asking):
+            checked(driver.cuFuncSetAttribute(function, limit, shared_bytes), asking)
+        return function
+
 
 class Launcher:
     """One launch with its arguments packed, so that queueing it is a single call."""
 
     def __init__(self, module: Module, launch: Launch, addresses: Mapping[str, int], stream: int) -> None:
-        self._module, self._function = module, module.function(launch.entry)
+        self._module = module
         self._doing = f"launching {launch.entry} with {launch.groups} groups of {launch.group}"
         if max(*launch.groups, *launch.group, launch.shared_bytes) >= 2**31:
             raise Fault("launch_error", f"{self._doing}: beyond what any device takes")
         self._values = [_pack(argument, addresses) for argument in launch.args]
-        self._match_signature(launch.entry)
+        self._function = module.kernel(launch.entry, [value.nbytes for value in self._values], launch.shared_bytes)
         self._pointers = np.array([value.ctypes.data for value in self._values], "uint64")
         self._table = self._pointers.ctypes.data  # asking takes a microsecond
         self.registers = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_NUM_REGS)
         self.shared_bytes = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) + launch.shared_bytes
-        # Configs share functions, so the limit only ever goes up.
-        limit = _Attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        if launch.shared_bytes > self._attribute(limit):
-            asking = f"asking for {launch.shared_bytes:,} bytes of shared memory"
-            checked(driver.cuFuncSetAttribute(self._function, limit, launch.shared_bytes), asking)
-        self._config = _launch_config(launch, stream)
+        self._config = launch_config(launch, stream)
 
     def __call__(self) -> None:
         checked(driver.cuLaunchKernelEx(self._config, self._function, self._table, 0), self._doing)
@@ -56,17 +66,8 @@ class Launcher:
     def _attribute(self, attribute: Any) -> int:
         return int(checked(driver.cuFuncGetAttribute(attribute, self._function), self._doing))
 
-    def _match_signature(self, entry: str) -> None:
-        """The driver reads as many bytes as the kernel declares, whatever it was given."""
-        declared: list[int] = []
-        while (info := driver.cuFuncGetParamInfo(self._function, len(declared)))[0] == driver.CUresult.CUDA_SUCCESS:
-            declared.append(info[2])
-        given = [value.nbytes for value in self._values]
-        if declared != given:
-            raise Fault("launch_error", f"{entry} takes arguments of {declared} bytes, and `args` gives {given}")
 
-
-def _launch_config(launch: Launch, stream: int) -> Any:
+def launch_config(launch: Launch, stream: int) -> Any:
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = (*launch.groups, 1, 1)[:3]
     config.blockDimX, config.blockDimY, config.blockDimZ = (*launch.group, 1, 1)[:3]
@@ -84,7 +85,7 @@ def _pack(argument: Argument, addresses: Mapping[str, int]) -> Any:
         case Pointer(buffer):
             return np.array([addresses[buffer]], "uint64")
         case Scalar(value, kind):
-            return np.array([value], _SCALARS[kind])
+            return np.array([value], SCALARS[kind])
         case TensorMap():
             return _encode(argument, addresses[argument.buffer])
     raise Fault("launch_error", f"CUDA has no argument like {argument}")
@@ -94,23 +95,25 @@ def _encode(tensor: TensorMap, address: int) -> Any:
     """Through ctypes, because the bindings do not align the descriptor as the driver demands."""
     roomy = np.zeros(2 * _TENSOR_MAP_BYTES, "uint8")
     descriptor = roomy[-roomy.ctypes.data % _TENSOR_MAP_BYTES :][:_TENSOR_MAP_BYTES]
-    rank, interleave, fill = len(tensor.shape), 0, 0
+    rank = len(tensor.shape)
     error = driver_library().cuTensorMapEncodeTiled(
         ctypes.c_void_p(descriptor.ctypes.data),
-        _MAP_TYPES[tensor.dtype],
+        MAP_TYPES[tensor.dtype],
         rank,
         ctypes.c_void_p(address),
         (ctypes.c_uint64 * rank)(*tensor.shape),
         (ctypes.c_uint64 * rank)(*tensor.strides_bytes),
         (ctypes.c_uint32 * rank)(*tensor.box),
         (ctypes.c_uint32 * rank)(*[1] * rank),
-        interleave,
-        (0, 32, 64, 128).index(tensor.swizzle_bytes),
-        (0, 64, 128, 256).index(tensor.l2_promotion_bytes),
-        fill,
+        *map_options(tensor),
     )
     checked((driver.CUresult(error),), f"encoding {tensor}")
     return descriptor
+
+
+def map_options(tensor: TensorMap) -> tuple[int, int, int, int]:
+    """The last arguments of cuTensorMapEncodeTiled: interleave, swizzle, L2 promotion and fill."""
+    return 0, (0, 32, 64, 128).index(tensor.swizzle_bytes), (0, 64, 128, 256).index(tensor.l2_promotion_bytes), 0
 
 
 @cache
