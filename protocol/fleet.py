@@ -12,6 +12,7 @@ from tilewright.protocol.roofline import Ceilings
 
 MAX_TRIALS_IN_REPORT = 500
 MAX_HINTS = 8
+PROTOCOL = 2  # goes up when a job's request gains a field or a value; see `compatibility`
 MISMATCH_HEADER, HELD_HEADER = "Tilewright-Mismatch", "Tilewright-Held"
 Sequence = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -30,6 +31,8 @@ class Runner(Message):
 
     id: Label = Field(description="Random, and new for each runner process.")
     version: Label
+    protocol: int = Field(1, ge=1, le=1000, description="It is given only those jobs that this protocol can express.")
+    machine: Label | None = Field(None, description="The same for all runners of a machine, and for no others.")
     device: Device
     environment: Environment
     kernel_digests: dict[Label, Label] = Field(max_length=200, description="Of the built-in families that it has.")
@@ -103,4 +106,6 @@ class DeviceStatus(Device):
     job_id: int | None
     allow_uploaded_kernels: bool
     seen_at: datetime
+    token_id: int | None = Field(None, description="The token that it belongs to; null if it has never needed one.")
+    retired_at: datetime | None = None
     mismatch: str | None = Field(None, description="How its runner differs from the service, if it does.")

@@ -162,6 +162,7 @@ class Job(Message):
     device: str | None = Field(description="The device that ran it or, until then, the one asked for.")
     trials: dict[Status, int] = Field(description="Each config once, by its last outcome.")
     best: Winner | None
+    barred: bool = Field(False, description="Whether some job has seen `best` fail, so that lookups do not serve it.")
     baselines: list[Baseline]
     conditions: Conditions | None
     progress: Progress | None
@@ -176,6 +177,7 @@ class Job(Message):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    pruned_at: datetime | None = Field(None, description="When its losing trials went. `trials` still counts them.")
 
     @property
     def ended(self) -> bool:

@@ -49,6 +49,7 @@ class Best(Winner):
     environment_id: int
     device: str
     job_id: int
+    token_id: int | None = Field(None, description="Of the runner that reported it; null where none was needed.")
     measured_at: datetime
 
 

@@ -1,4 +1,4 @@
-"""Every error as HTTP, in one format."""
+"""Turns every error into an HTTP reply of one format."""
 
 import json
 import logging
@@ -21,8 +21,8 @@ _MEANINGS = {
     404: "`not_found`: the message says what is missing.",
     409: "`lease_lost`: the attempt expired, or the job was cancelled. Stop working on it.",
     422: "`invalid_input`, `cannot_serve` or `ambiguous_device`: the message names the cause.",
-    "default": "`unauthorized` (401), `forbidden` (403), `too_large` (413), `compressed` (415), `queue_full` (429), "
-    "or `unavailable` (503), which is worth another try.",
+    "default": "`unauthorized` (401), `forbidden` or `device_taken` (403), `too_large` (413), `compressed` (415), "
+    "`queue_full` (429), or `unavailable` (503), which is worth another try.",
 }
 _log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Why the service says no. `kernels.errors.InvalidInput` completes the set; `replies` maps them all to HTTP."""
+"""The service's refusals. `error_replies` maps them, and `kernels.errors.InvalidInput`, to HTTP."""
 
 
 class Refusal(Exception):
@@ -30,6 +30,12 @@ class Unauthorized(Refusal):
 
 class Forbidden(Refusal):
     status, code = 403, "forbidden"
+
+
+class DeviceTaken(Refusal):
+    """A claim named a device that belongs to another token, or to another machine."""
+
+    status, code = 403, "device_taken"
 
 
 class TooLarge(Refusal):

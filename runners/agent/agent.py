@@ -15,10 +15,10 @@ from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.family import Family
 from tilewright.protocol import release
 from tilewright.protocol.client import Api, ServiceError, Unreachable
-from tilewright.protocol.fleet import Claim, Lease, Offer, Outcome, Runner
+from tilewright.protocol.fleet import PROTOCOL, Claim, Lease, Offer, Outcome, Runner
 from tilewright.protocol.jobs import JobRequest
 from tilewright.protocol.results import as_log
-from tilewright.runners.agent.device_lock import DeviceLock, lock_path
+from tilewright.runners.agent.device_lock import DeviceLock, lock_path, machine_id
 from tilewright.runners.agent.reporter import Reporter
 from tilewright.runners.faults import Interrupted, RunnerError
 from tilewright.runners.local_device import LocalDevice
@@ -51,6 +51,8 @@ class Agent:
         self._runner = Runner(
             id=secrets.token_hex(8),
             version=release.version(),
+            protocol=PROTOCOL,
+            machine=machine_id(),
             device=local.device,
             environment=local.environment,
             kernel_digests=release.kernel_digests(local.device.backend),

@@ -5,6 +5,7 @@ after a while the next runner replaces the file. The paused one sees that when i
 """
 
 import fcntl
+import hashlib
 import os
 import threading
 import time
@@ -31,6 +32,13 @@ def lock_path(local: LocalDevice) -> Path:
     except OSError as error:
         raise InvalidInput(f"cannot keep the device's lock in {folder}: {error.strerror}") from None
     return folder / (local.slot or local.device.local_name)
+
+
+def machine_id() -> str | None:
+    """What tells two machines of one host name apart. A machine's containers share it, and its clones do not."""
+    with suppress(OSError):
+        return hashlib.sha256(Path("/proc/sys/kernel/random/boot_id").read_bytes()).hexdigest()[:16]
+    return None
 
 
 class DeviceLock:

@@ -1,4 +1,4 @@
-"""How a process learns that something it has cached has changed, in this process or in another.
+"""Tells a process that something it has cached has changed, in this process or in another.
 
 A transaction names the topics that it touches, and gives each a new random stamp as it commits. Comparing stamps
 needs neither agreeing clocks nor ids that arrive in order.
@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from tilewright.service.db.tables import RevisionRow
 
 DEVICES, TOKENS = "devices", "tokens"
-CURRENT_DEVICES = "present"  # what every lookup rests on: the kinds of device, their environments, and users' kernels
+LOOKUPS = "lookups"  # what every lookup rests on: the kinds of device, their environments, and users' kernels
 RESULTS = "results"  # changes with any problem's topic
 FRESH_S = 0.5  # no request is answered from what its process knew longer ago
 
@@ -28,8 +28,8 @@ def of_problem(key: str) -> str:
     return f"{RESULTS}/{zlib.crc32(key.encode()) % _PROBLEM_TOPICS}"
 
 
-def touch(session: Session, topic: str) -> None:
-    touched(session).add(topic)
+def touch(session: Session, *topics: str) -> None:
+    touched(session).update(topics)
 
 
 def touched(session: Session) -> set[str]:

@@ -4,10 +4,10 @@ from typing import TypeVar
 
 from sqlalchemy.orm import Session
 
-from tilewright.service.db.tables import MAX_ID, JobRow, SweepRow, TrialRow
+from tilewright.service.db.tables import MAX_ID, DeviceRow, JobRow, SweepRow, TrialRow
 from tilewright.service.errors import NotFound
 
-R = TypeVar("R", JobRow, SweepRow, TrialRow)
+R = TypeVar("R", DeviceRow, JobRow, SweepRow, TrialRow)
 
 
 def find(session: Session, table: type[R], row_id: int, lock: bool = False) -> R:

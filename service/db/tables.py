@@ -23,6 +23,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -32,6 +33,9 @@ from tilewright.protocol.tokens import Scope
 MAX_ID = 2**31 - 1
 # Spelt out, since a query uses a partial index only if it names the same constant.
 RUNNING, QUEUED, IN_FORCE = text("state = 'running'"), text("state = 'queued'"), text("revoked_at IS NULL")
+ACTIVE = text("retired_at IS NULL")
+# Or SQLite would give a deleted row's id to the next, and a client would follow somebody else's job.
+_NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 
 Json = dict[str, Any]
 Id = Annotated[int, mapped_column(primary_key=True)]
@@ -77,11 +81,12 @@ class Row(DeclarativeBase):
         datetime: UtcTime,
         Json: JSON(none_as_null=True),
         list[int]: JSON(none_as_null=True),
+        list[str]: JSON(none_as_null=True),
     }
 
 
 class RevisionRow(Row):
-    """What tells a process that its caches are out of date."""
+    """A topic's stamp, whose change tells a process that its caches are out of date."""
 
     __tablename__ = "revisions"
 
@@ -90,7 +95,7 @@ class RevisionRow(Row):
 
 
 class TokenRow(Row):
-    """Never deleted, so that revoking the last one does not open the service."""
+    """An access token. It is never deleted, so that revoking the last one does not open the service."""
 
     __tablename__ = "tokens"
     __table_args__ = (Index("ix_tokens_name", "name", unique=True, sqlite_where=IN_FORCE, postgresql_where=IN_FORCE),)
@@ -125,12 +130,15 @@ class EnvironmentRow(Row):
 
 
 class DeviceRow(Row):
-    """A device as its latest runner described it."""
+    """A device as its latest runner described it. It keeps its model, and is retired rather than deleted."""
 
     __tablename__ = "devices"
+    __table_args__ = (Index("ix_devices_name", "name", unique=True, sqlite_where=ACTIVE, postgresql_where=ACTIVE),)
 
     id: Mapped[Id]
-    name: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id"))  # its owner, which alone may claim for it
+    retired_at: Mapped[datetime | None]
     description: Mapped[Json]
     environment_id: Mapped[int] = mapped_column(ForeignKey("environments.id"))
     kernel_digests: Mapped[Json]
@@ -146,6 +154,8 @@ class RunnerRow(Row):
     device_id: Mapped[int] = mapped_column(ForeignKey("devices.id"), primary_key=True)
     id: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[str]
+    protocol: Mapped[int] = mapped_column(server_default="1")
+    machine: Mapped[str | None]
     allow_uploaded_kernels: Mapped[bool]
     job_ids: Mapped[list[int] | None]  # it takes none but these
     seen_at: Mapped[datetime]
@@ -170,10 +180,21 @@ class UploadRow(Row):
 
 class SweepRow(Row):
     __tablename__ = "sweeps"
+    __table_args__ = _NEVER_REUSE_IDS
 
     id: Mapped[Id]
     name: Mapped[str]
-    counts: Mapped[list[int] | None]  # how often the workload calls each problem, in the order of the jobs
+    created_at: Mapped[datetime]
+
+
+class SubmissionRow(Row):
+    """What was queued under an idempotency key."""
+
+    __tablename__ = "submissions"
+
+    key: Mapped[str] = mapped_column(primary_key=True)  # the fingerprint of the token and the client's key
+    request: Mapped[str]  # its fingerprint
+    made_id: Mapped[int | None]  # of the job or the sweep; null only until its transaction ends
     created_at: Mapped[datetime]
 
 
@@ -185,6 +206,8 @@ class JobRow(Row):
         Index(None, "state", "id"),
         Index(None, "sweep_id", "id"),
         Index(None, "problem_key"),
+        Index(None, "upload_id"),
+        _NEVER_REUSE_IDS,
     )
 
     id: Mapped[Id]
@@ -197,6 +220,8 @@ class JobRow(Row):
     upload_id: Mapped[int | None] = mapped_column(ForeignKey("uploads.id"))
     token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id"))  # that submitted it
     once: Mapped[str | None] = mapped_column(unique=True)  # names an import or a lookup's miss: neither makes two jobs
+    calls: Mapped[int] = mapped_column(BigInteger, server_default="1")  # of its problem, in its sweep's workload
+    reinstates: Mapped[bool] = mapped_column(server_default=false())  # a barred config that passes is served again
 
     state: Mapped[str]
     reason: Mapped[str | None]
@@ -210,6 +235,7 @@ class JobRow(Row):
     created_at: Mapped[datetime]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
+    pruned_at: Mapped[datetime | None]
 
     upload: Mapped[UploadRow | None] = relationship()
     device: Mapped[DeviceRow | None] = relationship()
@@ -223,6 +249,7 @@ class AttemptRow(Row):
     """One lease of a job."""
 
     __tablename__ = "attempts"
+    __table_args__ = (Index(None, "token_id"),)
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
@@ -234,13 +261,13 @@ class AttemptRow(Row):
     reported_at: Mapped[datetime | None]
     next_number: Mapped[int] = mapped_column(BigInteger, default=0)  # no stored trial has this number or a later one
     ended_at: Mapped[datetime | None]
-    ending: Mapped[str | None]  # done, failed, released, lost or cancelled
+    ending: Mapped[str | None]  # done, failed, released, lost, cancelled or withdrawn
 
     environment: Mapped[EnvironmentRow] = relationship()
 
 
 class TrialRow(Row):
-    """Append-only."""
+    """One outcome of one config. Only pruning changes it."""
 
     __tablename__ = "trials"
     __table_args__ = (
@@ -265,19 +292,21 @@ class TrialRow(Row):
 
 
 class ResultRow(Row):
-    """A finalist that passed every check: all that a lookup reads. Append-only."""
+    """A finalist that passed every check: all that an exact lookup reads."""
 
     __tablename__ = "results"
     __table_args__ = (
         Index(None, "problem_key", "device_model", "cache"),
         Index(None, "device_model", "op", "dtype", "cache"),
         Index(None, "job_id"),
+        Index(None, "trial_id"),
     )
 
     id: Mapped[LongId]
     problem_key: Mapped[str]
     device_model: Mapped[str]
     cache: Mapped[str]
+    objective: Mapped[str] = mapped_column(server_default="time")
     op: Mapped[str]
     dtype: Mapped[str]
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
@@ -287,22 +316,28 @@ class ResultRow(Row):
     candidate: Mapped[str]
     kernel: Mapped[str]
     kernel_digest: Mapped[str]
+    token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id"))  # of the runner that reported it
     uploaded: Mapped[bool]
     check_only: Mapped[bool]
     won: Mapped[bool]
     tied: Mapped[bool] = mapped_column(default=False)  # true of the winner too
+    beaten: Mapped[list[str] | None]  # of a winner: earlier results' candidates that its job timed and left behind
     median_us: Mapped[float]
     summary: Mapped[Json]  # a Winner, without its ties
     measured_at: Mapped[datetime]
 
 
 class FaultRow(Row):
-    """A config that some job caught out on a problem and a device model. No lookup serves it there again."""
+    """An attempt saw a config fail on a problem and a device model. The row outlives its job, and so does the bar."""
 
     __tablename__ = "faults"
+    __table_args__ = (Index(None, "candidate", "device_model"), Index(None, "job_id"))
 
     problem_key: Mapped[str] = mapped_column(primary_key=True)
     device_model: Mapped[str] = mapped_column(primary_key=True)
     candidate: Mapped[str] = mapped_column(primary_key=True)
-    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))  # the first that did
+    job_id: Mapped[int] = mapped_column(primary_key=True)
+    attempt: Mapped[int] = mapped_column(primary_key=True)
+    token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id"))  # of the runner that reported it
     status: Mapped[str]
+    found_at: Mapped[datetime]

@@ -3,6 +3,7 @@
 import json
 import threading
 from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache
 
 from sqlalchemy import Text, cast, select
@@ -17,7 +18,8 @@ from tilewright.service.db.tables import DeviceRow, EnvironmentRow
 # As text, so that when one device joins a large fleet the others are recognised, and not parsed again.
 _TEXTS = (DeviceRow.description, DeviceRow.kernel_digests, EnvironmentRow.description, EnvironmentRow.ceilings)
 _ROWS = (
-    select(DeviceRow.id, DeviceRow.environment_id, *(cast(each, Text).label(None) for each in _TEXTS))
+    select(DeviceRow.id, DeviceRow.environment_id, DeviceRow.token_id, DeviceRow.retired_at)
+    .add_columns(*(cast(each, Text).label(None) for each in _TEXTS))
     .join_from(DeviceRow, EnvironmentRow)
     .order_by(DeviceRow.name)
 )
@@ -32,16 +34,23 @@ class KnownDevice:
     environment: Environment
     kernel_digests: dict[str, str]
     ceilings: Ceilings | None
+    token_id: int | None
+    retired_at: datetime | None
 
 
 class DeviceRegistry:
     def __init__(self, session: Session) -> None:
-        self.devices = tuple(_known(*row) for row in session.connection().execute(_ROWS).all())
-        self.by_id = {known.id: known for known in self.devices}
+        self.by_id = {row.id: _known(*row) for row in session.connection().execute(_ROWS).all()}
+        self.devices = tuple(known for known in self.by_id.values() if not known.retired_at)
+        self.retired = tuple(known for known in self.by_id.values() if known.retired_at)
         self.matching = lru_cache(maxsize=256)(self._matching)
 
     def _matching(self, selector: str | None) -> tuple[KnownDevice, ...]:
-        return tuple(known for known in self.devices if selector is None or known.device.answers_to(selector))
+        """The devices that a selector means, oldest first: those in the fleet, or failing any, the retired ones."""
+        meant = [known for known in self.by_id.values() if selector is None or known.device.answers_to(selector)]
+        # A model's whole name means that model, though it be part of another's, as "NVIDIA H100" is.
+        meant = [known for known in meant if known.environment.device_model == selector] or meant
+        return tuple(sorted([known for known in meant if not known.retired_at] or meant, key=lambda known: known.id))
 
 
 _latest: tuple[str, DeviceRegistry] | None = None
@@ -53,14 +62,21 @@ def of(session: Session) -> DeviceRegistry:
     stamp = invalidation.stamp(session, invalidation.DEVICES)
     with _reading:
         # Stamps are random, so one database's is never taken for another's.
-        roster = _latest[1] if _latest and _latest[0] == stamp else DeviceRegistry(session)
-        _latest = (stamp, roster) if stamp else None
-    return roster
+        registry = _latest[1] if _latest and _latest[0] == stamp else DeviceRegistry(session)
+        _latest = (stamp, registry) if stamp else None
+    return registry
 
 
 @lru_cache(maxsize=4096)
 def _known(
-    device_id: int, environment_id: int, description: str, digests: str, environment: str, ceilings: str | None
+    device_id: int,
+    environment_id: int,
+    token_id: int | None,
+    retired_at: datetime | None,
+    description: str,
+    digests: str,
+    environment: str,
+    ceilings: str | None,
 ) -> KnownDevice:
     device = Device.model_validate_json(description)
     return KnownDevice(
@@ -71,4 +87,6 @@ def _known(
         Environment.model_validate_json(environment),
         json.loads(digests),
         Ceilings.model_validate_json(ceilings) if ceilings else None,
+        token_id,
+        retired_at,
     )

@@ -10,22 +10,21 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.device import Device
 from tilewright.protocol import release
-from tilewright.protocol.fleet import Claim, DeviceStatus, Environment, Runner
-from tilewright.service.db import invalidation
+from tilewright.protocol.fleet import Claim, DeviceStatus, Environment
 from tilewright.service.db.engine import upsert
-from tilewright.service.db.tables import RUNNING, DeviceRow, EnvironmentRow, JobRow, RunnerRow, fingerprint, now
-from tilewright.service.fleet import ceilings, registry
+from tilewright.service.db.tables import RUNNING, EnvironmentRow, JobRow, RunnerRow, fingerprint, now
+from tilewright.service.errors import NotFound
+from tilewright.service.fleet import ceilings, devices, registry
 
-_DEVICE = select(DeviceRow.__table__).where(DeviceRow.name == bindparam("name"))
 _KEEP_ALIVE = update(RunnerRow).where(RunnerRow.device_id == bindparam("device"), RunnerRow.id == bindparam("runner"))
-_LIVE = select(RunnerRow.device_id, RunnerRow.allow_uploaded_kernels, RunnerRow.job_ids, RunnerRow.version).where(
-    RunnerRow.live_until > bindparam("now")
-)
+_LIVE = select(
+    RunnerRow.device_id, RunnerRow.allow_uploaded_kernels, RunnerRow.job_ids, RunnerRow.version, RunnerRow.protocol
+).where(RunnerRow.live_until > bindparam("now"))
 
 
 @dataclass(frozen=True)
 class Registration:
-    """Where a runner sits."""
+    """A runner, with the token, device and environment that it claims for."""
 
     runner_id: str
     token_id: int | None
@@ -38,6 +37,7 @@ class LiveRunner:
     allow_uploaded_kernels: bool
     job_ids: frozenset[int] | None
     version: str
+    protocol: int
 
     def wants(self, job_id: int | None) -> bool:
         return self.job_ids is None or job_id in self.job_ids
@@ -57,13 +57,15 @@ def register(session: Session, claim: Claim, token_id: int | None, live_s: float
     """Store the runner, its device and its environment as they are now."""
     runner, seen_at = claim.runner, now()
     environment_id = environment_id_of(session, runner.environment)
-    device_id = _device_id(session, runner, environment_id)
+    device_id = devices.register(session, runner, token_id, environment_id)
     if runner.ceilings:
         ceilings.store(session, environment_id, runner.ceilings)
     others = (RunnerRow.device_id == device_id) & (RunnerRow.id != runner.id)
     session.connection().execute(delete(RunnerRow).where(others, RunnerRow.live_until < seen_at))
     fields = {
         "version": runner.version,
+        "protocol": runner.protocol,
+        "machine": runner.machine,
         "allow_uploaded_kernels": runner.allow_uploaded_kernels,
         "job_ids": claim.job_ids,
         "seen_at": seen_at,
@@ -72,37 +74,6 @@ def register(session: Session, claim: Claim, token_id: int | None, live_s: float
     row = upsert(session, RunnerRow).values(device_id=device_id, id=runner.id, **fields)
     session.connection().execute(row.on_conflict_do_update(index_elements=["device_id", "id"], set_=fields))
     return Registration(runner.id, token_id, device_id, environment_id)
-
-
-def _device_id(session: Session, runner: Runner, environment_id: int) -> int:
-    fields = {
-        "description": runner.device.model_dump(mode="json"),
-        "environment_id": environment_id,
-        "kernel_digests": runner.kernel_digests,
-    }
-    known = session.connection().execute(_DEVICE, {"name": runner.device.name}).mappings().first()
-    if known and all(known[name] == value for name, value in fields.items()):
-        return int(known["id"])
-    invalidation.touch(session, invalidation.DEVICES)
-    if known or not _has_twin(session, runner, environment_id):
-        invalidation.touch(session, invalidation.CURRENT_DEVICES)
-    if known:  # an insert that meets a conflict still uses up an id on PostgreSQL
-        session.execute(update(DeviceRow).where(DeviceRow.id == known["id"]).values(fields))
-        return int(known["id"])
-    new = upsert(session, DeviceRow).values(name=runner.device.name, **fields)
-    return session.scalars(
-        new.on_conflict_do_update(index_elements=["name"], set_=fields).returning(DeviceRow.id)
-    ).one()
-
-
-def _has_twin(session: Session, runner: Runner, environment_id: int) -> bool:
-    """Whether another host has the same device, so that this one changes no lookup's answer."""
-    same_slot = DeviceRow.name.endswith(f"/{runner.device.local_name}", autoescape=True)
-    like = select(DeviceRow).where(DeviceRow.environment_id == environment_id, same_slot)
-    if (twin := session.scalar(like.order_by(DeviceRow.id.desc()).limit(1))) is None:
-        return False
-    described = Device.model_validate(twin.description | {"name": runner.device.name})
-    return (described, twin.kernel_digests) == (runner.device, runner.kernel_digests)
 
 
 def environment_id_of(session: Session, environment: Environment) -> int:
@@ -120,7 +91,7 @@ def environment_id_of(session: Session, environment: Environment) -> int:
 
 
 def keep_alive(session: Session, registrations: Sequence[tuple[int, str]], live_s: float) -> None:
-    """Count on the runners, each given by its device and id, for so much longer; with 0, no longer."""
+    """Mark runners, each given by its device and id, as live for `live_s` more; 0 marks them as gone."""
     times = {"seen_at": now(), "live_until": now() + timedelta(seconds=live_s)}
     session.connection().execute(
         _KEEP_ALIVE, [times | {"device": device, "runner": runner} for device, runner in registrations]
@@ -133,21 +104,30 @@ def members(session: Session) -> list[FleetDevice]:
 
 def _members(session: Session, known: registry.DeviceRegistry) -> list[FleetDevice]:
     connection, live = session.connection(), defaultdict(list)
-    for device_id, uploads, job_ids, version in connection.execute(_LIVE, {"now": now()}):
-        live[device_id].append(LiveRunner(uploads, None if job_ids is None else frozenset(job_ids), version))
+    for device_id, uploads, job_ids, version, protocol in connection.execute(_LIVE, {"now": now()}):
+        live[device_id].append(LiveRunner(uploads, None if job_ids is None else frozenset(job_ids), version, protocol))
     running = dict(connection.execute(select(JobRow.device_id, JobRow.id).where(RUNNING)).all())
     return [FleetDevice(each.id, each.device, tuple(live[each.id]), running.get(each.id)) for each in known.devices]
 
 
-def statuses(session: Session) -> list[DeviceStatus]:
+def statuses(session: Session, retired: bool = False) -> list[DeviceStatus]:
+    """List the fleet's devices, followed by the retired ones if they are wanted."""
     known = registry.of(session)
     runners = select(RunnerRow.device_id, RunnerRow.allow_uploaded_kernels, RunnerRow.seen_at)
-    # A device's last runner stays on record until another comes.
+    # A device's last runner stays on record until another comes, or until the device is retired.
     latest = {row.device_id: row for row in session.execute(runners.order_by(RunnerRow.seen_at))}
-    return [_status(each, known.by_id[each.id], latest[each.id]) for each in _members(session, known)]
+    gone = [FleetDevice(each.id, each.device, (), None) for each in known.retired if retired]
+    return [_status(each, known.by_id[each.id], latest.get(each.id)) for each in (*_members(session, known), *gone)]
 
 
-def _status(member: FleetDevice, known: registry.KnownDevice, latest: Row[int, bool, datetime]) -> DeviceStatus:
+def status(session: Session, device_id: int) -> DeviceStatus:
+    for device in statuses(session, retired=True):
+        if device.id == device_id:
+            return device
+    raise NotFound(f"there is no device {device_id}")
+
+
+def _status(member: FleetDevice, known: registry.KnownDevice, latest: Row[int, bool, datetime] | None) -> DeviceStatus:
     live = member.runners
     mismatches = (release.mismatch(each.version, member.device.backend, known.kernel_digests) for each in live)
     return DeviceStatus(
@@ -157,7 +137,9 @@ def _status(member: FleetDevice, known: registry.KnownDevice, latest: Row[int, b
         ceilings=known.ceilings,
         state="offline" if not live else "busy" if member.job_id else "idle",
         job_id=member.job_id,
-        allow_uploaded_kernels=any(each.allow_uploaded_kernels for each in live or [latest]),
-        seen_at=latest.seen_at,
+        allow_uploaded_kernels=any(each and each.allow_uploaded_kernels for each in live or [latest]),
+        seen_at=latest.seen_at if latest else known.retired_at or now(),
+        token_id=known.token_id,
+        retired_at=known.retired_at,
         mismatch=next(filter(None, mismatches), None),
     )

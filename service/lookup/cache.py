@@ -40,7 +40,7 @@ class LookupCache:
             return await self._app(scope, receive, send)
         query = scope["query_string"]
         answer = self._answers.get(query)
-        if answer is None or self._changes.since(answer.asked_at, answer.topic, invalidation.CURRENT_DEVICES):
+        if answer is None or self._changes.since(answer.asked_at, answer.topic, invalidation.LOOKUPS):
             return await self._ask(scope, receive, send)
         status, headers, body = 200, answer.headers, answer.body
         if (held := Headers(scope=scope).get("if-none-match")) is not None:

@@ -1,10 +1,14 @@
-"""Where a problem lies among others. Each size is an axis of its own, so 4096×16 is far from 256×256."""
+"""Measures the distance between problems. Each size is an axis of its own, so 4096×16 is far from 256×256."""
 
+import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, Self
 
-from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.catalog import AnyProblem, parse_problem
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,22 @@ class ProblemPoint:
             coordinates.extend(_coordinate(number) - origin for number in numbers)
         return cls(problem, problem.key, tuple(kind), tuple(coordinates))
 
-    def distance(self, other: "ProblemPoint") -> float:
-        return math.dist(self.coordinates, other.coordinates) if self.kind == other.kind else math.inf
+    def distance(self, other: "ProblemPoint", other_kind: float = math.inf) -> float:
+        """The distance in doublings, plus `other_kind` for each field that differs and is no number."""
+        if len(self.coordinates) != len(other.coordinates):
+            return math.inf
+        differences = sum(own != theirs for own, theirs in zip_longest(self.kind, other.kind))
+        return math.dist(self.coordinates, other.coordinates) + (other_kind * differences if differences else 0)
+
+
+def stored_point(fields: Mapping[str, Any]) -> ProblemPoint:
+    """The point of a problem as a job's row holds it."""
+    return _parsed_point(json.dumps(fields))
+
+
+@lru_cache(maxsize=20_000)
+def _parsed_point(fields_json: str) -> ProblemPoint:
+    return ProblemPoint.of(parse_problem(json.loads(fields_json)))
 
 
 def _coordinate(number: Any) -> float:

@@ -4,17 +4,18 @@ import statistics
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Family
 from tilewright.kernels.legality import objection
-from tilewright.service.db.tables import FaultRow, ResultRow, TrialRow
+from tilewright.service.db.tables import ResultRow, TrialRow
 from tilewright.service.lookup.distance import ProblemPoint
 from tilewright.service.lookup.reader import ResultReader, family_of
+from tilewright.service.results import faults
 
 LEAST_FOLDS = 5
 _MOST_FOLDS = 32
@@ -24,7 +25,7 @@ _EXTRAPOLATION = 1.0  # a slowdown is predicted up to so many doublings beyond t
 _REACH = 4.0  # lenders lie within so many doublings beyond the nearest one
 _DOUBT = 0.02  # the slowdown that is assumed for each doubling of distance
 _MOST_CORRECTED = 4  # lenders
-
+_FAILED = select(ResultRow.id).where(ResultRow.problem_key == bindparam("key"), faults.FAILED_ON_ANY_PROBLEM)
 
 _Config = tuple[tuple[str, Any], ...]
 
@@ -98,20 +99,16 @@ class Neighbours:
         return [lend(distance=distance) for lend in self._finalists_of[neighbour.key]]
 
     def _finalists(self, neighbour: ProblemPoint) -> Iterator[partial[BorrowedConfig]]:
-        results_of = self._reader.results_of(neighbour.key)
-        if not (served := results_of.served):
+        if not (ranking := self._reader.results_of(neighbour.key).ranking):
             return
-        alike = (served.environment_id, served.check_only)
-        latest = {each.candidate: each for each in results_of.usable if (each.environment_id, each.check_only) == alike}
-        for result in latest.values():
-            if result.candidate not in self._caught and (family := self._family(result, neighbour)):
-                config, behind = tuple(result.summary["config"].items()), max(1.0, result.median_us / served.median_us)
-                yield partial(BorrowedConfig, result, neighbour, family, result.uploaded, config, behind)
-
-    @cached_property
-    def _caught(self) -> set[str]:
-        """A config that failed on any problem is not lent, since nobody has checked it on the borrower's."""
-        return set(self._session.scalars(select(FaultRow.candidate).filter_by(device_model=self._reader.current.model)))
+        # A config that failed on any problem is not lent, since nobody has checked it on the borrower's.
+        failed = set(self._session.scalars(_FAILED, {"key": neighbour.key}))
+        for result in ranking.contenders:
+            if result.id not in failed and (family := self._family(result, neighbour)):
+                config = tuple(result.summary["config"].items())
+                yield partial(
+                    BorrowedConfig, result, neighbour, family, result.uploaded, config, ranking.behind(result)
+                )
 
     def _family(self, result: ResultRow, neighbour: ProblemPoint) -> Family[Any] | None:
         version = (result.op, result.kernel, result.kernel_digest)
@@ -158,12 +155,12 @@ class Neighbours:
 
     def _leave_out(self, point: ProblemPoint) -> _Fold | None:
         """The first offer that a job on this problem happened to time, against its best in the same job and stage."""
-        results_of = self._reader.results_of(point.key)
-        if not results_of.served or not (offers := self.offers(point)):
+        ranking = self._reader.results_of(point.key).ranking
+        if not ranking or not (offers := self.offers(point)):
             return None
-        best = results_of.served.candidate
+        best = ranking.winner.candidate
         timed = select(TrialRow.job_id, TrialRow.attempt, TrialRow.stage, TrialRow.candidate, TrialRow.median_us).where(
-            TrialRow.job_id.in_({each.job_id for each in results_of.usable}),
+            TrialRow.job_id.in_({each.job_id for each in ranking.contenders}),
             TrialRow.candidate.in_({best, *(offer.result.candidate for offer in offers)}),
             TrialRow.median_us.is_not(None),
         )

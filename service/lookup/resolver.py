@@ -14,7 +14,8 @@ from tilewright.service.errors import NotFound
 from tilewright.service.lookup.distance import ProblemPoint
 from tilewright.service.lookup.nearest import Neighbours
 from tilewright.service.lookup.reader import ResultReader
-from tilewright.service.results.winners import FAULT_WORDS, with_ties
+from tilewright.service.results import faults
+from tilewright.service.results.winners import with_ties
 
 
 def best(session: Session, problem: AnyProblem, question: Question) -> Best:
@@ -54,11 +55,8 @@ class _Resolver:
         return Answer(problem=problem, best=None, reason=self._miss(problem))
 
     def _exact(self, problem: AnyProblem) -> Best | None:
-        results_of = self._reader.results_of(problem.key)
-        if not (result := results_of.served):
-            return None
-        ties = [each for each in results_of.usable if each.job_id == result.job_id and each.tied and each is not result]
-        return self._evidence(result, problem, ties if result.tied else [])
+        ranking = self._reader.results_of(problem.key).ranking
+        return self._evidence(ranking.winner, problem, ranking.ties) if ranking else None
 
     def _nearest(self, problem: AnyProblem) -> Best | None:
         question, target = self._reader.question, ProblemPoint.of(problem)
@@ -92,6 +90,7 @@ class _Resolver:
             environment_id=result.environment_id,
             device=current.device_name(result.device_id),
             job_id=result.job_id,
+            token_id=result.token_id,
             measured_at=result.measured_at,
         )
 
@@ -101,8 +100,9 @@ class _Resolver:
         what += f" with the kernel {question.kernel}" if question.kernel else ""
         if results_of.unmet:
             return f"no checked config for {what} is as repeatable and accurate as asked; tune it with the same demands"
-        if fault := results_of.fault:
-            return f"no config is left for {what}: job {fault.job_id} saw the last winner {FAULT_WORDS[fault.status]}"
+        if barred := results_of.barred_winner:
+            for fault in faults.of_results(self._reader.session, ResultRow.id == barred.id).values():
+                return f"no config is left for {what}: {faults.describe(fault, 'the last winner')}"
         jobs = select(JobRow).filter_by(problem_key=problem.key)
         latest = self._reader.session.scalar(jobs.order_by(JobRow.id.desc()).limit(1))
         if latest is None:

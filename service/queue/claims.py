@@ -1,5 +1,6 @@
-"""Handing a runner the next job that it can serve."""
+"""Hands a runner the next job that it can serve."""
 
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -7,23 +8,24 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
+from cachetools import TTLCache, cached
 from sqlalchemy import bindparam, func, select, tuple_, update
 from sqlalchemy.orm import Session
 
 from tilewright.protocol.fleet import Claim, Lease
-from tilewright.protocol.jobs import JobRequest
 from tilewright.service.auth import tokens
 from tilewright.service.db.engine import Database
 from tilewright.service.db.tables import QUEUED, RUNNING, AttemptRow, DeviceRow, JobRow, TokenRow, now
 from tilewright.service.fleet import runners
 from tilewright.service.fleet.runners import Registration
 from tilewright.service.queue import hints, leases
-from tilewright.service.queue.routing import Eligibility, JobRequirements
+from tilewright.service.queue.routing import Eligibility, JobRequirements, request_of
 from tilewright.service.results import trials
 
 # Runners that claim together would all go for the first job; with a few in hand, most succeed at once.
 SHORTLIST = 4
-_PAGE = 200
+_PAGE = 1000
+_UNFIT_TTL_S = 600
 _QUEUE_ORDER = (JobRow.rank, JobRow.id)
 _SELECTORS = select(JobRow.selector).where(QUEUED).distinct()
 _HELD = select(JobRow).where(RUNNING, JobRow.device_id == bindparam("device"))
@@ -57,17 +59,20 @@ class Poll:
     def __init__(self, database: Database, claim: Claim, token_id: int | None, lease_s: float) -> None:
         self._database, self._claim, self._lease_s = database, claim, lease_s
         self._registration = database.write(runners.register, claim, token_id, claim.wait_s + lease_s)
-        self._unfit: set[int] = set()
+        kind = claim.runner.model_dump_json(
+            include={"device", "protocol", "allow_uploaded_kernels"}, exclude={"device": {"name"}}
+        )
+        self._unfit = _unfit_jobs(database, kind) if claim.job_ids is None else set()
         self._seen: dict[str | None, QueueGroup] = {}
         self._means_me = cache(lambda selector: selector is None or claim.runner.device.answers_to(selector))
         self.held_for: int | None = None  # the job for which another runner held the device at the last look
 
     def leave(self) -> None:
-        """The runner hung up."""
+        """Mark the runner as gone, since it has hung up."""
         self._database.write(runners.keep_alive, [(self._registration.device_id, self._registration.runner_id)], 0)
 
     def worth_a_look(self, snapshot: QueueSnapshot, selectors: Iterable[str | None]) -> list[str | None]:
-        """Those of the piles that may hold something new for this runner. It will be taken to have seen them."""
+        """Return the selectors whose jobs may hold something new for this runner, and note them as seen."""
         if self._registration.device_id in snapshot.busy_devices:
             return []
         new = [each for each in selectors if self._means_me(each) and self._seen.get(each) != snapshot.groups[each]]
@@ -99,32 +104,41 @@ class Poll:
         return shortlist if shortlist or held else None
 
     def _addressed(self, session: Session) -> Iterator[JobRow]:
-        """The queued jobs that are meant for this runner, in order. A long queue is read only as far as needed."""
+        """Yield the queued jobs meant for this runner, in order. A long queue is read only as far as needed."""
         mine = [each for each in session.scalars(_SELECTORS) if each is not None and self._means_me(each)]
-        queue = select(JobRow).where(QUEUED, JobRow.selector.is_(None) | JobRow.selector.in_(mine))
+        queue = select(*_QUEUE_ORDER).where(QUEUED, JobRow.selector.is_(None) | JobRow.selector.in_(mine))
         if self._claim.job_ids is not None:
             queue = queue.where(JobRow.id.in_(self._claim.job_ids))
         rest, size = queue, SHORTLIST
-        while page := session.scalars(rest.order_by(*_QUEUE_ORDER).limit(size)).all():
-            yield from (job for job in page if job.id not in self._unfit)
-            rest, size = queue.where(tuple_(*_QUEUE_ORDER) > (page[-1].rank, page[-1].id)), _PAGE
+        while page := session.execute(rest.order_by(*_QUEUE_ORDER).limit(size)).all():
+            if untried := [each.id for each in page if each.id not in self._unfit]:
+                yield from session.scalars(select(JobRow).where(JobRow.id.in_(untried)).order_by(*_QUEUE_ORDER)).all()
+            rest, size = queue.where(tuple_(*_QUEUE_ORDER) > tuple(page[-1])), _PAGE
 
     def _servable(self, session: Session, hopeless: dict[int, str]) -> Iterator[int]:
-        """Those that it can serve. Those that nobody can serve go into `hopeless`."""
-        runner, only = self._claim.runner, self._claim.job_ids
-        members = None
+        """Yield the jobs that this runner can serve. The others wait for another, unless they go into `hopeless`."""
+        runner = self._claim.runner
         for job in self._addressed(session):
             requirements = JobRequirements.of(job)
-            if requirements.obstacle(runner.device):
-                members = members or runners.members(session)
-                eligibility = Eligibility.of(requirements, members)
-                # A device that could serve it may only be restarting. A runner that came for this job is the last hope.
-                if eligibility.refusal and (only is not None or not eligibility.able_offline):
-                    hopeless[job.id] = eligibility.refusal
-            elif runner.allow_uploaded_kernels or not requirements.upload:
+            obstacle = requirements.obstacle(runner.device)
+            allowed = runner.allow_uploaded_kernels or not requirements.upload
+            if not obstacle and allowed and requirements.expressible_in(runner.protocol):
                 yield job.id
                 continue
             self._unfit.add(job.id)
+            if obstacle and self._came_for(job) and not Eligibility.of(requirements, runners.members(session)).able:
+                hopeless[job.id] = obstacle
+
+    def _came_for(self, job: JobRow) -> bool:
+        """Whether the job's submitter started this runner for it, as a local `tune` does, and starts no other."""
+        own = job.token_id == self._registration.token_id
+        return own and self._claim.job_ids is not None and job.selector is not None
+
+
+@cached(TTLCache(maxsize=256, ttl=_UNFIT_TTL_S), lock=threading.Lock())
+def _unfit_jobs(database: Database, kind_of_runner: str) -> set[int]:
+    """The jobs that such a runner cannot take. They may wait for long, and must not be tried again at every claim."""
+    return set()
 
 
 def _fail(session: Session, reasons: dict[int, str]) -> None:
@@ -173,8 +187,5 @@ def _take(session: Session, registration: Registration, shortlist: list[int], le
 def _lease(session: Session, job: JobRow, attempt: AttemptRow, lease_s: float) -> Lease:
     job.lease_until = now() + timedelta(seconds=lease_s)
     runners.keep_alive(session, [(attempt.device_id, attempt.runner_id)], lease_s)
-    request = JobRequest.model_validate(
-        job.options | {"problem": job.problem, "kernel": job.upload and job.upload.spec}
-    )
     stored = trials.resume(session, job, attempt) if attempt.number > 1 else []
-    return Lease(job_id=job.id, attempt=attempt.number, lease_s=lease_s, request=request, trials=stored)
+    return Lease(job_id=job.id, attempt=attempt.number, lease_s=lease_s, request=request_of(job), trials=stored)

@@ -59,10 +59,10 @@ def accept(session: Session, deliveries: Sequence[Delivery], lease_s: float) -> 
 
 
 def _store(session: Session, taken: Sequence[tuple[AnyRow, AnyRow, Report]], lease_s: float) -> None:
-    intake = trials.Intake(session)
+    writer = trials.TrialWriter(session)
     for job, attempt, report in taken:
-        intake.add(job, attempt, report)
-    counts, moment = intake.store(), now()
+        writer.add(job, attempt, report)
+    counts, moment = writer.store(), now()
     renewed, marked = [], []
     for job, attempt, report in taken:
         progress = report.progress.model_dump() if report.progress else job.progress

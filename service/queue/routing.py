@@ -1,8 +1,8 @@
 """Which devices can serve a job, and what a queued job is waiting for."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any, Self
 
 from tilewright.kernels import catalog
@@ -12,6 +12,8 @@ from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.family import Family
 from tilewright.kernels.legality import serving_families
 from tilewright.kernels.user_family import UserFamily
+from tilewright.protocol import compatibility
+from tilewright.protocol.jobs import JobRequest
 from tilewright.service.db.tables import JobRow
 from tilewright.service.fleet.runners import FleetDevice
 from tilewright.service.results.uploads import Upload
@@ -20,6 +22,10 @@ from tilewright.service.results.uploads import Upload
 @lru_cache(maxsize=64)
 def _user_family(upload: Upload) -> UserFamily:
     return upload.build()
+
+
+def request_of(job: JobRow) -> JobRequest:
+    return JobRequest.model_validate(job.options | {"problem": job.problem, "kernel": job.upload and job.upload.spec})
 
 
 @dataclass(frozen=True)
@@ -31,15 +37,19 @@ class JobRequirements:
     family: str | None
     upload: Upload | None
     job_id: int | None = None
+    request: Callable[[], JobRequest] | None = field(default=None, compare=False)  # of a job that is stored
 
     @classmethod
     def of(cls, job: JobRow) -> Self:
         problem = catalog.parse_problem(job.problem)
         upload = Upload.stored(job.upload, problem) if job.upload else None
-        return cls(problem, job.selector, job.options.get("family"), upload, job.id)
+        return cls(problem, job.selector, job.options.get("family"), upload, job.id, partial(request_of, job))
 
     def matches(self, device: Device) -> bool:
         return self.selector is None or device.answers_to(self.selector)
+
+    def expressible_in(self, protocol: int) -> bool:
+        return protocol > 1 or self.request is None or compatibility.for_protocol_1(self.request()) is not None
 
     def obstacle(self, device: Device) -> str | None:
         """Why the device cannot serve the job, or None if it can."""
@@ -67,15 +77,15 @@ class Eligibility:
     @classmethod
     def of(cls, requirements: JobRequirements, fleet: Sequence[FleetDevice]) -> Self:
         eligibility = cls([], [], [])
-        by_model: dict[tuple[str, int], str | None] = {}
+        by_kind: dict[tuple[Any, ...], str | None] = {}
         for member in fleet:
             if not requirements.matches(member.device):
                 continue
-            model = member.device.model, member.device.memory_bytes
-            if model not in by_model:
-                by_model[model] = requirements.obstacle(member.device)
+            kind = tuple(value for name, value in vars(member.device).items() if name != "name")
+            if kind not in by_kind:
+                by_kind[kind] = requirements.obstacle(member.device)
             live = any(runner.wants(requirements.job_id) for runner in member.runners)
-            if (obstacle := by_model[model]) is None:
+            if (obstacle := by_kind[kind]) is None:
                 (eligibility.able if live else eligibility.able_offline).append(member)
             elif live and obstacle not in eligibility.obstacles:
                 eligibility.obstacles.append(obstacle)
@@ -83,12 +93,12 @@ class Eligibility:
 
     @property
     def refusal(self) -> str | None:
-        """The cause, if there are live runners for the job and none of them can serve it."""
-        return "; ".join(self.obstacles[:3]) if self.obstacles and not self.able else None
+        """The cause, if there are live runners for the job, and neither they nor any offline device can serve it."""
+        return "; ".join(self.obstacles[:3]) if self.obstacles and not (self.able or self.able_offline) else None
 
 
 def waiting_reason(requirements: JobRequirements, fleet: Sequence[FleetDevice]) -> str:
-    """Worked out whenever a job is read, so that it cannot be out of date."""
+    """Say what a queued job waits for. It is worked out at each reading, so that it cannot be out of date."""
     eligibility = Eligibility.of(requirements, fleet)
     if eligibility.able:
         return _turn_reason(requirements, eligibility.able)
@@ -115,6 +125,8 @@ def _turn_reason(requirements: JobRequirements, able: list[FleetDevice]) -> str:
             f"no runner for {_names(able)} allows uploaded kernels; "
             "start one with `tilewright runner --allow-uploaded-kernels`"
         )
+    if not requirements.expressible_in(max(each.protocol for member in willing for each in member.runners)):
+        return f"the runners for {_names(willing)} are of a release that does not know such a job; upgrade one"
     if idle := [member for member in willing if member.job_id is None]:
         return f"waiting for its turn on {_names(idle)}"
     if len(willing) == 1:

@@ -114,16 +114,23 @@ def _queue_once(session: Session, admitted: _Admitted, once: str, caller: Caller
 def _queue_sweep(
     session: Session, name: str, admitted: Sequence[_Admitted], counts: list[int] | None, caller: Caller
 ) -> int:
-    sweep = insert(SweepRow).values(name=name, counts=counts, created_at=now())
+    sweep = insert(SweepRow).values(name=name, created_at=now())
     sweep_id = session.scalars(sweep.returning(SweepRow.id)).one()
-    _queue(session, admitted, caller, sweep_id)
+    _queue(session, admitted, caller, sweep_id, counts)
     return sweep_id
 
 
 def _queue(
-    session: Session, admitted: Sequence[_Admitted], caller: Caller, sweep_id: int | None = None
+    session: Session,
+    admitted: Sequence[_Admitted],
+    caller: Caller,
+    sweep_id: int | None = None,
+    counts: list[int] | None = None,
 ) -> Sequence[int]:
-    rows = [row | {"sweep_id": sweep_id} for row in _rows(session, admitted, caller)]
+    rows = [
+        row | {"sweep_id": sweep_id, "calls": counts[place] if counts else 1}
+        for place, row in enumerate(_rows(session, admitted, caller))
+    ]
     return session.scalars(insert(JobRow).returning(JobRow.id, sort_by_parameter_order=True), rows).all()
 
 
@@ -160,5 +167,5 @@ def _store(session: Session, spec: KernelSpec, digest: str) -> int:
     again = row.on_conflict_do_update(
         index_elements=["fingerprint"], set_={"kernel_digest": digest, "submitted_at": now()}
     )
-    invalidation.touch(session, invalidation.CURRENT_DEVICES)
+    invalidation.touch(session, invalidation.LOOKUPS)
     return session.scalars(again.returning(UploadRow.id)).one()

@@ -1,4 +1,4 @@
-"""Stored rows as the messages that clients read."""
+"""Turns stored jobs, sweeps and trials into the messages that clients read."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,10 +10,10 @@ from sqlalchemy.orm import Session
 from tilewright.protocol.jobs import Job, Page, State, Sweep
 from tilewright.protocol.results import Status, StoredTrial
 from tilewright.service.db.rows import find
-from tilewright.service.db.tables import MAX_ID, JobRow, SweepRow, TrialRow
+from tilewright.service.db.tables import MAX_ID, FaultRow, JobRow, ResultRow, SweepRow, TrialRow
 from tilewright.service.fleet import runners
 from tilewright.service.queue.routing import JobRequirements, waiting_reason
-from tilewright.service.results import trials
+from tilewright.service.results import faults, trials
 
 
 def job(session: Session, job_id: int) -> Job:
@@ -40,25 +40,35 @@ def jobs(
 
 def _jobs(session: Session, rows: Sequence[JobRow]) -> list[Job]:
     members = runners.members(session) if any(row.state == "queued" for row in rows) else []
-    return [_job(row, members) for row in rows]
+    barred = _barred_winners(session, [row.id for row in rows if row.best])
+    return [_job(row, members, barred.get(row.id)) for row in rows]
 
 
-def _job(row: JobRow, members: Sequence[runners.FleetDevice]) -> Job:
+def _barred_winners(session: Session, job_ids: Sequence[int]) -> dict[int, FaultRow]:
+    found = select(ResultRow.job_id, FaultRow).join_from(ResultRow, FaultRow, faults.OF_RESULT)
+    found = found.where(ResultRow.won, ResultRow.job_id.in_(job_ids)).order_by(FaultRow.found_at.desc())
+    return dict(session.execute(found).all()) if job_ids else {}
+
+
+def _job(row: JobRow, members: Sequence[runners.FleetDevice], fault: FaultRow | None) -> Job:
     reason, device = row.reason, row.device.name if row.device else row.selector
     if row.state == "queued":
         reason, device = (
             "; ".join(filter(None, (reason, waiting_reason(JobRequirements.of(row), members)))),
             row.selector,
         )
+    elif fault:
+        reason = f"{faults.describe(fault, 'this winner')}, so lookups do not serve it"
     elif row.lapsed:
         reason = "its runner has stopped answering; the job goes back to the queue unless that returns"
     copied = ("id", "state", "problem", "best", "progress", "sweep_id", "attempt")
     return Job.model_validate(
         {
-            **{name: getattr(row, name) for name in (*copied, "created_at", "started_at", "finished_at")},
+            **{name: getattr(row, name) for name in (*copied, "created_at", "started_at", "finished_at", "pruned_at")},
             **{name: row.options[name] for name in ("budget", "cache", "check_only", "priority")},
             **(row.evidence or {"baselines": [], "conditions": None}),
             "reason": reason,
+            "barred": fault is not None,
             "device": device,
             "trials": {status: row.trial_counts.get(status, 0) for status in get_args(Status)},
             "kernel": row.upload.name if row.upload else row.options["family"],

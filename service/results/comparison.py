@@ -2,8 +2,8 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import get_args
 
 from sqlalchemy import ColumnElement, select
@@ -12,28 +12,29 @@ from sqlalchemy.orm import Session
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.reviews import DEFAULT_TOLERANCE, Change, Comparison, Reading, Verdict
 from tilewright.service.db.rows import find
-from tilewright.service.db.tables import MAX_ID, DeviceRow, EnvironmentRow, JobRow, ResultRow, SweepRow
+from tilewright.service.db.tables import MAX_ID, DeviceRow, EnvironmentRow, FaultRow, JobRow, ResultRow, SweepRow
 from tilewright.service.errors import NotFound
-from tilewright.service.results import summaries, verdicts
-from tilewright.service.results.selection import choose
+from tilewright.service.results import faults, summaries, verdicts
+from tilewright.service.results.selection import winners_by_problem
 from tilewright.service.results.staleness import CurrentDevice
 
 _REPEATS_READ = 2000
-_Key = tuple[str, str]  # a problem's key and the cache
+_Key = tuple[str, str, str]  # a problem's key, the cache and the objective
 
 
 @dataclass(frozen=True)
 class _Side:
     name: str
     results: Mapping[_Key, ResultRow]
-    without: Mapping[_Key, JobRow]  # a sweep's jobs that have no timed winner
+    without: Mapping[_Key, JobRow] = field(default_factory=dict)  # the jobs of problems that have no timed winner
+    faults: Mapping[_Key, FaultRow] = field(default_factory=dict)  # that bar a problem's result, or all of them
 
 
 def compare(session: Session, before: str | None, after: str, tolerance: float = DEFAULT_TOLERANCE) -> Comparison:
     """Without `before`, a sweep is set against what was served for its problems when it was made."""
-    new = _side(session, after)
+    new = _without_barred(session, _side(session, after))
     old = _earlier(session, after, new) if before is None else _side(session, before)
-    keys = list(dict.fromkeys([*new.results, *new.without, *old.results]))
+    keys = list(dict.fromkeys([*new.results, *new.without, *old.results, *old.faults]))
     pairs = {key: (old.results[key], new.results[key]) for key in keys if key in old.results and key in new.results}
     if before is not None and not {*old.results, *old.without} & {*new.results, *new.without}:
         raise InvalidInput(f"{old.name} and {new.name} have no problem in common")
@@ -59,7 +60,8 @@ def _change(
 ) -> Change:
     before, after = (_reading(side.results[key]) if key in side.results else None for side in (old, new))
     lacking = new.without.get(key)
-    job = lacking or session.get_one(JobRow, (new.results.get(key) or old.results[key]).job_id)
+    result = new.results.get(key) or old.results.get(key)
+    job = lacking or (session.get_one(JobRow, result.job_id) if result else old.without[key])
     fields: dict[str, object] = {"problem": job.problem, "cache": key[1], "before": before, "after": after}
     fields["verdict"] = "inconclusive"
     if before and after:
@@ -67,6 +69,8 @@ def _change(
         found = verdicts.judge(before, after, own, pairs, tolerance)
         fields |= {"verdict": found.verdict, "ratio": found.ratio, "ratio_interval": found.interval}
         fields["note"] = None if (before.kernel, before.config) == (after.kernel, after.config) else "another config"
+    elif fault := new.faults.get(key):
+        fields |= {"verdict": "failed", "note": faults.describe(fault, f"the winner of {new.name}")}
     elif lacking:
         cause = "was not timed in full" if job.best else f"is {job.state}" + (f": {job.reason}" if job.reason else "")
         fields["note"] = f"job {job.id} {cause}"
@@ -74,6 +78,8 @@ def _change(
             fields["verdict"] = "failed"
     else:
         fields["note"] = f"only in {(old if before else new).name}"
+    if (fault := old.faults.get(key)) and fields["verdict"] != "failed":
+        fields["note"] = faults.describe(fault, f"the winner of {old.name}")
     return Change.model_validate(fields)
 
 
@@ -96,20 +102,47 @@ def _side(session: Session, name: str) -> _Side:
     kind, _, which = name.partition(":")
     if kind == "device":
         current = CurrentDevice(session, which)
-        own = ResultRow.device_id.in_([each.id for each in current.devices])
-        return _Side(f"device {which} ({current.model})", _served(_timed(session, own)), {})
+        own = ResultRow.device_id.in_(current.device_ids) & (ResultRow.device_model == current.model)
+        return _served(session, f"device {which} ({current.model})", own, current.stale_reason)
     if kind == "environment":
         known = {str(row.id): row for row in session.scalars(select(EnvironmentRow).order_by(EnvironmentRow.id))}
         if which not in known:
             listed = "; ".join(f"{number} ({_described(row)})" for number, row in known.items())
             raise NotFound(f"there is no environment {which}; known: {listed or 'none'}")
-        results = _timed(session, ResultRow.environment_id == known[which].id)
-        return _Side(f"environment {which} ({_described(known[which])})", _served(results), {})
+        own = ResultRow.environment_id == known[which].id
+        return _served(session, f"environment {which} ({_described(known[which])})", own)
     sweep = _sweep(session, name)
     jobs = [job for job, _ in summaries.counted_jobs(session, sweep.id)]
-    served = _served(_timed(session, ResultRow.job_id.in_([job.id for job in jobs]) & ResultRow.won))
-    without = {key: job for job in jobs if (key := (job.problem_key, job.options["cache"])) not in served}
-    return _Side(f"sweep {sweep.id} ({sweep.name})", served, without)
+    own = ResultRow.job_id.in_([job.id for job in jobs])
+    served, barred = winners_by_problem(_timed(session, own)), faults.of_results(session, own)
+    without = {key: job for job in jobs if (key := _key(job)) not in served}
+    return _Side(f"sweep {sweep.id} ({sweep.name})", served, without, _faults_by_key(served, barred))
+
+
+def _key(job: JobRow) -> _Key:
+    return job.problem_key, job.options["cache"], job.options.get("objective", "time")
+
+
+def _faults_by_key(results: Mapping[_Key, ResultRow], barred: Mapping[int, FaultRow]) -> dict[_Key, FaultRow]:
+    return {key: barred[result.id] for key, result in results.items() if result.id in barred}
+
+
+def _served(
+    session: Session, name: str, which: ColumnElement[bool], is_stale: Callable[[ResultRow], object] = lambda _: True
+) -> _Side:
+    """What lookups would serve from these results. A problem whose every config is barred has its fault instead."""
+    results, barred = _timed(session, which), faults.of_results(session, which)
+    served = winners_by_problem((each for each in results if each.id not in barred), is_stale)
+    lost = {key: each for key, each in winners_by_problem(results, is_stale).items() if key not in served}
+    without = {key: session.get_one(JobRow, each.job_id) for key, each in lost.items()}
+    return _Side(name, served, without, _faults_by_key(lost, barred))
+
+
+def _without_barred(session: Session, side: _Side) -> _Side:
+    """A barred winner may be what a later run is set against, but is never itself judged by its time."""
+    barred = {key: session.get_one(JobRow, each.job_id) for key, each in side.results.items() if key in side.faults}
+    sound = {key: each for key, each in side.results.items() if key not in barred}
+    return _Side(side.name, sound, {**side.without, **barred}, side.faults)
 
 
 def _described(environment: EnvironmentRow) -> str:
@@ -133,28 +166,17 @@ def _earlier(session: Session, name: str, new: _Side) -> _Side:
     models = {job.device.environment.device_model for job in jobs if job.device}
     if len(models) > 1:
         raise InvalidInput(f"{new.name} ran on several device models, so name something to compare it with")
-    results = _timed(
-        session,
+    first_job = min((job.id for job in jobs), default=MAX_ID)
+    earlier = (
         ResultRow.device_model.in_(models)
         & ResultRow.problem_key.in_({job.problem_key for job in jobs})
-        & (ResultRow.job_id < min((job.id for job in jobs), default=MAX_ID)),
+        & (ResultRow.job_id < first_job)
     )
-    served = {key: each for key, each in _served(results).items() if key in new.results or key in new.without}
-    return _Side("earlier results", served, {})
+    barred = faults.of_results(session, earlier)
+    sound = (each for each in _timed(session, earlier) if each.id not in barred or barred[each.id].job_id >= first_job)
+    served = {key: each for key, each in winners_by_problem(sound).items() if key in new.results or key in new.without}
+    return _Side("earlier results", served, faults=_faults_by_key(served, barred))
 
 
-def _timed(session: Session, condition: ColumnElement[bool]) -> Iterable[ResultRow]:
-    return session.scalars(select(ResultRow).where(condition, ~ResultRow.check_only).order_by(ResultRow.id))
-
-
-def _served(results: Iterable[ResultRow]) -> dict[_Key, ResultRow]:
-    by_problem = defaultdict(list)
-    for result in results:
-        by_problem[result.problem_key, result.cache].append(result)
-    return {key: choose(_latest_sources(own)) for key, own in by_problem.items()}
-
-
-def _latest_sources(results: list[ResultRow]) -> list[ResultRow]:
-    """A kernel that has been edited must not hide behind its earlier times."""
-    digests = {result.kernel: result.kernel_digest for result in results}
-    return [result for result in results if result.kernel_digest == digests[result.kernel]]
+def _timed(session: Session, condition: ColumnElement[bool]) -> Sequence[ResultRow]:
+    return session.scalars(select(ResultRow).where(condition, ~ResultRow.check_only).order_by(ResultRow.id)).all()

@@ -1,16 +1,107 @@
-"""Which of the stored results of one problem wins."""
+"""Decides which stored result of a problem wins, for lookups, exports, retests, comparisons and the dashboard alike.
 
-from collections.abc import Sequence
+Only configs that one job timed are compared directly. Jobs are taken in order of age, and each job's leader challenges
+the winner so far. If that job timed the old winner too, its verdict stands, even where every time has gone up: so a
+slowdown shows, and no config comes back at a time from better days. If it did not, the two times are first brought to
+one scale by what both jobs did time.
+"""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from tilewright.service.db.tables import ResultRow
 
 
-def choose(results: Sequence[ResultRow]) -> ResultRow:
-    """Of results in order of age: the fastest in the newest one's environment, each config by its latest time."""
-    timed = [result for result in results if not result.check_only] or results
-    latest = {result.candidate: result for result in timed if result.environment_id == timed[-1].environment_id}
-    # A finalist stands in only for a winner that is gone: the runner may have had other reasons than the median.
-    led = {result.job_id for result in latest.values() if result.won}
-    return min(
-        (each for each in latest.values() if each.won or each.job_id not in led), key=lambda each: each.median_us
-    )
+def score(result: ResultRow) -> float:
+    """The number by which results are ranked. Lower is better."""
+    return result.median_us
+
+
+class _Run:
+    """The results that one job left."""
+
+    def __init__(self, results: Sequence[ResultRow]) -> None:
+        self.by_candidate = {result.candidate: result for result in results}
+        # A finalist stands in only for a winner that is gone: the runner may have had other reasons than the median.
+        self.leader = next((result for result in results if result.won), None) or min(results, key=score)
+
+    def timed(self, candidate: str) -> bool:
+        return candidate in self.by_candidate or candidate in (self.leader.beaten or ())
+
+    def pace(self, other: "_Run") -> float:
+        """How much longer the same work took in this run than in the other; 1 if they timed nothing in common."""
+        if shared := self.by_candidate.keys() & other.by_candidate.keys():
+            ratios = [score(self.by_candidate[key]) / score(other.by_candidate[key]) for key in sorted(shared)]
+            return statistics.geometric_mean(ratios)
+        own, theirs = self.leader.summary, other.leader.summary
+        # A busy machine slows a vendor's threaded library far more than our kernels, so it is no yardstick there.
+        steady = not own["noisy"] and not theirs["noisy"] and self.leader.objective == "time"
+        if steady and own["baseline"] and own["baseline"] == theirs["baseline"]:
+            return float(own["baseline_us"] / theirs["baseline_us"])
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The winner among one problem's results, and the results that it was chosen from."""
+
+    winner: ResultRow
+    _runs: dict[int, _Run]  # by job, oldest first
+
+    @property
+    def ties(self) -> list[ResultRow]:
+        """The configs that the winner's job could not tell from it."""
+        beside = self._runs[self.winner.job_id].by_candidate.values()
+        return [each for each in beside if each.tied and self.winner.tied and each is not self.winner]
+
+    @property
+    def contenders(self) -> list[ResultRow]:
+        """Each config once, by its latest result."""
+        return list({key: each for run in self._runs.values() for key, each in run.by_candidate.items()}.values())
+
+    def behind(self, result: ResultRow) -> float:
+        """A contender's score over the winner's, on the scale of the winner's run. It is never below 1."""
+        pace = self._runs[self.winner.job_id].pace(self._runs[result.job_id])
+        return max(1.0, score(result) * pace / score(self.winner))
+
+
+def rank(results: Sequence[ResultRow], is_stale: Callable[[ResultRow], object] = lambda _: True) -> Ranking | None:
+    """Choose among results of one problem, device model, cache and objective, given oldest first.
+
+    The caller leaves out those that are barred or unwanted. Fresh results come before stale ones, fully timed before
+    check-only ones, and the newest one's environment before the others.
+    """
+    results = [each for each in results if not is_stale(each)] or _of_latest_sources(results)
+    results = [each for each in results if not each.check_only] or results
+    by_job = defaultdict(list)
+    for result in results:
+        if result.environment_id == results[-1].environment_id:
+            by_job[result.job_id].append(result)
+    runs = {job_id: _Run(own) for job_id, own in by_job.items()}
+    holder = None
+    for run in runs.values():
+        if (
+            holder is None
+            or run.timed(holder.leader.candidate)
+            or score(run.leader) < score(holder.leader) * run.pace(holder)
+        ):
+            holder = run
+    return Ranking(holder.leader, runs) if holder else None
+
+
+def _of_latest_sources(results: Sequence[ResultRow]) -> list[ResultRow]:
+    """A kernel that has been edited must not hide behind its earlier times."""
+    digests = {result.kernel: result.kernel_digest for result in results}
+    return [result for result in results if result.kernel_digest == digests[result.kernel]]
+
+
+def winners_by_problem(
+    results: Iterable[ResultRow], is_stale: Callable[[ResultRow], object] = lambda _: True
+) -> dict[tuple[str, str, str], ResultRow]:
+    """Rank results of many problems, given oldest first. The keys are problem, cache and objective."""
+    grouped = defaultdict(list)
+    for result in results:
+        grouped[result.problem_key, result.cache, result.objective].append(result)
+    return {key: ranking.winner for key, own in grouped.items() if (ranking := rank(own, is_stale))}

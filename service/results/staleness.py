@@ -1,4 +1,4 @@
-"""The device model that a question means, with the environments and kernel sources that its devices have now."""
+"""Finds the device model that a question means, and says which results its devices' changes have made stale."""
 
 from collections.abc import Sequence
 
@@ -17,6 +17,7 @@ class CurrentDevice:
         self._session, self._registry = session, registry.of(session)
         self.devices = _devices(self._registry, selector)
         self.device, self.model = self.devices[0].device, self.devices[0].environment.device_model
+        self._selector = selector
         self._environments = {each.environment_id: each.environment for each in self.devices}
         self._uploads: dict[tuple[str, str], UploadRow | None] = {}
         self._verdicts: dict[tuple[int, str, str, str, bool], str | None] = {}
@@ -27,6 +28,12 @@ class CurrentDevice:
         return fingerprint(
             sorted({(each.environment_id, *sorted(each.kernel_digests.items())) for each in self.devices})
         )
+
+    @property
+    def device_ids(self) -> list[int]:
+        """The devices that are meant, and the retired ones that would have been."""
+        retired = (each for each in self._registry.retired if each.device.answers_to(self._selector or self.model))
+        return [each.id for each in (*self.devices, *retired)]
 
     def environment(self, environment_id: int) -> Environment:
         if environment_id not in self._environments:
@@ -72,12 +79,10 @@ class CurrentDevice:
 
 def _devices(fleet: registry.DeviceRegistry, selector: str | None) -> Sequence[registry.KnownDevice]:
     """The devices that are meant, which are all of one model."""
-    known = fleet.devices
+    known = list(fleet.by_id.values())
     if not known:
         raise NotFound("nothing has been tuned yet: no runner has ever connected")
     meant = fleet.matching(selector)
-    # A model's whole name means that model, though it be part of another's, as "NVIDIA A10" is.
-    meant = tuple(row for row in meant if row.environment.device_model == selector) or meant
     if len({row.environment.device_model for row in meant}) == 1:
         return meant
     if not meant:

@@ -1,4 +1,4 @@
-"""How a sweep's workload does as a whole."""
+"""Sums up a sweep: its winners' times, weighted by how often the workload calls each problem."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -13,7 +13,7 @@ _OF_WINNER = ("kernel", "median_us", "baseline", "baseline_us", "speedup")
 def counted_jobs(session: Session, sweep_id: int) -> list[tuple[JobRow, int]]:
     sweep = find(session, SweepRow, sweep_id)
     jobs = session.scalars(select(JobRow).filter_by(sweep_id=sweep.id).order_by(JobRow.id)).all()
-    return list(zip(jobs, sweep.counts or [1] * len(jobs), strict=True))
+    return [(job, job.calls) for job in jobs]
 
 
 def sweep_summary(session: Session, sweep_id: int) -> SweepSummary:

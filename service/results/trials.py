@@ -1,4 +1,4 @@
-"""Storing trials once each, with what follows from them: a job's counts, and the faults that bar a config."""
+"""Stores each trial once, with what follows from it: a job's counts, and the faults that bar a config."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,12 +13,13 @@ from tilewright.protocol.fleet import Report
 from tilewright.protocol.results import StoredTrial, Trial
 from tilewright.service.db import bulk, invalidation
 from tilewright.service.db.engine import upsert
-from tilewright.service.db.tables import AttemptRow, FaultRow, JobRow, Json, TrialRow, fingerprint
+from tilewright.service.db.tables import AttemptRow, FaultRow, JobRow, Json, TrialRow, fingerprint, now
+from tilewright.service.results.faults import is_fault
 
 AnyRow = Row[*tuple[Any, ...]]
 
 _COLUMNS = {"kernel", "stage", "status", "median_us", "elapsed_s", "config"}
-_FAULT_COLUMNS = ("problem_key", "device_model", "candidate", "job_id", "status")
+_FAULT_COLUMNS = ("problem_key", "device_model", "candidate", "job_id", "attempt")
 _STORED_NUMBERS = select(TrialRow.number).where(
     TrialRow.job_id == bindparam("job"),
     TrialRow.attempt == bindparam("nth"),
@@ -51,19 +52,19 @@ def comparable(attempt: AttemptRow) -> ColumnElement[bool]:
 
 
 def resume(session: Session, job: JobRow, attempt: AttemptRow) -> list[Trial]:
-    """The trials that a new attempt builds on. From now on the job counts these alone."""
+    """Return the trials that a new attempt builds on. From now on the job counts these alone."""
     rows = session.scalars(select(TrialRow).where(comparable(attempt)).order_by(TrialRow.id)).all()
     job.trial_counts = dict(Counter({row.candidate: row.status for row in rows}.values()))
     return [message(row) for row in rows]
 
 
-class Intake:
+class TrialWriter:
     """Gathers the new trials of several jobs, and stores them together. The caller holds the jobs' locks."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._connection = session, session.connection()
         self._rows: list[Json] = []
-        self._faults: dict[tuple[str, str, str], Json] = {}
+        self._faults: dict[tuple[str, str, str, int, int], Json] = {}
         self._counts: dict[int, Counter[str]] = {}
         self._maybe_counted: list[Json] = []
 
@@ -80,20 +81,20 @@ class Intake:
         self._maybe_counted += _places(attempt, statuses) if job.trial_counts else []
         for row, trial in zip(rows, new.values(), strict=True):
             if is_fault(trial, own_timeout=job.options["kernel_timeout_s"] is not None):
-                key = job.problem_key, attempt.device_model, row["candidate"]
-                self._faults[key] = dict(zip(_FAULT_COLUMNS, (*key, job.id, trial.status), strict=True))
+                key = job.problem_key, attempt.device_model, row["candidate"], job.id, attempt.number
+                seen = {"token_id": attempt.token_id, "status": trial.status, "found_at": now()}
+                self._faults[key] = dict(zip(_FAULT_COLUMNS, key, strict=True)) | seen
 
     def store(self) -> dict[int, Counter[str]]:
-        """Gives each job's new counts, in which a config's last outcome has replaced its earlier one."""
+        """Write the trials, and return each job's counts, in which a config's last outcome replaces its earlier one."""
         for job_id, _, status in _earlier(self._connection, self._maybe_counted):
             self._counts[job_id][status] -= 1
         if self._rows:
             bulk.insert_many(self._connection, TrialRow, self._rows)
         if self._faults:
-            # In one order, so that two jobs on the same problem cannot deadlock.
-            rows = [self._faults[key] for key in sorted(self._faults)]
+            rows = list(self._faults.values())
             self._connection.execute(upsert(self._session, FaultRow).on_conflict_do_nothing(), rows)
-        for problem_key, _, _ in self._faults:
+        for problem_key, *_ in self._faults:
             invalidation.touch(self._session, invalidation.of_problem(problem_key))
         return self._counts
 
@@ -127,14 +128,3 @@ def _last_status(dialect: str) -> Select[Any, Any, str]:
     status = select(trial.status).where(trial.job_id == asked.c.job_id, trial.candidate == asked.c.candidate)
     last = status.where(alike.correlate_except(AttemptRow)).order_by((trial.id + 0).desc()).limit(1)
     return select(asked.c.job_id, asked.c.candidate, last.scalar_subquery())
-
-
-def is_fault(trial: Trial, own_timeout: bool) -> bool:
-    """Whether a trial shows that its config cannot be trusted, whatever another job saw.
-
-    A compile or a launch may be refused because of the moment, and never gives a wrong answer. A timeout counts only
-    in a check, and under the runner's own deadline: a user's may be shorter than a correct kernel needs.
-    """
-    if trial.status == "timeout":
-        return not own_timeout and trial.failure is not None and trial.failure.check is not None
-    return trial.status in ("wrong", "crashed")

@@ -1,4 +1,4 @@
-"""A finished job's winner: checked against its stored trials, then kept for lookups."""
+"""Checks a finished job's winner against its stored trials, and keeps its finalists for lookups."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,13 +8,12 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import parse_problem
 from tilewright.protocol.fleet import Outcome
-from tilewright.protocol.jobs import Tie, Winner
+from tilewright.protocol.jobs import Demands, Tie, Winner
 from tilewright.protocol.roofline import Roofline
-from tilewright.service.db.tables import AttemptRow, FaultRow, JobRow, ResultRow, TrialRow, now
+from tilewright.service.db.tables import AttemptRow, JobRow, ResultRow, TrialRow, now
 from tilewright.service.fleet import ceilings
-from tilewright.service.results import trials
+from tilewright.service.results import faults, trials
 
-FAULT_WORDS = {"wrong": "give a wrong answer", "crashed": "crash", "timeout": "hang"}
 _MOST_FINALISTS = 33
 _FROM_TRIAL = {"kernel", "config", "median_us", "interval_us", "checks", "repeatable", "max_error"}
 
@@ -31,7 +30,7 @@ def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome)
     summaries = [_summary(row, outcome, rates) for row in passed]
     ties = [summary for row, summary in zip(passed[1:], summaries[1:], strict=True) if row.number in outcome.ties]
     job.best = with_ties(summaries[0], ties).model_dump(mode="json")
-    model = attempt.environment.device_model
+    model, beaten = attempt.environment.device_model, _beaten(session, job, attempt, passed)
     session.add_all(
         ResultRow(
             problem_key=job.problem_key,
@@ -43,6 +42,7 @@ def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome)
             trial_id=row.id,
             device_id=attempt.device_id,
             environment_id=attempt.environment_id,
+            token_id=attempt.token_id,
             candidate=row.candidate,
             kernel=row.kernel,
             kernel_digest=row.details["kernel_digest"],
@@ -50,15 +50,27 @@ def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome)
             check_only=job.options["check_only"],
             won=row is passed[0],
             tied=row.number in (outcome.winner, *outcome.ties),
+            beaten=beaten if row is passed[0] else None,
             median_us=summary.median_us,
             summary=summary.model_dump(mode="json"),
             measured_at=now(),
         )
         for row, summary in zip(passed, summaries, strict=True)
     )
-    if fault := session.get(FaultRow, (job.problem_key, model, passed[0].candidate)):
-        return f"job {fault.job_id} saw this winner {FAULT_WORDS[fault.status]}, so lookups do not serve it"
+    if job.reinstates:
+        faults.lift(session, job, attempt, [row.candidate for row in passed])
     return outcome.reason
+
+
+def _beaten(session: Session, job: JobRow, attempt: AttemptRow, finalists: Sequence[TrialRow]) -> list[str]:
+    """Earlier jobs' finalists that this job screened, and that were too slow for its finals."""
+    if any(job.options.get(name, field.default) != field.default for name, field in Demands.model_fields.items()):
+        return []  # it may have passed over faster ones
+    earlier = select(ResultRow.candidate).filter_by(
+        problem_key=job.problem_key, device_model=attempt.environment.device_model, cache=job.options["cache"]
+    )
+    others = set(session.scalars(earlier)) - {row.candidate for row in finalists}
+    return [key for key, status in trials.last_statuses(session, attempt, sorted(others)).items() if status == "ok"]
 
 
 def with_ties(winner: Winner, ties: Sequence[Winner]) -> Winner:

@@ -12,7 +12,7 @@ import uvicorn
 from tilewright.kernels.catalog import parse_problem
 from tilewright.kernels.device import Device
 from tilewright.protocol.client import Api
-from tilewright.protocol.fleet import Claim, Environment, Finish, Outcome, Report, Runner
+from tilewright.protocol.fleet import PROTOCOL, Claim, Environment, Finish, Outcome, Report, Runner
 from tilewright.protocol.jobs import JobRequest
 from tilewright.protocol.results import Failure, Trial
 from tilewright.service.auth.middleware import Access
@@ -69,7 +69,7 @@ class Service:
 
     def clear(self):
         self.database.write(lambda session: [session.execute(t.delete()) for t in Row.metadata.sorted_tables[::-1]])
-        self.database.changes.notice([invalidation.CURRENT_DEVICES, invalidation.TOKENS])
+        self.database.changes.notice([invalidation.LOOKUPS, invalidation.TOKENS])
 
     def submit(self, problem=GEMM, **options):
         return self.api.submit(JobRequest(problem=problem, **options)).id
@@ -124,6 +124,7 @@ class ScriptedRunner:
         self.identity = Runner(
             id=uuid.uuid4().hex,
             version="test",
+            protocol=PROTOCOL,
             device=device,
             environment=Environment(device_model=device.model, driver=driver, compiler="cc", timing="events"),
             kernel_digests=digests or {"tiled": "v1"},

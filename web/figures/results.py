@@ -41,6 +41,7 @@ class Dated:
     measured_at: datetime
     environment_id: int
     winner: Winner
+    fault: str | None = None  # why its config is barred
 
 
 def speedups(lines: Sequence[SweepLine]) -> Figure | None:

@@ -47,7 +47,7 @@ def best_page(
 
 
 def _models(session: Session) -> list[str]:
-    return sorted({each.environment.device_model for each in registry.of(session).devices})
+    return sorted({each.environment.device_model for each in registry.of(session).by_id.values()})
 
 
 def _latest(session: Session) -> ResultRow | None:

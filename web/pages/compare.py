@@ -14,7 +14,7 @@ from tilewright.service.db.tables import EnvironmentRow, ResultRow, SweepRow
 from tilewright.service.errors import Refusal
 from tilewright.service.fleet import registry
 from tilewright.service.http.context import Service
-from tilewright.service.results import comparison
+from tilewright.service.results import comparison, faults
 from tilewright.web.figures import results
 from tilewright.web.rendering import Paged, PageNumber, page_router, render
 
@@ -75,9 +75,12 @@ def history_page(
     page: PageNumber = 1,
 ) -> Response:
     models, model, history = service.database.read(_history, problem, model, cache)
-    figure = results.history(history[::-1]) if history else None
+    sound = [each for each in history if not each.fault]
+    figure = results.history(sound[::-1]) if sound else None
     chosen = {"problem": problem, "models": models, "model": model, "cache": cache}
-    return render(request, "history.html", history=history, figure=figure, page=Paged.of(history, page), **chosen)
+    return render(
+        request, "history.html", history=history, sound=sound, figure=figure, page=Paged.of(history, page), **chosen
+    )
 
 
 def _history(
@@ -88,9 +91,14 @@ def _history(
     rows = session.scalars(timed.order_by(ResultRow.id.desc()).limit(_MOST_RESULTS)).all()
     models = list(dict.fromkeys(row.device_model for row in rows))
     model = model or next(iter(models), None)
-    own = (row for row in rows if row.device_model == model)
+    own = [row for row in rows if row.device_model == model]
+    found = faults.of_results(session, ResultRow.id.in_([row.id for row in own]))
+    barred = {result_id: faults.describe(fault, "it") for result_id, fault in found.items()}
     return (
         models,
         model,
-        [results.Dated(row.job_id, row.measured_at, row.environment_id, Winner(**row.summary)) for row in own],
+        [
+            results.Dated(row.job_id, row.measured_at, row.environment_id, Winner(**row.summary), barred.get(row.id))
+            for row in own
+        ],
     )

@@ -12,7 +12,6 @@ from tilewright.protocol.fleet import DeviceStatus, Environment
 from tilewright.protocol.lookups import Question
 from tilewright.protocol.roofline import Roofline
 from tilewright.service.db.tables import AttemptRow, EnvironmentRow
-from tilewright.service.errors import NotFound
 from tilewright.service.fleet import runners
 from tilewright.service.http.context import Service
 from tilewright.web import tuned
@@ -46,9 +45,7 @@ def device_page(service: Service, request: Request, device_id: int, page: PageNu
 
 
 def _device(session: Session, device_id: int, page: int) -> dict[str, Any]:
-    device = next((each for each in runners.statuses(session) if each.id == device_id), None)
-    if device is None:
-        raise NotFound(f"there is no device {device_id}")
+    device = runners.status(session, device_id)
     placed, problems = _winners(session, device)
     placed.sort(key=lambda each: -(each.roofline.share or 0))
     return {
@@ -63,7 +60,7 @@ def _device(session: Session, device_id: int, page: int) -> dict[str, Any]:
 
 def _winners(session: Session, device: DeviceStatus) -> tuple[list[Placed], int]:
     """What lookups serve for the latest problems, with a cold cache; and how many problems there are."""
-    question = Question(device=device.name)
+    question = Question(device=device.environment.device_model if device.retired_at else device.name)
     job_ids = tuned.latest_jobs(session, question)
     return [
         Placed(each.problem, best, Roofline.of(each.problem, best.median_us, device.ceilings))

@@ -3,8 +3,9 @@
 import time
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
 
-from tilewright.protocol import release
+from tilewright.protocol import compatibility, release
 from tilewright.protocol.fleet import HELD_HEADER, MISMATCH_HEADER, Claim, Finish, Lease, Report
 from tilewright.service.error_replies import documented
 from tilewright.service.http.context import CurrentCaller, Service
@@ -37,9 +38,12 @@ async def claim_job(service: Service, caller: CurrentCaller, request: Request, c
         HELD_HEADER: poll.held_for,
     }
     headers = {name: str(note) for name, note in notes.items() if note}
-    return (
-        Response(lease.model_dump_json(), 200, headers, "application/json") if lease else Response(None, 204, headers)
-    )
+    if lease is None:
+        return Response(None, 204, headers)
+    body = lease.model_dump(mode="json")
+    if runner.protocol == 1:
+        body["request"] = compatibility.for_protocol_1(lease.request)
+    return JSONResponse(body, headers=headers)
 
 
 @router.post("/jobs/{job_id}/reports", status_code=204, responses=documented(404, 409))

@@ -113,7 +113,8 @@ def test_another_token_cannot_write_in_a_runners_name(service):
     ):
         runner, double = ScriptedRunner(own, CPU), ScriptedRunner(other, CPU)
         lease, double.identity = runner.claim(), runner.identity
-        assert double.claim() is None
+        with pytest.raises(ServiceError, match="belongs to the token"):
+            double.claim()
         with pytest.raises(LeaseLost, match="does not hold"):
             double.finish(lease, final(1), winner=0)
         runner.finish(lease, final(1), winner=0)

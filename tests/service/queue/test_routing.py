@@ -36,12 +36,12 @@ UNSERVABLE = [
 
 
 @pytest.mark.parametrize(("job", "cause"), UNSERVABLE)
-def test_a_job_that_no_runner_can_serve_fails_when_they_come_and_is_refused_from_then_on(service, job, cause):
+def test_a_job_that_no_runner_can_serve_waits_with_the_cause_and_is_refused_from_then_on(service, job, cause):
     job_id = service.submit(**job)
     assert service.runner(uploads=True).claim() is None
-    failed = service.api.job(job_id)
-    assert failed.state == "failed"
-    assert cause in failed.reason
+    waiting = service.api.job(job_id)
+    assert waiting.state == "queued"
+    assert cause in waiting.reason
     with pytest.raises(Rejected, match=cause) as refusal:
         service.submit(**job)
     assert (refusal.value.status, refusal.value.code) == (422, "cannot_serve")
@@ -57,6 +57,14 @@ def test_a_job_is_kept_for_the_device_that_can_serve_it(service):
     job = service.api.job(job_id)
     assert job.state == "queued"
     assert "no runner is there for node/cuda:0" in job.reason
+    assert service.api.job(service.submit(HUGE_DOT)).state == "queued"
+
+
+def test_a_job_fails_if_the_runner_that_was_started_for_it_cannot_serve_it(service):
+    job_id = service.submit(HUGE_DOT, device="desk/sycl:0")
+    assert service.runner().claim(job_ids=[job_id]) is None
+    job = service.api.job(job_id)
+    assert (job.state, "too big" in job.reason) == ("failed", True)
 
 
 def test_a_runner_that_came_for_other_jobs_refuses_nothing(service):

@@ -54,15 +54,6 @@ def test_only_an_ok_finalist_wins(service, trials):
         service.api.best(GEMM)
 
 
-def test_the_fastest_config_is_served_by_its_latest_time(service):
-    runner = service.runner()
-    runner.tune(final(1, 50.0))
-    runner.tune(final(2, 70.0))
-    assert service.api.best(GEMM).config == {"X": 1}
-    runner.tune(final(1, 90.0))
-    assert service.api.best(GEMM).config == {"X": 2}
-
-
 def test_full_timing_beats_a_check_only_result(service):
     runner = service.runner()
     assert runner.tune(final(1, 10.0), options={"check_only": True}).best.speedup is None

@@ -1,0 +1,56 @@
+"""Faults bar a config: once any job has seen it fail on a problem and device model, no lookup serves it there."""
+
+from collections.abc import Collection
+
+from sqlalchemy import ColumnElement, delete, exists, select
+from sqlalchemy.orm import Session
+
+from tilewright.protocol.results import Trial
+from tilewright.service.db import invalidation
+from tilewright.service.db.tables import AttemptRow, FaultRow, JobRow, ResultRow
+
+_WORDS = {"wrong": "give a wrong answer", "crashed": "crash", "timeout": "hang"}
+
+OF_RESULT = (
+    (FaultRow.problem_key == ResultRow.problem_key)
+    & (FaultRow.device_model == ResultRow.device_model)
+    & (FaultRow.candidate == ResultRow.candidate)
+)
+BARRED = exists().where(OF_RESULT).correlate(ResultRow)
+FAILED_ON_ANY_PROBLEM = (
+    exists()
+    .where(FaultRow.candidate == ResultRow.candidate, FaultRow.device_model == ResultRow.device_model)
+    .correlate(ResultRow)
+)
+
+
+def is_fault(trial: Trial, own_timeout: bool) -> bool:
+    """Whether a trial shows that its config cannot be trusted, whatever another job saw.
+
+    A compile or a launch may be refused because of the moment, and never gives a wrong answer. A timeout counts only
+    in a check, and under the runner's own deadline: a user's may be shorter than a correct kernel needs.
+    """
+    if trial.status == "timeout":
+        return not own_timeout and trial.failure is not None and trial.failure.check is not None
+    return trial.status in ("wrong", "crashed")
+
+
+def of_results(session: Session, which: ColumnElement[bool]) -> dict[int, FaultRow]:
+    """The first fault of each barred result among those selected, by the result's id."""
+    found = select(ResultRow.id, FaultRow).join_from(ResultRow, FaultRow, OF_RESULT).where(which)
+    return dict(session.execute(found.order_by(FaultRow.found_at.desc())).all())
+
+
+def describe(fault: FaultRow, what: str) -> str:
+    """Such as "job 7 saw this winner crash"."""
+    return f"job {fault.job_id} saw {what} {_WORDS[fault.status]}"
+
+
+def lift(session: Session, job: JobRow, attempt: AttemptRow, candidates: Collection[str]) -> None:
+    """Forget the faults of configs that an attempt has checked again, but not those found since it began."""
+    session.execute(
+        delete(FaultRow)
+        .filter_by(problem_key=job.problem_key, device_model=attempt.environment.device_model)
+        .where(FaultRow.candidate.in_(candidates), FaultRow.found_at < attempt.started_at)
+    )
+    invalidation.touch(session, invalidation.of_problem(job.problem_key))
