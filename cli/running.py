@@ -13,7 +13,7 @@ from tilewright.protocol.jobs import JobRequest
 from tilewright.runners.agent.agent import Agent
 from tilewright.runners.backends.discovery import choose_all, renamed
 from tilewright.runners.local_device import LocalDevice
-from tilewright.runners.process.child import Child
+from tilewright.runners.process.process import Process
 from tilewright.runners.tuning.tuner import compile_ahead
 from tilewright.runners.tuning.worker_client import WorkerClient
 
@@ -33,7 +33,7 @@ def running(agent: Agent) -> Iterator[Future[None]]:
 
 
 @contextmanager
-def head_start(local: LocalDevice, first: JobRequest, spare: Child[None] | None) -> Iterator[WorkerClient]:
+def head_start(local: LocalDevice, first: JobRequest, spare: Process | None) -> Iterator[WorkerClient]:
     """A rig whose worker and first builds are under way while this process starts the service, which takes seconds."""
     sys.setswitchinterval(_SWITCH_S)
     with closing(WorkerClient(local)) as worker:
@@ -59,8 +59,9 @@ def run_until_signal(
 ) -> None:
     with suppress(KeyboardInterrupt), connect(remote_server(server) or DEFAULT_SERVER) as api:
         devices = [renamed(local, host) if host else local for local in choose_all(selector)]
+        options = {"allow_uploaded_kernels": allow_uploaded_kernels, "exit_when_idle": exit_when_idle}
         agents = [
-            Agent(api, local, allow_uploaded_kernels=allow_uploaded_kernels, exit_when_idle=exit_when_idle)
+            Agent(api, local, job_ids=None, worker=WorkerClient(local, devices=len(devices)), **options)
             for local in devices
         ]
         served = ", ".join(f"{local.device.name} ({local.device.model})" for local in devices)

@@ -17,7 +17,7 @@ from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.legality import objection
 from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.jobs import NO_LEGAL_CHOICE, Job, JobOptions, JobRequest, SweepRequest
-from tilewright.runners.process.child import Child
+from tilewright.runners.process.process import Process
 from tilewright.service.workloads import Workload
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def run(
     options: JobOptions,
     server: str | None,
     as_json: bool,
-    spare: Child[None] | None = None,
+    spare: Process | None = None,
 ) -> int:
     problems, counts = workload.problems, [entry.count for entry in workload.entries]
     local = worker = None

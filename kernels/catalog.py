@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 from pydantic import Field, ValidationError
 
 from tilewright import kernels
+from tilewright.kernels.backends import BACKENDS
 from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.family import Family
@@ -52,8 +53,8 @@ def built_in(op: str, backend: str) -> tuple[Family[Any], ...]:
 
 
 def by_name(op: str) -> dict[str, Family[Any]]:
-    """The built-in families of both back ends."""
-    return {family.name: family for backend in ("cuda", "sycl") for family in built_in(op, backend)}
+    """The built-in families of every back end."""
+    return {family.name: family for backend in BACKENDS for family in built_in(op, backend)}
 
 
 def named(op: str, name: str) -> Family[Any]:
@@ -72,8 +73,8 @@ def fitting(problem: AnyProblem, device: Device, families: tuple[Family[Any], ..
         )
     reasons = {
         family: family.unfit(problem, device)
-        if family.language == device.language
-        else f"is written in {family.language}, and the device runs {device.language}"
+        if family.language in device.languages
+        else f"is written in {family.language}, and the device runs {' and '.join(device.languages)}"
         for family in (built_in(problem.op, device.backend) if families is None else families)
     }
     if fit := [family for family, reason in reasons.items() if reason is None]:

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from tilewright.kernels.backends import BACKENDS, BackendName, Language
 from tilewright.kernels.features import Feature, of_capability, requirement
 
-Language = Literal["cuda", "opencl"]
 Label = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -17,7 +17,7 @@ class Device(BaseModel):
 
     name: Label = Field(description="Unique in a fleet: host, back end and index.", examples=["node7/cuda:0"])
     model: Label = Field(examples=["NVIDIA H100 80GB HBM3"])
-    backend: Literal["cuda", "sycl"]
+    backend: BackendName
     kind: Literal["cpu", "gpu"]
     capability: Count = Field(0, description="CUDA compute capability, such as 90; 0 on SYCL.")
     compute_units: Count
@@ -36,7 +36,12 @@ class Device(BaseModel):
 
     @property
     def language(self) -> Language:
-        return "cuda" if self.backend == "cuda" else "opencl"
+        """The language of the built-in families."""
+        return self.languages[0]
+
+    @property
+    def languages(self) -> tuple[Language, ...]:
+        return BACKENDS[self.backend].languages
 
     def has(self, feature: Feature) -> bool:
         """Whether the device has a feature. Older runners list few features, so the capability is consulted too."""

@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, TypeAlias
 
-from tilewright.kernels.device import Device, Language
+from tilewright.kernels.backends import Language
+from tilewright.kernels.device import Device
 from tilewright.kernels.plan import Build, Plan
 from tilewright.kernels.problem import P
 from tilewright.kernels.source import Source
@@ -77,7 +78,7 @@ class Family(ABC, Generic[P]):
         source, generated = self.source, self.generated(problem)
         if generated:
             source = replace(source, headers=(*source.headers, *generated.items()))
-        return Build(source, tuple(defines), self.options)
+        return Build(source, tuple(defines), self.options, self.language)
 
     @cached_property
     def digest(self) -> str:

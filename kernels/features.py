@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-Feature = Literal["fp16", "fp64", "xmx", "mma", "cp_async", "fp8", "tma", "clusters", "pdl", "bf16_math", "wgmma"]
+Feature = Literal[
+    "fp16", "fp64", "xmx", "mma", "cp_async", "fp8", "tma", "clusters", "pdl", "bf16_math", "wgmma", "triton"
+]
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ _FEATURES: dict[Feature, _Availability] = {
     "pdl": _since(90, "programmatic dependent launch"),
     "bf16_math": _since(90, "bf16 arithmetic"),
     "wgmma": _Availability("sm_90 for wgmma", range(90, 91)),  # Blackwell dropped it
+    "triton": _Availability("a runner that has Triton, which the extra triton installs"),
 }
 
 

@@ -16,6 +16,8 @@ class Build:
     source: Source
     defines: tuple[tuple[str, str], ...]
     options: tuple[str, ...] = ()
+    language: str = "cuda"
+    calls: str = ""  # for Triton, as `triton_calls` describes
 
     @property
     def flags(self) -> list[str]:
@@ -23,7 +25,7 @@ class Build:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps([self.source.digest, self.flags]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([self.source.digest, self.flags, self.calls]).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Pointer:
 @dataclass(frozen=True)
 class Scalar:
     value: int | float
-    type: Literal["i32", "i64", "f32", "f64"] = "i32"
+    type: Literal["i8", "i16", "i32", "i64", "f32", "f64"] = "i32"
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class TensorMap:
     box: tuple[int, ...]
     swizzle_bytes: Literal[0, 32, 64, 128] = 128
     l2_promotion_bytes: Literal[0, 64, 128, 256] = 128
+    nan_fill: bool = False  # reads out of bounds give NaN instead
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.shape) == len(self.box) == len(self.strides_bytes) + 1 <= 5:
@@ -78,6 +81,9 @@ class Launch:
     # CUDA's programmatic dependent launch (sm_90): may start before the previous launch of the plan has ended,
     # and must run `griddepcontrol.wait` before it touches what that one wrote.
     overlaps: bool = False
+    cluster: int = 1  # groups in a cluster along x, for a kernel that does not declare its own
+    cooperative: bool = False  # all groups are resident at once, and may wait for each other
+    image: int = 0  # which holds the entry, where a binary has one for each launch
 
 
 @dataclass(frozen=True)

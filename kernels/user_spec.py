@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from tilewright.kernels.backends import Language
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.expressions import MAX_LENGTH
 from tilewright.kernels.problem import lowercase
@@ -88,7 +89,7 @@ class KernelSpec(_Part):
 
     name: str = Field(pattern=r"^[^\x00-\x1f]+$", max_length=100)
     op: Annotated[Identifier, BeforeValidator(lowercase)]
-    language: Annotated[Literal["cuda", "opencl"], BeforeValidator(lowercase)]
+    language: Annotated[Language, BeforeValidator(lowercase)]
     source: FileName = Field(description="The file name that compiler messages show.")
     code: Text = Field(description="The text of the source file.")
     headers: dict[FileName, Text] = Field({}, max_length=64)
@@ -111,6 +112,24 @@ class KernelSpec(_Part):
         if top:
             raise ValueError(f"{', '.join(top)} cannot stand beside [[launch]] tables; move it into one")
         return fields
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_group_to_triton(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or lowercase(fields.get("language")) != "triton":
+            return fields
+
+        def grouped(launch: Any) -> Any:
+            if not isinstance(launch, dict):
+                return launch
+            if launch.get("group", ["1"]) != ["1"] or launch.get("shared_bytes", "0") != "0":
+                raise ValueError("Triton chooses group and shared_bytes itself; tune num_warps and num_stages")
+            return launch | {"group": ["1"]}
+
+        if fields.get("options"):
+            raise ValueError("Triton takes no options; num_warps, num_stages, num_ctas and maxnreg go in [params]")
+        listed = fields.get("launch")
+        return fields | {"launch": list(map(grouped, listed))} if isinstance(listed, list) else grouped(fields)
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -9,8 +9,8 @@ from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.device import Device, Label
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.family import Family
+from tilewright.kernels.languages import user_family
 from tilewright.kernels.legality import serving_families
-from tilewright.kernels.user_family import UserFamily
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.results import (
     Baseline,
@@ -98,7 +98,7 @@ class JobOptions(Demands):
 
     def families(self, problem: AnyProblem, device: Device) -> list[Family[Any]]:
         """Return the families that such a job searches on the device. Raises InvalidInput if there is none."""
-        return serving_families(problem, device, UserFamily(self.kernel, problem) if self.kernel else self.family)
+        return serving_families(problem, device, user_family(self.kernel, problem) if self.kernel else self.family)
 
 
 class JobRequest(JobOptions):

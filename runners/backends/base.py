@@ -12,6 +12,7 @@ from tilewright.kernels.dtypes import Array, ArrayModule
 from tilewright.kernels.plan import Build, Launch, Plan
 from tilewright.kernels.problem import Problem
 from tilewright.runners.backends.monitor import Monitor
+from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
 
 ALIGNMENT = 1024
@@ -49,7 +50,7 @@ class Microbenchmark:
 
 
 def baselines_in(package: ModuleType, problem: Problem, *args: Any) -> list[Baseline]:
-    """What `vendors` gives in the package's module of the operation's name. Without one, there is no baseline."""
+    """Return the `baselines` of the package's module that is named after the operation, if there is one."""
     module = f"{package.__name__}.{problem.op}"
     return importlib.import_module(module).baselines(problem, *args) if importlib.util.find_spec(module) else []
 
@@ -62,23 +63,23 @@ class Backend(ABC):
 
     @abstractmethod
     def allocate(self, size_bytes: int) -> Array:
-        """Device memory as an array of bytes, aligned to `ALIGNMENT`."""
+        """Return device memory as an array of bytes, aligned to `ALIGNMENT`."""
 
     @abstractmethod
     def load(self, build: Build, binary: bytes | None) -> Any:
-        """A program for `bind`. `binary` is there if the back end compiles away from the device. Raises Fault."""
+        """Return a program for `bind`. `binary` is there if the back end compiles ahead. Raises Fault."""
 
     @abstractmethod
     def bind(self, program: Any, plan: Plan, buffers: Mapping[str, Array]) -> Call:
-        """Raises Fault if the program and the plan do not agree."""
+        """Bind a plan to buffers. Raises Fault if the program and the plan do not agree."""
 
-    @abstractmethod
     def baselines(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Baseline]:
-        """The vendor libraries that can solve the problem on these buffers."""
+        """Return the vendor libraries that can solve the problem on these buffers."""
+        return []
 
-    @abstractmethod
     def microbenchmarks(self, size_bytes: int) -> tuple[Any, list[Microbenchmark]]:
-        """A program and its launches, for a buffer of so many bytes of 1."""
+        """Return a program and its launches, for a buffer of so many bytes of 1. Without them there are no ceilings."""
+        raise Fault("launch_error", "this back end has no microbenchmarks")
 
     @abstractmethod
     def monitor(self) -> Monitor: ...

@@ -2,26 +2,34 @@
 
 import importlib
 import importlib.util
+import logging
+import os
 import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from tilewright.kernels.backends import BACKENDS
 from tilewright.kernels.errors import InvalidInput
 from tilewright.runners.faults import RunnerError
-from tilewright.runners.process.child import Child, begin_step
-from tilewright.runners.process.steps import Step
+from tilewright.runners.process.child import Child
+from tilewright.runners.process.process import Process
+from tilewright.runners.process.steps import Step, begin_step
 
 if TYPE_CHECKING:  # the child imports this module too, and answers sooner without pydantic
     from tilewright.runners.backends.base import Backend
     from tilewright.runners.local_device import LocalDevice
 
-_LIBRARIES = {"cuda": "cupy", "sycl": "dpctl"}
+_log = logging.getLogger(__name__)
+
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_DISPLAY_CLASS = "0x03"
 
 
 def backend_type(name: str) -> type["Backend"]:
@@ -30,7 +38,7 @@ def backend_type(name: str) -> type["Backend"]:
 
 
 def in_process(name: str) -> list["LocalDevice"]:
-    """One back end's devices, for a program that runs kernels itself."""
+    """Return one back end's devices, for a program that runs kernels itself."""
     return _validated(_list_devices(_module(name, "devices")))
 
 
@@ -52,26 +60,23 @@ def _validated(found: Sequence[object]) -> list["LocalDevice"]:
 
 
 def _installed() -> list[str]:
-    return [name for name, library in _LIBRARIES.items() if importlib.util.find_spec(library)]
+    return [
+        name
+        for name, spec in BACKENDS.items()
+        if (spec.switch is None or os.environ.get(spec.switch) == "1") and importlib.util.find_spec(spec.library)
+    ]
 
 
-def _preload() -> None:
-    importlib.import_module("tilewright.runners.worker.worker")
-    for name in _installed()[:1]:
-        backend_type(name)
-
-
-def start_early() -> Child[None]:
-    """For a command that is still loading: begins the search, and starts a process that can become the worker."""
-    _look()
-    spare = Child(_preload)
-    spare.start_in_background()
-    return spare
+def start_early() -> Process:
+    """Begin the search for devices, and return a process that is already importing what a worker needs."""
+    _search()
+    backends = [f"{__package__}.{name}.backend" for name in _installed()[:1]]
+    return Process(["tilewright.runners.worker.worker", *backends])
 
 
 @cache
-def _look() -> dict[str, Future[Sequence[object]]]:
-    """Starts the search in the background, with each library that is installed."""
+def _search() -> dict[str, Future[Sequence[object]]]:
+    """Start the search in the background, with each library that is installed."""
 
     def ask(name: str, answer: Future[Sequence[object]]) -> None:
         try:
@@ -88,20 +93,49 @@ def _look() -> dict[str, Future[Sequence[object]]]:
 
 @cache
 def discover() -> list["LocalDevice"]:
-    """Every device, GPUs first. Raises InvalidInput, with what to do about it, if there is none."""
+    """Return every device, GPUs first, and warn of a GPU that cannot be used. Raises InvalidInput if there is none."""
     found: list[LocalDevice] = []
-    troubles = []
-    for name, answer in _look().items():
+    errors = []
+    for name, answer in _search().items():
         try:
             found += _validated(answer.result())
-        except RunnerError as trouble:
-            troubles.append(f" {_LIBRARIES[name]} reports: {trouble}")
+        except RunnerError as error:
+            errors.append(f" {BACKENDS[name].library} reports: {error}")
     if not found:
         raise InvalidInput(
             "no device found. For an NVIDIA GPU install Tilewright with the extra cuda13 or cuda12; "
-            "for a CPU or an Intel GPU, with the extra sycl." + "".join(troubles)
+            "for a CPU or an Intel GPU, with the extra sycl." + "".join(errors)
         )
+    for warning in _unusable():
+        _log.warning("%s", warning)
     return sorted(found, key=lambda local: local.device.kind != "gpu")
+
+
+def _unusable() -> list[str]:
+    """Return a sentence for each back end whose vendor has a GPU in this machine, and which found none."""
+    sentences = []
+    for name, spec in BACKENDS.items():
+        if slots := _gpu_slots(spec.gpu_vendor):
+            answer = _search().get(name)
+            if answer is None:
+                cause = f"{spec.library} is missing; install Tilewright with the extra {spec.extra}"
+            elif answer.exception() or not answer.result():
+                cause = str(answer.exception() or "its driver lists no device")
+            else:
+                continue
+            sentences.append(f"The GPU at PCI {', '.join(slots)} cannot be used by the {name} back end: {cause}")
+    return sentences
+
+
+def _gpu_slots(vendor: str | None) -> list[str]:
+    slots = []
+    for slot in sorted(_PCI_DEVICES.glob("*")) if vendor else ():
+        with suppress(OSError):
+            if (slot / "vendor").read_text().strip() == vendor and (slot / "class").read_text().startswith(
+                _DISPLAY_CLASS
+            ):
+                slots.append(slot.name)
+    return slots
 
 
 def choose(selector: str | None) -> "LocalDevice":
@@ -109,12 +143,14 @@ def choose(selector: str | None) -> "LocalDevice":
 
 
 def choose_all(selector: str | None) -> list["LocalDevice"]:
-    """The devices that match, without a CPU if there is a GPU among them: its runner would disturb theirs."""
+    """Return the devices that match, without a CPU if there is a GPU among them: its runner would disturb theirs."""
     devices = discover()
     if matching := [local for local in devices if selector is None or local.device.answers_to(selector)]:
         return [local for local in matching if local.device.kind == "gpu"] or matching[:1]
     present = ", ".join(f"{local.device.local_name} ({local.device.model})" for local in devices)
-    raise InvalidInput(f"no device here matches {selector!r}; there is {present}")
+    raise InvalidInput(
+        f"no device here matches {selector!r}; there is {present}." + "".join(f" {each}" for each in _unusable())
+    )
 
 
 def renamed(local: "LocalDevice", host: str) -> "LocalDevice":

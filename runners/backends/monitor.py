@@ -17,11 +17,11 @@ class Monitor(ABC):
 
     @abstractmethod
     def conditions(self) -> Conditions:
-        """What was seen since the watch began."""
+        """Return what was seen since the monitor was made."""
 
 
 class HostMonitor(Monitor):
-    """How much of the CPU other processes took. SYCL tells nothing of a GPU's clocks."""
+    """Measures how much of the CPU other processes took. SYCL tells nothing of a GPU's clocks."""
 
     def __init__(self, device_is_host: bool) -> None:
         self._device_is_host = device_is_host

@@ -9,16 +9,17 @@ from pathlib import Path
 
 from tilewright.kernels.plan import Build
 from tilewright.protocol.settings import Settings
+from tilewright.runners.compile.toolchains import TOOLCHAINS
 from tilewright.runners.local_device import LocalDevice
 
 _FORMAT = 1  # goes up with the layout of an entry, and with the flags that the compiler always gets
 _LIMIT_BYTES = 2**30
-_SEAL_BYTES = 32
+_CHECKSUM_BYTES = 32
 _TRIMS = 16  # while the limit's worth is written
 
 
 class BinaryCache:
-    """Only ever saves time: an entry that is damaged or gone is a miss, and one that cannot be written is dropped."""
+    """A cache that never fails: a damaged or missing entry is a miss, and one that cannot be written is dropped."""
 
     def __init__(self, local: LocalDevice, folder: Path | None = None, limit_bytes: int = _LIMIT_BYTES) -> None:
         self._folder, self._limit_bytes = folder or Settings().home.expanduser() / "binaries", limit_bytes
@@ -33,23 +34,24 @@ class BinaryCache:
             return None
         with suppress(OSError):
             os.utime(path)
-        binary = entry[_SEAL_BYTES:]
-        return binary if entry[:_SEAL_BYTES] == _seal(path, binary) else None
+        binary = entry[_CHECKSUM_BYTES:]
+        return binary if entry[:_CHECKSUM_BYTES] == _checksum(path, binary) else None
 
     def put(self, build: Build, binary: bytes) -> None:
         path = self._path(build)
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._untrimmed_bytes += _SEAL_BYTES + len(binary)
+            self._untrimmed_bytes += _CHECKSUM_BYTES + len(binary)
             if self._untrimmed_bytes >= self._limit_bytes // _TRIMS:
-                self._untrimmed_bytes = _SEAL_BYTES + len(binary)
+                self._untrimmed_bytes = _CHECKSUM_BYTES + len(binary)
                 self._trim(self._limit_bytes - max(self._untrimmed_bytes, self._limit_bytes // _TRIMS))
             with tempfile.NamedTemporaryFile(dir=self._folder, suffix=".part", delete=False) as part:
-                part.write(_seal(path, binary) + binary)
+                part.write(_checksum(path, binary) + binary)
             Path(part.name).replace(path)
 
     def _path(self, build: Build) -> Path:
-        return self._folder / hashlib.sha256(json.dumps([build.digest, self._target]).encode()).hexdigest()
+        key = [build.digest, build.language, TOOLCHAINS[build.language].version(), self._target]
+        return self._folder / hashlib.sha256(json.dumps(key).encode()).hexdigest()
 
     def _trim(self, room_bytes: int) -> None:
         """Keep the most recently used. What a killed writer left behind ages out with the rest."""
@@ -63,6 +65,6 @@ class BinaryCache:
                 path.unlink(missing_ok=True)
 
 
-def _seal(path: Path, binary: bytes) -> bytes:
-    """Covers the name too, so that one entry cannot pass for another."""
+def _checksum(path: Path, binary: bytes) -> bytes:
+    """Return a checksum of the binary and its name, so that one entry cannot pass for another."""
     return hashlib.sha256(path.name.encode() + binary).digest()

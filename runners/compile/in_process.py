@@ -1,14 +1,14 @@
-"""A binary for a process that needs only a few, and so has no pool of compilers."""
+"""Compiles in the calling process, for a program that needs too few binaries to start a pool."""
 
 from tilewright.kernels.plan import Build
 from tilewright.runners.compile.cache import BinaryCache
-from tilewright.runners.compile.nvrtc import Compiler
+from tilewright.runners.compile.toolchains import TOOLCHAINS
 from tilewright.runners.local_device import LocalDevice
 
 
 def binary_of(local: LocalDevice, build: Build) -> bytes:
     cache = BinaryCache(local)
     if (cubin := cache.get(build)) is None:
-        cubin = Compiler(local.device.capability).compile(build).cubin
+        cubin = TOOLCHAINS[build.language].compiler().compile_binary(build, local.device.capability)
         cache.put(build, cubin)
     return cubin

@@ -1,4 +1,4 @@
-"""NVRTC, which needs no GPU."""
+"""The CUDA C++ toolchain, which compiles with NVRTC and needs no GPU."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from cuda.bindings import nvrtc
 
 from tilewright.kernels.features import cuda_architecture
 from tilewright.kernels.plan import Build
+from tilewright.kernels.source import Source
 from tilewright.runners.faults import Fault
 
 
@@ -27,7 +28,7 @@ def version() -> str:
 
 @cache
 def _include_flags() -> list[str]:
-    """Users' kernels may include the toolkit's headers. Ours need none."""
+    """Return the folders of the toolkit's headers, which users' kernels may include. Ours need none."""
     folders = []
     for library in ("cudart", "nvcc", "cccl"):
         with suppress(RuntimeError):
@@ -58,6 +59,14 @@ class Compiler:
             return Compiled(_fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
+
+
+def warm_up(capability: int) -> None:
+    compile_binary(Build(Source("nothing.cu", ""), ()), capability)
+
+
+def compile_binary(build: Build, capability: int) -> bytes:
+    return Compiler(capability).compile(build).cubin
 
 
 def _fetch(program: Any, get_size: Any, get: Any) -> bytes:

@@ -1,66 +1,80 @@
-"""Compiles CUDA ahead of the device, on every core, in processes that a deadline can kill."""
+"""Compiles ahead of the device, on every core, in processes that a deadline can kill."""
 
 import os
+import resource
 import threading
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachetools import LRUCache
 
+from tilewright.kernels.backends import BACKENDS
 from tilewright.kernels.plan import Build
-from tilewright.kernels.source import Source
+from tilewright.runners.compile.toolchains import TOOLCHAINS
 from tilewright.runners.faults import Fault
-from tilewright.runners.process.child import Child, begin_step
-from tilewright.runners.process.steps import COMPILE, Step
+from tilewright.runners.process.child import Child
+from tilewright.runners.process.process import DESCRIPTORS
+from tilewright.runners.process.steps import COMPILE, Step, begin_step
 
 if TYPE_CHECKING:
     from tilewright.kernels.device import Device
     from tilewright.runners.compile.cache import BinaryCache
-    from tilewright.runners.compile.nvrtc import Compiler
 
 _BINARIES_KEPT = 4096
 _MOST_PROCESSES = 64
-_NOTHING = Build(Source("nothing.cu", ""), ())
 _START_DEADLINE_S = 60.0
 _NICENESS = 5  # the compilers take every core, but yield to the worker
 
+R = TypeVar("R")
 _Order = tuple[Future[bytes | None], Build, float]
 
 
-def _compiler(capability: int) -> "Compiler":
-    from tilewright.runners.compile.nvrtc import Compiler
+class _Compiler:
+    """The object in a process of the pool. It loads each toolchain when it first needs it."""
 
-    os.nice(_NICENESS)
-    return Compiler(capability)
+    def __init__(self, capability: int) -> None:
+        os.nice(_NICENESS)
+        self._capability = capability
+
+    def warm_up(self, language: str) -> None:
+        begin_step(Step(_START_DEADLINE_S))
+        TOOLCHAINS[language].compiler().warm_up(self._capability)
+
+    def compile(self, build: Build, deadline_s: float) -> bytes:
+        compiler = TOOLCHAINS[build.language].compiler()
+        begin_step(Step(deadline_s, COMPILE))
+        return compiler.compile_binary(build, self._capability)
 
 
-def _compile(compiler: "Compiler", build: Build, deadline_s: float) -> bytes:
-    begin_step(Step(deadline_s, COMPILE))
-    return compiler.compile(build).cubin
+def pool_width(devices: int = 1) -> int:
+    """Return the compilers for each of so many devices. Together they take at most half of the file descriptors."""
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+    return max(1, min(len(os.sched_getaffinity(0)), descriptors // DESCRIPTORS // devices, _MOST_PROCESSES))
 
 
 class CompilePool:
-    """SYCL compiles in the worker instead: it needs the device, which may be the very CPU that is being timed."""
+    """Compiles builds in parallel. Its width is 0 for a back end that compiles in the worker, as SYCL must."""
 
-    def __init__(self, device: "Device", cache: "BinaryCache") -> None:
-        self._capability, self._cache = device.capability, cache
-        cores = len(os.sched_getaffinity(0))
-        self.width = min(cores, _MOST_PROCESSES) if device.backend == "cuda" else 0
+    def __init__(self, device: "Device", cache: "BinaryCache", devices: int = 1) -> None:
+        """`devices` is how many pools this process has."""
+        self._device, self._cache = device, cache
+        self.width = pool_width(devices) if BACKENDS[device.backend].compiles_ahead else 0
         self._threads = ThreadPoolExecutor(max(1, self.width), "compile")
         self._own = threading.local()
-        self._children: list[Child[Compiler]] = []
+        self._children: list[Child[_Compiler]] = []
         self._binaries: LRUCache[str, Future[bytes | None]] = LRUCache(_BINARIES_KEPT)
         self._wanted: deque[_Order] = deque()
         self._prefetched: deque[_Order] = deque()
         self._taking = threading.Lock()
         self._started = self._closed = False
 
-    def start(self) -> None:
-        """Have the compilers load in the background. If they cannot, the first real build will say why."""
+    def start(self, language: str | None = None) -> None:
+        """Load a toolchain in every process, in the background. If that fails, the first real build will say why."""
         for _ in range(0 if self._started else self.width):
-            self._threads.submit(self._compile, _NOTHING, _START_DEADLINE_S)
+            self._threads.submit(self._call, _Compiler.warm_up, language or self._device.language)
         self._started = True
 
     def submit(self, build: Build, deadline_s: float, prefetch: bool = False) -> Future[bytes | None]:
@@ -100,7 +114,7 @@ class CompilePool:
             child.close()
 
     def _compile_next(self) -> None:
-        """Called once for each order. A build that was ordered twice is compiled at its first turn."""
+        """Serve one order. A build that was ordered twice is compiled at its first turn."""
         with self._taking:
             future, build, deadline_s = (self._wanted or self._prefetched).popleft()
             if future.done() or future.running() or not future.set_running_or_notify_cancel():
@@ -114,13 +128,17 @@ class CompilePool:
             future.set_result(binary)
 
     def _compile(self, build: Build, deadline_s: float) -> bytes:
-        if not hasattr(self._own, "child"):
-            self._own.child = Child(partial(_compiler, self._capability), lambda: self._closed, temp_files=False)
-            self._children.append(self._own.child)
-        child: Child[Compiler] = self._own.child
         try:
-            return child.call(_compile, build, deadline_s)
+            return self._call(_Compiler.compile, build, deadline_s)
         except Fault as fault:
             if not fault.killed:
                 raise
-        return child.call(_compile, build, deadline_s)  # once more, in a fresh process, before the build is blamed
+        return self._call(_Compiler.compile, build, deadline_s)  # in a fresh process, before the build is blamed
+
+    def _call(self, method: Callable[..., R], *args: Any) -> R:
+        """Call the process that belongs to this thread."""
+        if not hasattr(self._own, "child"):
+            self._own.child = Child(partial(_Compiler, self._device.capability), lambda: self._closed, temp_files=False)
+            self._children.append(self._own.child)
+        child: Child[_Compiler] = self._own.child
+        return child.call(method, *args)

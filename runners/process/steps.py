@@ -1,4 +1,4 @@
-"""What a child process is doing, noted where its parent can read it at any time, even after it has died."""
+"""Records what a child process is doing, where its parent can read it at any time, even after the child has died."""
 
 import ctypes
 import os
@@ -30,19 +30,19 @@ class StepFile:
 
     @classmethod
     def blank(cls) -> "StepFile":
-        """In memory, so that a full disk stops no job. Some builds of Python lack `os.memfd_create`."""
+        """Make a file in memory, so that a full disk stops no job. Some builds of Python lack `os.memfd_create`."""
         return cls(ctypes.CDLL(None).memfd_create(b"step", _CLOSE_ON_EXEC))
 
     def write(self, step: Step) -> None:
         os.pwrite(self.descriptor, _DUE.pack(time.monotonic() + step.deadline_s) + pickle.dumps(step), 0)
 
     def overdue(self) -> Step | None:
-        """The step, if its time is up. Only then is it decoded, since the child may be writing one that is not."""
+        """Return the step if its time is up. It is decoded only then, since the child may be writing another."""
         record = self._record()
         return _step_in(record) if time.monotonic() > _DUE.unpack_from(record)[0] else None
 
     def read(self) -> Step:
-        """Once the child has answered or died."""
+        """Return the last step. Call it only after the child has answered or died."""
         return _step_in(self._record())
 
     def _record(self) -> bytes:
@@ -52,3 +52,18 @@ class StepFile:
 def _step_in(record: bytes) -> Step:
     step: Step = pickle.loads(record[_DUE.size :])
     return step
+
+
+_own_file: StepFile | None = None
+
+
+def record_in(step_file: StepFile) -> None:
+    """In a child: name the file that `begin_step` writes."""
+    global _own_file
+    _own_file = step_file
+
+
+def begin_step(step: Step) -> None:
+    """In a child: start the next step's deadline. Elsewhere it does nothing."""
+    if _own_file:
+        _own_file.write(step)

@@ -14,7 +14,7 @@ _UNLOCKED_S = 10.0  # a new folder may be without its lock for a moment
 
 
 class TempFolder:
-    """Its owner keeps it locked. If the owner is killed too, the next one to make a folder removes it."""
+    """A folder that its owner keeps locked. If the owner is killed too, the next process to make one removes it."""
 
     def __init__(self) -> None:
         _remove_orphans()

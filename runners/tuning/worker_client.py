@@ -13,9 +13,11 @@ from tilewright.protocol.roofline import Ceilings
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.compile.cache import BinaryCache
 from tilewright.runners.compile.pool import CompilePool
+from tilewright.runners.compile.toolchains import link
 from tilewright.runners.faults import Fault, Interrupted, RunnerError
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.child import Child
+from tilewright.runners.process.process import Process
 from tilewright.runners.tuning.phase_timer import Part, PhaseTimer
 from tilewright.runners.worker.job_setup import JobSetup
 from tilewright.runners.worker.probes import Prober, plan_for
@@ -29,10 +31,11 @@ Subject = Candidate | str  # a config, or the name of a baseline
 class WorkerClient:
     """Compiles, checks and times configs on one device. A method raises Fault if its config fails, and can go on."""
 
-    def __init__(self, local: LocalDevice, interrupted: Callable[[], bool] = lambda: False) -> None:
+    def __init__(self, local: LocalDevice, interrupted: Callable[[], bool] = lambda: False, devices: int = 1) -> None:
+        """`devices` is how many this process serves, which share its cores and its file descriptors."""
         self.device, self.interrupted = local.device, interrupted
         self._worker = Child(partial(Worker, local), lambda: self.interrupted())  # it may be replaced
-        self._pool = CompilePool(local.device, BinaryCache(local))
+        self._pool = CompilePool(local.device, BinaryCache(local), devices)
         self.phases = PhaseTimer(self.now_s)
         self._loaded: set[Subject] = set()
 
@@ -44,11 +47,9 @@ class WorkerClient:
     def now_s(self) -> float:
         return time.monotonic()
 
-    def start_in_background(self, spare: Child[None] | None = None) -> None:
+    def start_in_background(self, spare: Process | None = None) -> None:
         """Start the worker and the compile pool without waiting. Reuses `spare` if given."""
-        if spare:
-            self._worker.adopt(spare)
-        self._worker.start_in_background()
+        self._worker.start_in_background(spare)
         self._pool.start()
 
     def start(self) -> None:
@@ -175,7 +176,7 @@ class WorkerClient:
                     raise Interrupted
             if binary.result() is None:  # so the worker compiles it
                 self._worker.call(Worker.load, build, None)
-        plan = plan_for(candidate, self._setup.problem, self.device)
+        plan = link(build, binary.result(), plan_for(candidate, self._setup.problem, self.device))
         screened = self._worker.call(Worker.screen, candidate.key, build, binary.result(), plan)
         self._loaded.add(candidate)
         return screened

@@ -54,6 +54,9 @@ def source(session: Session, problem: AnyProblem, question: Question) -> str:
         "",
         *json.dumps(about, indent=2).splitlines(),
     ]
+    if build.calls:  # Triton lays out its own launches
+        usage = f"Call it as kernel[groups](*args, **config), with the config {json.dumps(best.config)}"
+        return "\n".join([f"# {heading[0]}", f"# {usage}", "", build.source.text])
     macros = [f"#define {name} {value}" for name, value in build.defines]
     return "\n".join([*(f"// {line}".rstrip() for line in heading), "", *macros, "", _Joiner(build.source).text, ""])
 

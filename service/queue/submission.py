@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.errors import InvalidInput
-from tilewright.kernels.user_family import UserFamily
+from tilewright.kernels.languages import user_family
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.jobs import Job, JobOptions, JobRequest, Sweep, SweepRequest
 from tilewright.service.auth.scopes import Caller
@@ -76,7 +76,7 @@ def _try(options: JobOptions, problems: Sequence[AnyProblem], members: Sequence[
     for number, problem in enumerate(problems, 1):
         place = f"problem {number} of {len(problems)}: " if len(problems) > 1 else ""
         try:
-            family = options.kernel and UserFamily(options.kernel, problem)
+            family = options.kernel and user_family(options.kernel, problem)
             requirements = JobRequirements(
                 problem, options.device, options.family, Upload.built(key, family) if key and family else None
             )

@@ -71,7 +71,8 @@ class CurrentDevice:
     def upload(self, result: ResultRow) -> UploadRow | None:
         """A user's kernel is what was last submitted under its name."""
         if (result.op, result.kernel) not in self._uploads:
-            versions = select(UploadRow).filter_by(name=result.kernel, op=result.op, language=self.device.language)
+            versions = select(UploadRow).filter_by(name=result.kernel, op=result.op)
+            versions = versions.where(UploadRow.language.in_(self.device.languages))
             latest = self._session.scalar(versions.order_by(UploadRow.submitted_at.desc()).limit(1))
             self._uploads[result.op, result.kernel] = latest
         return self._uploads[result.op, result.kernel]

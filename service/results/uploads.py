@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.languages import user_family
 from tilewright.kernels.user_family import UserFamily
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.service.db.tables import UploadRow
@@ -26,4 +27,4 @@ class Upload:
 
     @classmethod
     def stored(cls, row: UploadRow, problem: AnyProblem) -> Self:
-        return cls(row.fingerprint, lambda: UserFamily(KernelSpec.model_validate(row.spec), problem))
+        return cls(row.fingerprint, lambda: user_family(KernelSpec.model_validate(row.spec), problem))

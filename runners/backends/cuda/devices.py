@@ -8,13 +8,14 @@ from cuda.bindings import driver
 
 from tilewright.kernels import features
 from tilewright.runners.backends.cuda.status import checked
+from tilewright.runners.compile.triton.versions import installed as triton_version
 
 _TIMING = "CUDA events behind a hold, L2 evicted by a read pass"
 _NAME_BYTES = 256
 
 
 def found() -> list[dict[str, Any]]:
-    """The fields of each `LocalDevice`."""
+    """Return the fields of each `LocalDevice`."""
     with ThreadPoolExecutor(1) as pool:
         starting = pool.submit(driver.cuInit, 0)  # which takes as long as the import
         import cupy
@@ -26,7 +27,7 @@ def found() -> list[dict[str, Any]]:
 
 
 def environment(model: str) -> dict[str, str]:
-    """The fields of an `Environment`."""
+    """Return the fields of an `Environment`."""
     import pynvml
 
     from tilewright.runners.compile import nvrtc
@@ -37,7 +38,7 @@ def environment(model: str) -> dict[str, str]:
 
 
 def describe(index: int) -> dict[str, Any]:
-    """The fields of a `LocalDevice` that the driver alone can tell, which are all but its environment."""
+    """Return the fields of a `LocalDevice` that the driver alone can tell, which are all but its environment."""
     doing = f"describing GPU {index}"
     card = checked(driver.cuDeviceGet(index), doing)
 
@@ -59,7 +60,7 @@ def describe(index: int) -> dict[str, Any]:
         "cache_bytes": ask("L2_CACHE_SIZE"),
         "memory_bytes": checked(driver.cuDeviceTotalMem(card), doing),
         "sub_group_sizes": (ask("WARP_SIZE"),),
-        "features": features.of_capability(capability),
+        "features": (*features.of_capability(capability), *(["triton"] if triton_version() else [])),
     }
     return {
         "device": device,

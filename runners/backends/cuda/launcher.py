@@ -10,30 +10,36 @@ import numpy as np
 from cuda.bindings import driver
 
 from tilewright.kernels.plan import Argument, Launch, Pointer, Scalar, TensorMap
+from tilewright.runners.backends.cuda import cubin
 from tilewright.runners.backends.cuda.status import checked
+from tilewright.runners.compile.container import images_of
 from tilewright.runners.faults import Fault
 
-SCALARS = {"i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
-MAP_TYPES = {"f16": 6, "f32": 7, "f64": 8, "bf16": 9}  # CUtensorMapDataType
+SCALARS = {"i8": "int8", "i16": "int16", "i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
+# CUtensorMapDataType
+MAP_TYPES = {"u8": 0, "u16": 1, "u32": 2, "i32": 3, "u64": 4, "i64": 5, "f16": 6, "f32": 7, "f64": 8, "bf16": 9}
+_PARAMETER_INFO_SINCE = 12040  # the first driver version with cuFuncGetParamInfo
 _TENSOR_MAP_BYTES = 128
 _Attribute = driver.CUfunction_attribute
 
 
 class Module:
-    def __init__(self, cubin: bytes) -> None:
-        self._handle = checked(driver.cuModuleLoadData(cubin), "loading the binary")
-        weakref.finalize(self, driver.cuModuleUnload, self._handle)
+    """A binary that is loaded on the current device."""
 
-    def function(self, entry: str) -> Any:
+    def __init__(self, binary: bytes) -> None:
+        self._cubins, self._handles = images_of(binary), []
+        for image in self._cubins:
+            self._handles.append(checked(driver.cuModuleLoadData(image), "loading the binary"))
+            weakref.finalize(self, driver.cuModuleUnload, self._handles[-1])
+
+    def function(self, entry: str, image: int = 0) -> Any:
         missing = f'the source has no kernel named {entry} (declare it extern "C" __global__)'
-        return checked(driver.cuModuleGetFunction(self._handle, entry.encode()), missing, "compile_error")
+        return checked(driver.cuModuleGetFunction(self._handles[image], entry.encode()), missing, "compile_error")
 
-    def kernel(self, entry: str, argument_bytes: Sequence[int], shared_bytes: int) -> Any:
-        """The function, ready to be launched with arguments of these sizes and so much dynamic shared memory."""
-        function, declared = self.function(entry), list[int]()
+    def kernel(self, entry: str, argument_bytes: Sequence[int], shared_bytes: int, image: int = 0) -> Any:
+        """Return the function, ready to be launched with arguments of these sizes and so much dynamic shared memory."""
+        function, declared = self.function(entry, image), self._parameter_sizes(entry, image)
         # The driver reads as many bytes as the kernel declares, whatever it was given.
-        while (info := driver.cuFuncGetParamInfo(function, len(declared)))[0] == driver.CUresult.CUDA_SUCCESS:
-            declared.append(info[2])
         if declared != (given := list(argument_bytes)):
             raise Fault("launch_error", f"{entry} takes arguments of {declared} bytes, and `args` gives {given}")
         # Configs share functions, so the limit only ever goes up.
@@ -42,6 +48,14 @@ class Module:
         if shared_bytes > checked(driver.cuFuncGetAttribute(limit, function), asking):
             checked(driver.cuFuncSetAttribute(function, limit, shared_bytes), asking)
         return function
+
+    def _parameter_sizes(self, entry: str, image: int) -> list[int]:
+        if checked(driver.cuDriverGetVersion(), "asking for the driver's version") < _PARAMETER_INFO_SINCE:
+            return cubin.parameter_sizes(self._cubins[image], entry)
+        function, sizes = self.function(entry, image), list[int]()
+        while (info := driver.cuFuncGetParamInfo(function, len(sizes)))[0] == driver.CUresult.CUDA_SUCCESS:
+            sizes.append(info[2])
+        return sizes
 
 
 class Launcher:
@@ -53,7 +67,8 @@ class Launcher:
         if max(*launch.groups, *launch.group, launch.shared_bytes) >= 2**31:
             raise Fault("launch_error", f"{self._doing}: beyond what any device takes")
         self._values = [_pack(argument, addresses) for argument in launch.args]
-        self._function = module.kernel(launch.entry, [value.nbytes for value in self._values], launch.shared_bytes)
+        sizes = [value.nbytes for value in self._values]
+        self._function = module.kernel(launch.entry, sizes, launch.shared_bytes, launch.image)
         self._pointers = np.array([value.ctypes.data for value in self._values], "uint64")
         self._table = self._pointers.ctypes.data  # asking takes a microsecond
         self.registers = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_NUM_REGS)
@@ -72,11 +87,24 @@ def launch_config(launch: Launch, stream: int) -> Any:
     config.gridDimX, config.gridDimY, config.gridDimZ = (*launch.groups, 1, 1)[:3]
     config.blockDimX, config.blockDimY, config.blockDimZ = (*launch.group, 1, 1)[:3]
     config.sharedMemBytes, config.hStream = launch.shared_bytes, driver.CUstream(stream)
+    attributes = []
+
+    def add(name: str) -> Any:
+        attributes.append(driver.CUlaunchAttribute())
+        attributes[-1].id = getattr(driver.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+        return attributes[-1].value
+
     if launch.overlaps:
-        overlap = driver.CUlaunchAttribute()
-        overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        overlap.value.programmaticStreamSerializationAllowed = 1
-        config.attrs, config.numAttrs = [overlap], 1
+        add("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
+    if launch.cooperative:
+        add("COOPERATIVE").cooperative = 1
+    if launch.cluster > 1:
+        cluster = add("CLUSTER_DIMENSION").clusterDim
+        cluster.x, cluster.y, cluster.z = launch.cluster, 1, 1
+        spread = driver.CUclusterSchedulingPolicy.CU_CLUSTER_SCHEDULING_POLICY_SPREAD
+        add("CLUSTER_SCHEDULING_POLICY_PREFERENCE").clusterSchedulingPolicyPreference = spread
+    if attributes:
+        config.attrs, config.numAttrs = attributes, len(attributes)
     return config
 
 
@@ -92,7 +120,7 @@ def _pack(argument: Argument, addresses: Mapping[str, int]) -> Any:
 
 
 def _encode(tensor: TensorMap, address: int) -> Any:
-    """Through ctypes, because the bindings do not align the descriptor as the driver demands."""
+    """Fill a TMA descriptor. It goes through ctypes, because the bindings do not align it as the driver demands."""
     roomy = np.zeros(2 * _TENSOR_MAP_BYTES, "uint8")
     descriptor = roomy[-roomy.ctypes.data % _TENSOR_MAP_BYTES :][:_TENSOR_MAP_BYTES]
     rank = len(tensor.shape)
@@ -112,8 +140,9 @@ def _encode(tensor: TensorMap, address: int) -> Any:
 
 
 def map_options(tensor: TensorMap) -> tuple[int, int, int, int]:
-    """The last arguments of cuTensorMapEncodeTiled: interleave, swizzle, L2 promotion and fill."""
-    return 0, (0, 32, 64, 128).index(tensor.swizzle_bytes), (0, 64, 128, 256).index(tensor.l2_promotion_bytes), 0
+    """Return the last arguments of cuTensorMapEncodeTiled: interleave, swizzle, L2 promotion and fill."""
+    promotion = (0, 64, 128, 256).index(tensor.l2_promotion_bytes)
+    return 0, (0, 32, 64, 128).index(tensor.swizzle_bytes), promotion, int(tensor.nan_fill)
 
 
 @cache

@@ -27,7 +27,7 @@ class GpuMonitor(Monitor):
         self._reasons = 0
 
     def _ask(self, query: Callable[..., Any], *args: Any) -> Any:
-        """Virtual and consumer GPUs leave some questions unanswered."""
+        """Return the answer to a query, or None: virtual and consumer GPUs do not support them all."""
         try:
             return query(self._card, *args)
         except pynvml.NVMLError:

@@ -1,4 +1,4 @@
-"""The driver's replies, as values or Faults."""
+"""Turns the driver's replies into values or Faults."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def checked(reply: tuple[Any, ...], doing: str, status: "Status" = "launch_error") -> Any:
-    """The value of a driver call, or its error as a Fault."""
+    """Return the value of a driver call, or raise its error as a Fault."""
     error, *values = reply
     if error != driver.CUresult.CUDA_SUCCESS:
         meaning = driver.cuGetErrorString(error)[1].decode()

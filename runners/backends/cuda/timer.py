@@ -57,7 +57,7 @@ class EventTimer:
 
 
 class StreamCall(Call):
-    """Anything that queues its work on the stopwatch's stream. `then` runs on the host after that, and is timed too."""
+    """A call that queues its work on the timer's stream. `then` runs on the host after that, and is timed too."""
 
     def __init__(
         self, timer: EventTimer, enqueue: Callable[[], object], then: Callable[[], object] | None = None

@@ -79,7 +79,7 @@ class SyclBackend(Backend):
     def __init__(self, local: LocalDevice) -> None:
         self._device = local.device
         self._queue = dpctl.SyclQueue(usable_devices()[local.index], property=["in_order", "enable_profiling"])
-        self._helpers = build_program(self._queue, Build(Source.beside(__file__, "timing.cl"), ()))
+        self._helpers = build_program(self._queue, Build(Source.beside(__file__, "timing.cl"), (), language="opencl"))
         self._eviction: _Submission | None = None
 
     def allocate(self, size_bytes: int) -> Array:
@@ -143,14 +143,14 @@ class SyclBackend(Backend):
         return _Submission(self._helpers.get_sycl_kernel("clear"), args, [ceil_div(array.size, _VECTOR_BYTES)])
 
     def _summing(self, host_sum: HostSum, buffers: Mapping[str, Array]) -> tuple[Callable[[], None], _Submission]:
-        """Reading shared memory fetches it. An empty launch follows, whose event ends the time."""
+        """Return the host's sum, and an empty launch after it, whose event ends the time."""
         partials, out = (buffers[name].view(storage_of(host_sum.dtype)) for name in (host_sum.partials, host_sum.out))
         marker = _Submission(self._helpers.get_sycl_kernel("clear"), [self._pointer(out), ctypes.c_int64(0)], [1])
         return lambda: out.fill(partials.sum(dtype="float64")), marker
 
     @cached_property
     def _filler(self) -> Array:
-        """Reading it empties the caches."""
+        """A buffer that empties the caches when it is read."""
         filler = self.allocate(min(2 * self._device.cache_bytes, _MOST_EVICTED_BYTES))
         filler.view("float32").fill(1)
         return filler

@@ -17,7 +17,7 @@ _XMX_MODELS = ("Data Center GPU Max", "Data Center GPU Flex", "Arc(TM) A", "Arc(
 
 
 def usable_devices() -> list[Any]:
-    """The OpenCL devices with unified shared memory: only that back end builds from OpenCL C."""
+    """Return the OpenCL devices with unified shared memory: only that back end builds from OpenCL C."""
     # The CPU runtime from pip is found only if the loader is told of it before the first enumeration.
     named = [name for name in os.environ.get("OCL_ICD_FILENAMES", "").split(":") if name]
     for runtime in metadata.distributions(name="intel-opencl-rt"):
@@ -57,6 +57,6 @@ def _describe(sycl: Any, index: int) -> LocalDevice:
 
 
 def _last_level_cache_bytes() -> int:
-    """The runtime reports a core's L2, which would leave the operands in L3."""
+    """Return the size of the CPU's largest cache. The runtime reports a core's L2, which is too small to evict L3."""
     sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
     return max((int(size.read_text().strip().removesuffix("K")) * 1024 for size in sizes), default=32 * 2**20)

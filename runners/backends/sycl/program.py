@@ -32,7 +32,7 @@ def build_program(queue: Any, build: Build) -> Any:
 
 
 def _build_log(device_name: str, text: str, flags: str) -> str:
-    """Builds again through the OpenCL loader, which dpctl has already loaded."""
+    """Return the compiler's log, by building again through the OpenCL loader, which dpctl has already loaded."""
     opencl = ctypes.CDLL("libOpenCL.so.1")
     opencl.clCreateContext.restype = opencl.clCreateProgramWithSource.restype = ctypes.c_void_p
 

@@ -1,9 +1,11 @@
 import os
+import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from tests.support.kernels import A100, H100
@@ -11,8 +13,9 @@ from tilewright.kernels.plan import Build
 from tilewright.kernels.source import Source
 from tilewright.protocol.fleet import Environment
 from tilewright.runners.compile.cache import BinaryCache
-from tilewright.runners.compile.pool import CompilePool
+from tilewright.runners.compile.pool import CompilePool, pool_width
 from tilewright.runners.local_device import LocalDevice
+from tilewright.runners.process.process import Process
 
 SOURCE = Source(
     "k.cu", '#include "k.cuh"\nextern "C" __global__ void k(int* x) { *x = N + M; }', (("k.cuh", "#define M 1"),)
@@ -101,3 +104,13 @@ def test_a_guess_is_compiled_after_every_build_that_is_wanted(tmp_path, monkeypa
         go_on.set()
         assert last.result(30) == b"x"
     assert compiled == [busy, promoted, wanted, guessed]
+
+
+def test_the_pools_of_eight_gpus_stay_within_the_usual_limit_of_open_files(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(224)))
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (1024, 1024))
+    before = psutil.Process().num_fds()
+    with closing(Process(temp_files=False)):
+        each = psutil.Process().num_fds() - before
+    assert 256 <= 8 * pool_width(devices=8) * each <= 512
+    assert pool_width() == 64

@@ -1,4 +1,3 @@
-import gc
 import os
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pytest
 
 from tilewright.runners.faults import RunnerError
 from tilewright.runners.process.child import Child
+from tilewright.runners.process.process import Process
 from tilewright.runners.process.temp_folder import TempFolder
 
 
@@ -31,13 +31,13 @@ def test_what_went_wrong_while_waking_is_told_at_the_next_call():
 
 
 def test_a_spare_process_is_taken_over_and_ends_with_its_new_owner():
-    with closing(Child(gc.enable)) as spare:
-        spare.start_in_background()
-        pid = max(psutil.Process().children(), key=psutil.Process.create_time).pid
-        child = Child(os.getpid)
-        child.adopt(spare)
+    spare = Process(["json", "no_such_module"])
+    pid = max(psutil.Process().children(), key=psutil.Process.create_time).pid
+    child = Child(os.getpid)
+    child.start_in_background(spare)
     assert child.call(int) == pid
     child.close()
+    spare.close()
     assert not psutil.pid_exists(pid)
 
 
@@ -51,7 +51,7 @@ def test_a_killed_child_leaves_no_temporary_files():
 def test_a_folder_outlives_a_fork_and_goes_once_its_owner_is_dead(tmp_path, monkeypatch):
     program = """
 import os, sys, time
-from tilewright.runners.temp_folder import TempFolder
+from tilewright.runners.process.temp_folder import TempFolder
 folder = TempFolder()
 os.wait() if os.fork() else sys.exit()
 os.utime(folder.path, (0, 0))

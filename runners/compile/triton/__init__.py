@@ -1,0 +1,1 @@
+"""The Triton toolchain. Only `compiler` and `sources` import Triton itself."""

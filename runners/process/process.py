@@ -1,0 +1,115 @@
+"""A Python process that answers requests over a pipe, and dies with its parent. Both ends are here."""
+
+import ctypes
+import importlib
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from tilewright.runners.faults import Fault, RunnerError
+from tilewright.runners.process import steps
+from tilewright.runners.process.steps import StepFile
+from tilewright.runners.process.temp_folder import TempFolder
+
+DESCRIPTORS = 3  # that a process without temporary files keeps open in its parent
+_PR_SET_PDEATHSIG = 1
+_OUTPUT_TAIL_BYTES = 1500
+# OpenBLAS's threads otherwise spin for some 25 ms after a call, and take cores from the next sample.
+_ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "20", "DPCTL_VERBOSITY": "error"}
+
+
+class Process:
+    """Starts at once, and imports the modules in `preload` while its parent does something else."""
+
+    def __init__(self, preload: Sequence[str] = (), *, temp_files: bool = True) -> None:
+        ours, theirs = socket.socketpair()
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115  # lives as long as the process
+        self.step_file = StepFile.blank()
+        self._folder = TempFolder() if temp_files else None
+        environment = {name: value for name, value in os.environ.items() if name != "TILEWRIGHT_TOKEN"}
+        if self._folder:  # with a precompiled header there, CuPy compiles the checks' own kernels in half the time
+            environment = {"CUPY_NVRTC_USE_PCH": "1", **environment, "TMPDIR": self._folder.path}
+        passed = [theirs.fileno(), self.step_file.descriptor]
+        program = f"import {__name__} as process; process.serve({os.getpid()}, *{passed}, {list(preload)})"
+        with theirs:
+            self._popen = subprocess.Popen(
+                [sys.executable, "-P", "-c", program],
+                pass_fds=passed,
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,  # a kernel's printf must not reach the output of --json
+                stderr=self._output,
+                env=_ENVIRONMENT | environment,
+                process_group=0,  # or Ctrl-C would look like a kernel's crash
+            )
+        self.pipe = Connection(ours.detach())
+
+    @property
+    def running(self) -> bool:
+        return self._popen.poll() is None
+
+    def kill(self) -> None:
+        """Kill it without waiting. Safe from any thread."""
+        self._popen.kill()
+
+    def close(self) -> None:
+        """Kill it, wait for its end, and free its files. Closing twice does no harm."""
+        if not self.pipe.closed:
+            self._popen.kill()
+            self._popen.wait()
+            self.pipe.close()
+            self._output.close()
+            os.close(self.step_file.descriptor)
+            if self._folder:
+                self._folder.remove()
+
+    def exit_code(self) -> int | None:
+        """Wait a little for it to end. The code is minus the signal that killed it, or None if it lives on."""
+        with suppress(subprocess.TimeoutExpired):
+            return self._popen.wait(timeout=5)
+        return None
+
+    def clear_output(self) -> None:
+        self._output.truncate(0)
+
+    def output(self) -> str:
+        """Return the end of what it has printed since `clear_output`."""
+        size = os.fstat(self._output.fileno()).st_size
+        tail = os.pread(self._output.fileno(), _OUTPUT_TAIL_BYTES, max(0, size - _OUTPUT_TAIL_BYTES))
+        return tail.decode(errors="replace")
+
+
+def serve(parent_pid: int, pipe: int, step_file: int, preload: Sequence[str]) -> None:
+    """Run in the new process: make the object that the first request describes, and call its methods."""
+    # The operating system does the killing, since an endless kernel blocks every signal handler.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent_pid:
+        return
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if os.access(oom_score := Path("/proc/self/oom_score_adj"), os.W_OK):
+        oom_score.write_text("1000")
+    steps.record_in(StepFile(step_file))
+    for module in preload:
+        with suppress(Exception):  # the call that needs the module will report why it cannot be imported
+            importlib.import_module(module)
+    parent, subject = Connection(pipe), None
+    while True:
+        make, method, args, kwargs = parent.recv()
+        try:
+            subject = subject or make()
+            reply = method and method(subject, *args, **kwargs)
+        except Fault as fault:
+            reply = fault
+        except Exception as error:
+            reply = RunnerError(f"{type(error).__name__}: {error}")
+            reply.add_note(traceback.format_exc())
+        if method:
+            parent.send(reply)
