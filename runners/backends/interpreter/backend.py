@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
-from triton.runtime.interpreter import GridExecutor
 
 from tilewright.kernels.dtypes import Array
 from tilewright.kernels.plan import Build, Launch, Plan
@@ -21,7 +21,7 @@ from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
 
 
-class _Executor(GridExecutor):  # type: ignore[misc]
+class _Executor(interpreter.GridExecutor):  # type: ignore[misc]
     """Leaves the arguments where they are. Triton's own executor copies PyTorch's tensors to the host and back."""
 
     def _init_args_hst(self, args: Any, kwargs: Any) -> Any:
@@ -52,7 +52,14 @@ class InterpreterBackend(Backend):
     xp = np
 
     def __init__(self, local: LocalDevice) -> None:
-        pass
+        patch = interpreter._patch_lang_tensor
+
+        def patch_with_index(tensor: Any, scope: Any) -> None:
+            """Let a loop run to a scalar. Triton 3.6 calls `int` on an array for that, which NumPy 2.4 refuses."""
+            patch(tensor, scope)
+            scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+        interpreter._patch_lang_tensor = patch_with_index
 
     def allocate(self, size_bytes: int) -> Array:
         roomy = np.empty(size_bytes + ALIGNMENT, "uint8")
