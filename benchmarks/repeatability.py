@@ -67,7 +67,7 @@ def profiled_us(problem: AnyProblem, candidate: Candidate) -> float:
     torch, local = importlib.import_module("torch"), choose("cuda")
     backend, family, device = backend_type("cuda")(local), candidate.family, local.device
     operands = ProblemBuffers(backend, problem, Draws(backend.xp, 0))
-    operands.load(problem.cases()[0])
+    operands.load(operands.reference.cases()[0])
     build, plan = family.build(problem, candidate.config, device), family.launches(problem, candidate.config, device)
     scratch = {each.name: GuardedScratch(backend, each).data for each in plan.scratch}
     program = backend.load(build, Compiler(device.capability).compile(build).cubin)

@@ -20,8 +20,9 @@ from tilewright.kernels.problem import Problem
 
 
 def _operation(folder: str) -> type[Problem]:
-    """The class of the folder's name, such as `Gemm` in `gemm/problem.py`."""
-    found: type[Problem] = getattr(importlib.import_module(f"{__package__}.{folder}.problem"), folder.capitalize())
+    """The class of the folder's name, such as `Gemm` in `gemm/problem.py`, or `TopK` in `top_k/problem.py`."""
+    module = importlib.import_module(f"{__package__}.{folder}.problem")
+    found: type[Problem] = getattr(module, folder.title().replace("_", ""))
     return found
 
 

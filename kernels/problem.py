@@ -1,15 +1,17 @@
-"""What every operation's problem has in common: validation, operands, and the material for checking a kernel."""
+"""An operation's signature as plain data: its fields, and its typed inputs and outputs.
+
+That is all that the service needs. The test inputs and the reference are in `reference.py`, which only workers run.
+"""
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tilewright.kernels.draws import Draws
-from tilewright.kernels.dtypes import Array, ArrayModule, size_of
+from tilewright.kernels.dtypes import size_of
 
 MAX_SIZE = 2**31 - 1
 MAX_PROBLEM_BYTES = 2**42
@@ -61,25 +63,6 @@ class Operand:
     @property
     def size_bytes(self) -> int:
         return math.prod(self.shape) * size_of(self.dtype)
-
-
-@dataclass(frozen=True)
-class Case:
-    """A kind of input. Equal kinds with different `draw` numbers hold different values."""
-
-    kind: str = "random"
-    draw: int = 0
-
-
-@dataclass(frozen=True)
-class Expected:
-    """The float64 reference for the output, and how far from it each element may lie. Integers must be equal."""
-
-    values: Array
-    bound: Array
-    # The size of the terms, against which errors are stated. By default the root mean square of the values.
-    scale: float | None = None
-    undefined: Array | None = None  # the elements that have no value to compare with, such as a root of −1
 
 
 class Problem(BaseModel):
@@ -146,33 +129,21 @@ class Problem(BaseModel):
         """What the expressions in the file of a user's kernel can name."""
         return {name: value for name, value in self.__dict__.items() if name != "op"}
 
-    def error_cases(self) -> tuple[Case, ...]:
-        """The inputs on which a config's error is measured. A large output is many draws in itself."""
-        return self.cases()[:1]
-
     @property
     @abstractmethod
     def flops(self) -> int: ...
 
     @abstractmethod
     def operands(self) -> tuple[Operand, ...]:
-        """The inputs, then the one output."""
+        """The inputs, then the outputs, of which there is at least one. An operand updated in place is an output."""
 
-    @abstractmethod
-    def cases(self) -> tuple[Case, ...]:
-        """The inputs that a winner must get right. Every candidate gets the first, and is timed on it."""
+    def inputs(self) -> tuple[Operand, ...]:
+        """The operands that a kernel reads, those updated in place included."""
+        return tuple(each for each in self.operands() if each.updated or not each.output)
 
-    @abstractmethod
-    def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
-        """Values in each input's shape. The caller rounds them to the input's type."""
-
-    @abstractmethod
-    def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Expected:
-        """The reference and its bound, from the rounded inputs as float64, or as they are if integers."""
-
-    @abstractmethod
-    def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:
-        """Other sizes at which to try a kernel, given the tile lengths along each of `sizes`."""
+    def outputs(self) -> tuple[Operand, ...]:
+        """The operands that a kernel writes."""
+        return tuple(each for each in self.operands() if each.output)
 
     @property
     @abstractmethod

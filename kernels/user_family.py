@@ -50,7 +50,8 @@ class UserFamily(Family[Problem]):
                 raise InvalidInput(f"the name {own!r} is taken by a problem field, a buffer or a parameter")
         if unknown := [name for name in spec.supports if name not in fields]:
             raise InvalidInput(f"unknown field {unknown[0]!r} in [supports]; known: {', '.join(fields)}")
-        if unknown := [name for name in spec.zeroed if name not in (operands[-1], *spec.scratch)]:
+        writable = [*(each.name for each in problem.outputs()), *spec.scratch]
+        if unknown := [name for name in spec.zeroed if name not in writable]:
             raise InvalidInput(f"zeroed names {unknown[0]!r}, which is neither the output nor a scratch buffer")
         self._params = {name: list(dict.fromkeys(values)) for name, values in spec.params.items()}
         self._where = [Expression(text, self._names) for text in spec.where]

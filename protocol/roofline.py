@@ -46,7 +46,7 @@ class Roofline(Message):
         rates = cls(gb_s=gb_s, tflop_s=tflop_s, flops_per_byte=problem.flops / moved)
         if not (ceilings and (peak := ceilings.tflop_s.get(problem.arithmetic))):
             return rates
-        read = moved - problem.operands()[-1].size_bytes
+        read = moved - sum(each.size_bytes for each in problem.outputs())
         ceiling_gb_s = moved / max(read / ceilings.read_gb_s, moved / ceilings.traffic_gb_s)
         share, bound = max((gb_s / ceiling_gb_s, "memory"), (tflop_s / peak, "arithmetic"))
         return rates.model_copy(

@@ -1,24 +1,15 @@
 """Fused attention, forward."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from tilewright.kernels.attention import reference, stress
-from tilewright.kernels.draws import Draws
-from tilewright.kernels.dtypes import Array, ArrayModule, DType
-from tilewright.kernels.edges import edge_sizes
-from tilewright.kernels.problem import Case, Expected, Flag, Operand, Problem, Size, lowercase
+from tilewright.kernels.dtypes import DType
+from tilewright.kernels.problem import Flag, Operand, Problem, Size, lowercase
 
 MAX_HEAD_DIM = 576
 HeadSize = Annotated[Size, Field(le=MAX_HEAD_DIM)]
-
-_LENGTHS = (
-    (1, 1), (1, 131), (67, 1), (3, 7), (37, 97), (97, 37), (64, 64), (65, 65), (128, 256), (5, 1031), (263, 521),
-    (2, 8209),
-)  # fmt: skip
-_HEAD_DIMS = (1, MAX_HEAD_DIM, 7, 256, 31, 64, 65, 111, 128, 40, 16)
 
 
 class Attention(Problem):
@@ -88,32 +79,9 @@ class Attention(Problem):
             self._heads("out", self.q_heads, self.q_len, self.v_dim),
         )
 
-    def cases(self) -> tuple[Case, ...]:
-        masks = ["masked rows", "masked blocks"] if self.mask else []
-        kinds = ["random", *masks, "late maximum", "large logits", "negative logits"]
-        return tuple(Case(kind) for kind in kinds)
-
-    def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
-        return stress.inputs(self.operands(), case.kind, draws)
-
-    def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Expected:
-        scoring = reference.Scoring(self.dtype, bool(self.causal), self.softcap, self.slopes())
-        return reference.attend(xp, inputs, scoring)
-
     @property
     def sizes(self) -> tuple[str, ...]:
         return ("q_len", "kv_len", "q_heads", "head_dim", *(("batch",) if self.batch > 1 else ()))
-
-    def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:
-        fixed = ({"q_len": q_len, "kv_len": kv_len} for q_len, kv_len in _LENGTHS)
-        edges = edge_sizes({name: tiles[name] for name in ("q_len", "kv_len")}, longest=1100)
-        for index, lengths in enumerate((*fixed, *edges)):
-            head_dim = self.head_dim if index % 2 else _HEAD_DIMS[index // 2 % len(_HEAD_DIMS)]
-            groups = (1, 7 if self.max_bias else 3, 2)[index % 3]  # slopes follow a second rule past a power of two
-            sizes = {**lengths, "q_heads": self.group * groups, "head_dim": head_dim}
-            if self.v_dim != self.head_dim and index % 2 == 0:
-                sizes["v_dim"] = _HEAD_DIMS[(index // 2 + 2) % len(_HEAD_DIMS)]
-            yield {**sizes, "batch": 1 + index % 2} if self.batch > 1 else sizes
 
     def resized(self, sizes: Mapping[str, int]) -> Self:
         """Heads stay in groups of the same size."""

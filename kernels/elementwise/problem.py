@@ -3,27 +3,22 @@
 import math
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tilewright.kernels import bounds
 from tilewright.kernels.draws import Draws
-from tilewright.kernels.dtypes import INTEGERS, AnyDType, Array, ArrayModule, canonical, decode, encode
-from tilewright.kernels.edges import edge_sizes
-from tilewright.kernels.elementwise import reference
+from tilewright.kernels.dtypes import INTEGERS, AnyDType, canonical, decode, encode
+from tilewright.kernels.elementwise import evaluation
 from tilewright.kernels.elementwise.formula import PRESETS, Formula, read
 from tilewright.kernels.elementwise.views import View, collapsed, spelt
 from tilewright.kernels.masks import count_true
-from tilewright.kernels.problem import Case, Expected, Operand, Problem, Size
+from tilewright.kernels.problem import Operand, Problem, Size
 
 MAX_AXES = 8
 _MAX_ELEMENTS = 2**40
-_LENGTHS = (1, 2, 3, 7, 31, 97, 255, 257, 1021, 1024, 4099, 65536, 100_003)
-_OUTER_SIDES = (1, 2, 3, 5, 2, 7)
-_LARGEST_PROBE = 2**22
 _TRIED_ELEMENTS = 256
 
 
@@ -67,7 +62,7 @@ class Elementwise(Problem):
     def verify(self) -> None:
         if math.prod(self.shape) > _MAX_ELEMENTS:
             raise ValueError(f"too big: the shape has {math.prod(self.shape):.3g} elements, and the limit is 2^40")
-        reference.refuse_mistyped(self.formula, self.dtype)
+        evaluation.refuse_mistyped(self.formula, self.dtype)
         if len(self.views()[self.formula.output].shape) > MAX_AXES:
             raise ValueError(f"the output's view has more axes than the limit of {MAX_AXES}")
         if self.dtype not in INTEGERS and not _mostly_defined(self.expr, self.dtype):
@@ -95,7 +90,7 @@ class Elementwise(Problem):
 
     @property
     def flops(self) -> int:
-        return len(self.formula.steps) * math.prod(self.operands()[-1].shape)
+        return len(self.formula.steps) * math.prod(self.outputs()[0].shape)
 
     @property
     def arithmetic(self) -> str:
@@ -120,23 +115,6 @@ class Elementwise(Problem):
             numbers |= {f"{name}_step{axis}": stride for axis, stride in enumerate(view.strides)}
         return {"dtype": self.dtype, **numbers}
 
-    def cases(self) -> tuple[Case, ...]:
-        other = Case("small integers" if self.dtype in INTEGERS else "tiny")
-        return Case("random integers" if self.dtype in INTEGERS else "random"), other
-
-    def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
-        def values(shape: tuple[int, ...]) -> Array:
-            if case.kind == "small integers":  # with zeros, ties and quotients, which the whole range seldom has
-                return draws.xp.floor(draws.uniform(shape) * 24).astype("int8") - 8
-            if self.dtype in INTEGERS:
-                return draws.bits(shape, self.dtype)
-            return draws.normal(shape, self.dtype) * (bounds.tiny_scale(self.dtype) if case.kind == "tiny" else 1)
-
-        return {each.name: values(each.shape) for each in self.operands() if each.name in self.formula.inputs}
-
-    def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Expected:
-        return reference.expected(self.formula.term, inputs, self.operands()[-1].shape, self.dtype, xp)
-
     @property
     def sizes(self) -> tuple[str, ...]:
         return tuple(f"side{axis}" for axis in range(len(self.shape)))
@@ -151,18 +129,8 @@ class Elementwise(Problem):
         shape = [sizes.get(name, side) for name, side in zip(self.sizes, self.shape, strict=True)]
         return self.model_validate(self.own_fields() | {"shape": shape})
 
-    def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:
-        """The edges of each side in turn, with the others short. Sides that a view pins stay as they are."""
-        free = [name for name in self.sizes if self._takes(name, 2 * getattr(self, name))] or self.sizes
-        for name in free:
-            edges = (each[name] for each in edge_sizes({name: tiles[name]}, _LARGEST_PROBE))
-            for turn, side in enumerate((*_LENGTHS[:: 1 if name == free[-1] else 4], *edges)):
-                short = {each: _OUTER_SIDES[(turn + at) % len(_OUTER_SIDES)] for at, each in enumerate(free)}
-                others = math.prod(short.get(each) or getattr(self, each) for each in self.sizes if each != name)
-                if side * others <= max(_LARGEST_PROBE, math.prod(self.shape)):
-                    yield short | {name: side}
-
-    def _takes(self, name: str, side: int) -> bool:
+    def takes(self, name: str, side: int) -> bool:
+        """Whether the views are still valid when the size `name` is `side`."""
         shape = tuple(side if each == name else own for each, own in zip(self.sizes, self.shape, strict=True))
         try:
             return bool(_views(self.expr, shape))
@@ -196,5 +164,5 @@ def _mostly_defined(expr: str, dtype: str) -> bool:
     formula, draws, shape = read(expr), Draws(np, 0), (_TRIED_ELEMENTS,)
     inputs = {name: decode(encode(np, draws.normal(shape, dtype), dtype), dtype) for name in formula.inputs}
     with np.errstate(all="ignore"):
-        undefined = reference.expected(formula.term, inputs, shape, dtype, np).undefined
+        undefined = evaluation.expected(formula.term, inputs, shape, dtype, np).undefined
     return undefined is None or count_true(undefined) <= 0.9 * _TRIED_ELEMENTS

@@ -37,7 +37,7 @@ class Call(ABC):
 class Baseline:
     name: str
     call: Call
-    result: Callable[[], Array]  # the last run's output, as float64
+    result: Callable[[], Array]  # the last run's first output, as float64
 
 
 @dataclass(frozen=True)

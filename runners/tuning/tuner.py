@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 
 from tilewright.kernels.family import Family
 from tilewright.kernels.legality import objection
+from tilewright.kernels.reference import reference_of
 from tilewright.protocol.fleet import Hint, Outcome
 from tilewright.protocol.jobs import DEFAULT_SECONDS, NO_LEGAL_CHOICE, JobRequest
 from tilewright.protocol.results import Progress, Trial, as_log
@@ -139,7 +140,7 @@ class Tuner:
 
     def _finals_s(self) -> float:
         """The time to keep for the finals: for the references of the other cases, and for the samples."""
-        references_s = self._preparing_s * len(self._request.problem.cases())
+        references_s = self._preparing_s * len(reference_of(self._request.problem).cases())
         return min(_FINALS_S + references_s + _FINALS_SAMPLES * self._sample_s, self._most_s / 2)
 
     def _spent(self) -> float:

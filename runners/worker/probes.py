@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.plan import Plan, round_up
-from tilewright.kernels.problem import Case, Problem
+from tilewright.kernels.problem import Problem
+from tilewright.kernels.reference import Case, reference_of
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
 
@@ -46,7 +47,8 @@ class Prober:
         """Smallest first, since most faults show at once."""
         named = self._candidate.family.tiles(self._problem, self._candidate.config, self._device)
         tiles = {size: named.get(size) or self._guess_tiles(size) for size in self._problem.sizes}
-        problems = dict.fromkeys(self._nearest_claimed(sizes, tiles) for sizes in self._problem.probe_sizes(tiles))
+        wanted = reference_of(self._problem).probe_sizes(tiles)
+        problems = dict.fromkeys(self._nearest_claimed(sizes, tiles) for sizes in wanted)
         if len(problems) < _FEW_PROBES and self._problem.span_bytes <= _DOUBLED_BYTES:  # its steps may be that long
             doubled = (self._claimed({size: 2 * getattr(self._problem, size)}) for size in self._problem.sizes)
             problems |= dict.fromkeys(filter(None, doubled))
@@ -69,7 +71,8 @@ class Prober:
     def _probe(self, problem: Problem) -> Probe:
         small = problem.flops <= _SMALL_FLOPS and problem.span_bytes <= _SMALL_BYTES
         plan = plan_for(self._candidate, problem, self._device)
-        return Probe(problem, plan, problem.cases() if small else problem.cases()[:2])
+        cases = reference_of(problem).cases()
+        return Probe(problem, plan, cases if small else cases[:2])
 
     def _claimed(self, sizes: Mapping[str, int]) -> Problem | None:
         """The problem at those sizes, if this very binary is offered for it."""

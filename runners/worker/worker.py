@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tilewright.kernels.draws import Draws
-from tilewright.kernels.dtypes import INTEGERS, Array
-from tilewright.kernels.masks import anywhere
+from tilewright.kernels.dtypes import INTEGERS
 from tilewright.kernels.plan import Build, Plan
-from tilewright.kernels.problem import Case, Problem
+from tilewright.kernels.problem import Problem
+from tilewright.kernels.reference import Case, reference_of
 from tilewright.protocol.results import Conditions
 from tilewright.protocol.roofline import Ceilings
 from tilewright.runners.backends.base import Baseline, Call
@@ -20,7 +20,7 @@ from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.child import begin_step
 from tilewright.runners.process.steps import COMPILE, Step
-from tilewright.runners.worker.buffers import Errors, ProblemBuffers
+from tilewright.runners.worker.buffers import Errors, Outputs, ProblemBuffers, identical, worst_of
 from tilewright.runners.worker.ceilings import ceilings_of
 from tilewright.runners.worker.guards import FINITE, NAN, GuardedScratch
 from tilewright.runners.worker.job_setup import JobSetup
@@ -89,7 +89,8 @@ class Worker:
         """Make the inputs and the reference of a job."""
         self.end()
         self._setup, self._draws = setup, Draws(self._backend.xp, setup.seed)
-        self._stage(setup.problem, setup.problem.cases()[0])
+        self._reference = reference_of(setup.problem)
+        self._stage(setup.problem, self._reference.cases()[0])
 
     def end(self) -> None:
         for held in (self._buffers, self._loaded, self._baselines):
@@ -107,12 +108,12 @@ class Worker:
         """Load a config under a key, and give it the cheap checks."""
         problem, demanding = self._setup.problem, self._setup.demanding
         self.load(build, binary)
-        bound = self._bind(self._programs[build.digest], self._stage(problem, problem.cases()[0]), plan)
-        first = self._run(bound, _name(problem.cases()[0]))
+        bound = self._bind(self._programs[build.digest], self._stage(problem, self._reference.cases()[0]), plan)
+        first = self._run(bound, _name(self._reference.cases()[0]))
         errors = bound.operands.errors(first)
         repeatable = False if bound.unordered else None
-        if demanding or len(problem.error_cases()) > 1:
-            repeatable = not (bound.unordered or anywhere(self._run(bound, "repeated runs") != first))
+        if demanding or len(self._reference.error_cases()) > 1:
+            repeatable = not bound.unordered and identical(self._run(bound, "repeated runs"), first)
         if demanding or problem.span_bytes <= _QUICK_BYTES:
             errors = self._worst(bound, errors)
         self._loaded[key] = bound
@@ -124,17 +125,17 @@ class Worker:
     def verify(self, key: str, probes: Sequence[Probe]) -> Verified:
         """Give a config all the checks: repeated runs, the other sizes, and every kind of input."""
         tuned, problem = self._loaded[key], self._setup.problem
-        self._stage(problem, problem.cases()[0])
+        self._stage(problem, self._reference.cases()[0])
         first = self._run(tuned, "repeated runs")
-        repeats = [not anywhere(self._run(tuned, "repeated runs", FINITE) != first) for _ in range(_REPEATS)]
+        repeats = [identical(self._run(tuned, "repeated runs", FINITE), first) for _ in range(_REPEATS)]
         errors = tuned.operands.errors(first)
         del first
         for probe in probes:
             bound = self._bind(tuned.program, self._stage(probe.problem, probe.cases[0]), probe.plan)
             self._run_cases(bound, probe.cases)
-        self._run_cases(tuned, problem.cases()[1:])
+        self._run_cases(tuned, self._reference.cases()[1:])
         errors = self._worst(tuned, errors)
-        kinds = dict.fromkeys(_name(case) for case in problem.cases())
+        kinds = dict.fromkeys(_name(case) for case in self._reference.cases())
         guards = ["poisoned outputs", "NaN halos", "canaries", "inputs unchanged", "repeated runs"]
         checks = [*kinds, *guards, f"{len(probes)} other sizes"]
         return Verified(checks, all(repeats) and not tuned.unordered, errors.relative if errors else None)
@@ -142,20 +143,20 @@ class Worker:
     def prepare_baselines(self) -> dict[str, float | None]:
         """Prepare the baselines, and give each one's error ratio. A crash here is the vendor's, not the job's."""
         problem = self._setup.problem
-        operands = self._stage(problem, problem.cases()[0])
+        operands = self._stage(problem, self._reference.cases()[0])
         begin_step(Step(check="baseline"))
         ratios = {}
         for baseline in self._backend.baselines(problem, operands.buffers):
             baseline.call.run()
-            errors = operands.errors(baseline.result())
-            operands.output.poison(NAN)
+            errors = operands.errors({problem.outputs()[0].name: baseline.result()})
+            operands.poison(NAN)
             self._baselines[baseline.name], ratios[baseline.name] = baseline, errors.ratio if errors else None
         return ratios
 
     def sample_us(self, key: str) -> float:
         """One timed run of a config or a baseline."""
         problem, cold = self._setup.problem, self._setup.cold
-        operands = self._stage(problem, problem.cases()[0])
+        operands = self._stage(problem, self._reference.cases()[0])
         baseline = self._baselines.get(key)
         step = Step(check="baseline") if baseline else self._step("timed runs", problem)
         call, scratch = (baseline.call, ()) if baseline else (self._loaded[key].call, self._loaded[key].scratch)
@@ -164,11 +165,11 @@ class Worker:
             each.poison(NAN)
         if not cold:
             call.run()
-            operands.output.poison(NAN)
+            operands.poison(NAN)
             begin_step(step)
         time_us = call.time_us(cold)
         if baseline:
-            operands.output.poison(NAN)
+            operands.poison(NAN)
         else:
             self._judge(self._loaded[key], step)
         return max(time_us, 0.001)
@@ -183,7 +184,7 @@ class Worker:
         return self._monitor.conditions()
 
     def _stage(self, problem: Problem, case: Case) -> ProblemBuffers:
-        """The problem's scene with the case loaded."""
+        """The problem's buffers with the case loaded."""
         operands = self._buffers.get(problem)
         if operands is None or operands.case != case:
             begin_step(Step())
@@ -220,8 +221,7 @@ class Worker:
             raise Fault("launch_error", f"no room for the scratch buffers: {sizes}") from None
         buffers = operands.buffers | {name: each.data for name, each in scratch.items()}
         needed = replace(plan, launches=tuple(launch for launch in plan.launches if all(launch.groups)))
-        output = operands.output.operand
-        unordered = output.name in plan.zeroed and output.dtype not in INTEGERS
+        unordered = any(each.name in plan.zeroed and each.dtype not in INTEGERS for each in operands.problem.outputs())
         return _Bound(
             program, operands, self._backend.bind(program, needed, buffers), list(scratch.values()), unordered
         )
@@ -229,19 +229,18 @@ class Worker:
     def _worst(self, bound: _Bound, first: Errors | None) -> Errors | None:
         """The errors over all the draws, given those of the first."""
         drawn = [first]
-        for case in bound.operands.problem.error_cases()[1:]:
+        for case in bound.operands.reference.error_cases()[1:]:
             drawn.append(self._stage(bound.operands.problem, case).errors(self._run(bound, _name(case))))
-        known = list(filter(None, drawn))
-        return Errors(max(each.ratio for each in known), max(each.relative for each in known)) if known else None
+        return worst_of(filter(None, drawn))
 
     def _run_cases(self, bound: _Bound, cases: Sequence[Case]) -> None:
         for case in cases:
             self._stage(bound.operands.problem, case)
             self._run(bound, _name(case))
 
-    def _run(self, bound: _Bound, check: str, poison: int = NAN) -> Array:
+    def _run(self, bound: _Bound, check: str, poison: int = NAN) -> Outputs:
         step = self._step(check, bound.operands.problem)
-        bound.operands.output.poison(poison)
+        bound.operands.poison(poison)
         for each in bound.scratch:
             each.poison(poison)
         begin_step(step)
@@ -252,7 +251,7 @@ class Worker:
             raise
         return self._judge(bound, step)
 
-    def _judge(self, bound: _Bound, step: Step) -> Array:
+    def _judge(self, bound: _Bound, step: Step) -> Outputs:
         begin_step(replace(step, deadline_s=Step().deadline_s))  # the kernel's deadline does not cover our comparing
         for each in bound.scratch:
             try:

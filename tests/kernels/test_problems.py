@@ -8,6 +8,7 @@ from tilewright.kernels.catalog import fitting, parse_problem
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import decode, encode
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.reference import reference_of
 
 GEMM = {"op": "gemm", "m": 4, "n": 5, "k": 6}
 ATTENTION = {"op": "attention", "q_heads": 12, "q_len": 5, "kv_len": 9, "head_dim": 8}
@@ -69,9 +70,14 @@ def test_alibi_slopes():
 
 
 def drawn(problem, case):
-    inputs = problem.inputs(case, Draws(np, 1))
+    inputs = reference_of(problem).inputs(case, Draws(np, 1))
     types = {operand.name: operand.dtype for operand in problem.operands()}
     return {name: decode(encode(np, values, types[name]), types[name]) for name, values in inputs.items()}
+
+
+def expected_of(problem, case, inputs):
+    (expected,) = reference_of(problem).expected(case, inputs, np).values()
+    return expected
 
 
 def by_definition(problem, inputs):
@@ -97,12 +103,12 @@ def by_definition(problem, inputs):
     "options", [{}, {"causal": 1}, {"mask": 1}, {"causal": 1, "mask": 1, "max_bias": 8, "softcap": 5, "sinks": 1}]
 )
 def test_the_attention_reference_follows_the_definition(options, lengths, monkeypatch):
-    monkeypatch.setattr("tilewright.kernels.attention.reference._SCORES_AT_ONCE", 100)
+    monkeypatch.setattr("tilewright.kernels.attention.softmax._SCORES_AT_ONCE", 100)
     sizes = {"q_len": lengths[0], "kv_len": lengths[1], "batch": 2, "kv_heads": 4, "v_dim": 3, "dtype": "f64"}
     problem = parse_problem(ATTENTION | sizes | options)
-    for case in problem.cases():
+    for case in reference_of(problem).cases():
         inputs = drawn(problem, case)
-        expected = problem.expected(case, inputs, np)
+        expected = expected_of(problem, case, inputs)
         assert (abs(expected.values - by_definition(problem, inputs)) <= expected.bound).all(), case
         assert np.median(expected.bound) < 1e-10 * abs(inputs["v"]).max()
 
@@ -111,20 +117,22 @@ def test_the_attention_reference_follows_the_definition(options, lengths, monkey
 def test_the_attention_reference_agrees_with_pytorch():
     torch = pytest.importorskip("torch")
     problem = parse_problem({**ATTENTION, "batch": 2, "kv_heads": 4, "v_dim": 3, "mask": 1, "causal": 1, "max_bias": 8})
-    inputs = drawn(problem, problem.cases()[0])
+    inputs = drawn(problem, reference_of(problem).cases()[0])
     q, k, v, mask = (torch.from_numpy(inputs[name]) for name in ("q", "k", "v", "mask"))
     bias = torch.tensor(problem.slopes(), dtype=q.dtype)[:, None, None] * mask + torch.full_like(mask, -math.inf).triu(
         5
     )
     theirs = torch.nn.functional.scaled_dot_product_attention(q, k, v, attn_mask=bias[None], enable_gqa=True)
-    np.testing.assert_allclose(problem.expected(problem.cases()[0], inputs, np).values, theirs.numpy(), atol=1e-13)
+    np.testing.assert_allclose(
+        expected_of(problem, reference_of(problem).cases()[0], inputs).values, theirs.numpy(), atol=1e-13
+    )
 
 
 @pytest.mark.parametrize("k", [1, 7, 512, 32768])
 def test_the_gemm_bound_admits_a_sum_in_any_order_and_little_else(k):
     problem = parse_problem({**GEMM, "m": 16, "n": 16, "k": k})
-    inputs = drawn(problem, problem.cases()[0])
-    expected = problem.expected(problem.cases()[0], inputs, np)
+    inputs = drawn(problem, reference_of(problem).cases()[0])
+    expected = expected_of(problem, reference_of(problem).cases()[0], inputs)
     terms = (inputs["a"][0][:, None, :] * inputs["b"][0].T[None]).astype("float32")
     for ordered in (terms, terms[..., ::-1]):
         assert (abs(ordered.cumsum(-1, dtype="float32")[..., -1] - expected.values) <= expected.bound).all()
@@ -134,9 +142,9 @@ def test_the_gemm_bound_admits_a_sum_in_any_order_and_little_else(k):
 @pytest.mark.parametrize("n", [1, 1000, 2**22])
 def test_every_term_of_an_exact_dot_probe_counts(n):
     problem = parse_problem({"op": "dot", "n": n, "dtype": "bf16"})
-    for case in problem.cases():
+    for case in reference_of(problem).cases():
         if case.kind.startswith("exact"):
             inputs = drawn(problem, case)
             terms = inputs["x"] * inputs["y"]
             assert abs(terms).min() >= 1 and abs(terms).sum() <= 2**23
-            assert problem.expected(case, inputs, np).bound == 0
+            assert expected_of(problem, case, inputs).bound == 0

@@ -4,6 +4,7 @@ import numpy as np
 
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import decode, encode, size_of
+from tilewright.kernels.reference import reference_of
 from tilewright.kernels.strided import view
 from tilewright.runners.process.child import begin_step
 from tilewright.runners.process.steps import Step
@@ -22,13 +23,14 @@ def passes(backend, problem, build, plan):
     *inputs, output = problem.operands()
     buffers = {each.name: zeros(each.span_bytes) for each in problem.operands()}
     buffers |= {each.name: zeros(each.size_bytes) for each in plan.scratch}
-    case, rounded = problem.cases()[0], {}
-    drawn = problem.inputs(case, Draws(np, 0))
+    reference = reference_of(problem)
+    case, rounded = reference.cases()[0], {}
+    drawn = reference.inputs(case, Draws(np, 0))
     for each in inputs:
         stored = view(np, buffers[each.name], each)
         stored[...] = encode(np, drawn[each.name], each.dtype)
         rounded[each.name] = decode(stored, each.dtype)
-    expected = problem.expected(case, rounded, np).values
+    expected = reference.expected(case, rounded, np)[output.name].values
     begin_step(Step(10, "run"))
     backend.bind(backend.load(build, None), plan, buffers).run()
     tolerance = 1e-2 if size_of(problem.dtype) == 2 else 1e-3

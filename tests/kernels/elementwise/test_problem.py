@@ -7,7 +7,7 @@ from tilewright.cli.words import problem_from
 from tilewright.kernels.catalog import built_in, parse_problem
 from tilewright.kernels.elementwise.formula import PRESETS
 from tilewright.kernels.errors import InvalidInput
-from tilewright.kernels.problem import Case
+from tilewright.kernels.reference import Case, reference_of
 from tilewright.service import workloads
 
 REVERSED = "elementwise expr='c=a+b[::-1]' shape=4x6 dtype=u32"
@@ -104,8 +104,8 @@ def test_no_text_of_the_expression_reaches_the_source():
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_the_bound_follows_cancellation_and_leaves_out_what_has_no_value():
     inputs = {"a": np.array([1.0, 1e6, 1.0]), "b": np.array([0.0, 1e6 - 1, 2.0])}
-    expected = parsed("c = sqrt(a - b)", 3).expected(Case(), inputs, np)
+    expected = reference_of(parsed("c = sqrt(a - b)", 3)).expected(Case(), inputs, np)["c"]
     assert expected.values[:2].tolist() == [1, 1]
     assert expected.bound[0] < 1e-6 < 0.01 < expected.bound[1] < 1
     assert expected.undefined.tolist() == [False, False, True]
-    assert not parsed("copy", 3).expected(Case(), {"x": inputs["a"]}, np).bound.any()
+    assert not reference_of(parsed("copy", 3)).expected(Case(), {"x": inputs["a"]}, np)["y"].bound.any()

@@ -7,7 +7,7 @@ from tests.support.tuning import Tuning
 from tilewright.kernels.catalog import built_in
 from tilewright.kernels.dot.problem import Dot
 from tilewright.kernels.dot.reduction import Combine
-from tilewright.kernels.problem import Case
+from tilewright.kernels.reference import Case, reference_of
 from tilewright.protocol.jobs import Demands
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.tuning.extra_finalists import extra_finalists
@@ -65,7 +65,8 @@ def test_atomics_never_count_as_deterministic_however_lucky_their_runs(worker):
 
 def test_the_reference_of_f64_is_finer_than_f64_sums():
     x = np.array([1.0, *[2.0**-54] * 1024, -1.0])
-    assert Dot(n=x.size, dtype="f64").expected(Case(), {"x": x, "y": np.ones_like(x)}, np).values == [2.0**-44]
+    reference = reference_of(Dot(n=x.size, dtype="f64"))
+    assert reference.expected(Case(), {"x": x, "y": np.ones_like(x)}, np)["out"].values == [2.0**-44]
 
 
 def test_the_fastest_repeatable_and_the_fastest_accurate_config_are_kept_in_reserve():

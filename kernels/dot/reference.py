@@ -1,0 +1,73 @@
+"""A dot product's test inputs, its float64 reference and the bound on its error."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from tilewright.kernels import bounds
+from tilewright.kernels.dot.problem import Dot
+from tilewright.kernels.draws import Draws
+from tilewright.kernels.dtypes import Array, ArrayModule
+from tilewright.kernels.edges import edge_sizes
+from tilewright.kernels.masks import count_true
+from tilewright.kernels.reference import Case, Expected, Reference
+
+_PROBES = (1, 2, 3, 7, 31, 97, 255, 257, 1021, 1024, 4099, 12288, 65536, 100_003, 2**20)
+_FEW_TERMS = 16
+_LONG_BYTES = 2**25
+
+
+class DotReference(Reference[Dot]):
+    def cases(self) -> tuple[Case, ...]:
+        """One number comes out of each, so it takes several draws before errors cannot cancel by luck."""
+        return Case(), Case("exact count"), Case("exact"), Case("few tiny terms"), Case("exact", 1), Case("exact", 2)
+
+    def error_cases(self) -> tuple[Case, ...]:
+        """The error of one number is small by luck now and then, but seldom in several draws."""
+        problem = self.problem
+        return tuple(Case("random", draw) for draw in range(8 if problem.span_bytes <= _LONG_BYTES else 3))
+
+    def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
+        problem = self.problem
+        shape = (problem.n,)
+        if case.kind == "exact":
+            largest = bounds.exact_magnitude(problem.n, problem.out_dtype)
+            return {"x": draws.integers(shape, largest), "y": draws.integers(shape, largest)}
+        if case.kind == "exact count":
+            # Every product is +1, so terms dropped or doubled cannot cancel. Sparse where f32 could not count them.
+            signs = draws.integers(shape, 1)
+            dense = problem.dtype == "f64" or problem.n <= 2**23
+            return {"x": signs, "y": signs if dense else signs * (draws.uniform(shape) < 2**23 / problem.n)}
+        x, y = draws.normal(shape, problem.dtype), draws.normal(shape, problem.dtype)
+        if case.kind == "few tiny terms":
+            # Adding zeros is exact, so the bound stays tight at any length, and lost precision shows.
+            scale = bounds.tiny_scale(problem.dtype)
+            return {"x": x * scale, "y": y * scale * (draws.uniform(shape) < _FEW_TERMS / problem.n)}
+        return {"x": x, "y": y}
+
+    def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Mapping[str, Expected]:
+        problem = self.problem
+        terms = inputs["x"] * inputs["y"]
+        if case.kind.startswith("exact"):
+            total = terms.sum(keepdims=True)
+            return {"out": Expected(total, bounds.exactly(xp, total, problem.out_dtype))}
+        count = count_true(terms != 0)
+        share = bounds.summation(count, problem.dtype, matrix_unit=problem.dtype != problem.out_dtype)
+        scale = math.sqrt(float((terms * terms).sum()))
+        total = _sum_in_two_parts(terms, scale) if problem.dtype == "f64" else terms.sum(keepdims=True)
+        bound = share * (scale + xp.abs(total)) + bounds.storing(xp, total, problem.out_dtype)
+        return {"out": Expected(total, bound, scale)}
+
+    def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:
+        yield from ({"n": n} for n in _PROBES)
+        yield from edge_sizes(tiles, longest=2**24)
+
+
+def _sum_in_two_parts(terms: Array, root_sum_of_squares: float) -> Array:
+    """A plain float64 sum errs as much as the f64 kernels whose error it is to measure.
+
+    So the terms are rounded to a grid so coarse that no sum of them rounds, and their tiny remainders summed apart.
+    """
+    above_any_sum = 4 * root_sum_of_squares * math.sqrt(terms.size)
+    coarse = terms + above_any_sum
+    coarse -= above_any_sum
+    return coarse.sum(keepdims=True) + (terms - coarse).sum(keepdims=True)

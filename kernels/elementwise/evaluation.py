@@ -1,0 +1,116 @@
+"""What a formula gives: exactly for integers, and for floats in float64 with a running bound on the error."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tilewright.kernels import bounds
+from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array, ArrayModule, size_of
+from tilewright.kernels.elementwise.formula import Formula, Step, Term, terms_in
+from tilewright.kernels.masks import anywhere
+from tilewright.kernels.reference import Expected
+
+# The units in the last place that a step may be off by: OpenCL's limits, which CUDA's are within, and one for ours.
+_ULPS = {"divide": 4, "sqrt": 4, "exp": 4, "log": 4, "tanh": 6}
+_FOR_INTEGERS = {
+    "floor_divide": "//", "remainder": "%", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^",
+    "invert": "~", "left_shift": "<<", "right_shift": ">>",
+}  # fmt: skip
+
+
+def refuse_mistyped(formula: Formula, dtype: str) -> None:
+    """Raises ValueError for a step or a constant that the type does not have."""
+    bits = 8 * size_of(dtype)
+    for term in terms_in(formula.term):
+        match term, dtype in INTEGERS:
+            case Step(function=function), True if function in _ULPS:
+                instead = "; // divides integers" if function == "divide" else ""
+                raise ValueError(f"{function} needs a float type, not {dtype}{instead}")
+            case Step(function=function), False if function in _FOR_INTEGERS:
+                raise ValueError(f"{_FOR_INTEGERS[function]} needs an integer type, not {dtype}")
+            case Step(function="left_shift" | "right_shift", arguments=(_, by)), True if by not in range(bits):
+                raise ValueError(f"a shift of {dtype} must be by a constant from 0 to {bits - 1}")
+            case int() | float() as number, True:
+                lowest = -(2 ** (bits - 1)) if dtype[0] == "i" else 0
+                if not (lowest <= number < lowest + 2**bits and number == int(number)):
+                    raise ValueError(f"the constant {number} is not a value of {dtype}")
+            case int() | float() as number, False if not abs(number) <= FORMATS[dtype].largest:
+                raise ValueError(f"the constant {number} is too large for {dtype}")
+
+
+def expected(term: Term, inputs: Mapping[str, Array], shape: tuple[int, ...], dtype: str, xp: ArrayModule) -> Expected:
+    if dtype in INTEGERS:
+        values = _exact(term, inputs, INTEGERS[dtype], xp)
+        return Expected(_filling(shape, values, xp), xp.zeros(1))
+    result = _Rounding(inputs, dtype, xp).of(term)
+    values = _filling(shape, result.value, xp)
+    if result.error is None:
+        bound = bounds.exactly(xp, values, dtype)
+    else:
+        bound = result.error + bounds.storing(xp, values, dtype)
+    undefined = ~(xp.abs(values) + bound <= FORMATS[dtype].largest)
+    if not anywhere(undefined):
+        return Expected(values, bound)
+    return Expected(xp.where(undefined, 0.0, values), xp.where(undefined, 0.0, bound), undefined=undefined)
+
+
+def _filling(shape: tuple[int, ...], values: Array, xp: ArrayModule) -> Array:
+    return xp.ascontiguousarray(xp.broadcast_to(values, shape))
+
+
+def _exact(term: Term, inputs: Mapping[str, Array], storage: str, xp: ArrayModule) -> Array:
+    if isinstance(term, Step):
+        return getattr(xp, term.function)(*(_exact(each, inputs, storage, xp) for each in term.arguments))
+    return inputs[term] if isinstance(term, str) else xp.asarray([int(term)], storage)
+
+
+@dataclass(frozen=True)
+class _Inexact:
+    value: Array
+    error: Array | None = None  # how far a kernel's value may lie from it; NaN or infinite where there is no telling
+
+
+class _Rounding:
+    """Steps are taken in f32, or in f64 for f64, and the result is rounded once to the output's type."""
+
+    def __init__(self, inputs: Mapping[str, Array], dtype: str, xp: ArrayModule) -> None:
+        self._inputs, self._xp, self._format = inputs, xp, FORMATS["f64" if dtype == "f64" else "f32"]
+
+    def of(self, term: Term) -> _Inexact:
+        if isinstance(term, str):
+            return _Inexact(self._inputs[term])
+        if not isinstance(term, Step):
+            value = self._xp.asarray([float(term)])
+            exact = float(value.astype(self._format.storage)[0]) == term
+            return _Inexact(value, None if exact else self._rounded(self._xp.abs(value), 1))
+        arguments = [self.of(each) for each in term.arguments]
+        value = getattr(self._xp, term.function)(*(each.value for each in arguments))
+        inexact = any(each.error is not None for each in arguments)
+        carried = self._carried(term.function, value, arguments) if inexact else None
+        if term.function in ("negative", "absolute", "minimum", "maximum"):
+            return _Inexact(value, carried)
+        # A sum is charged by its terms, so that a kernel may add them in another order.
+        parts = [each.value for each in arguments] if term.function in ("add", "subtract") else [value]
+        error = self._rounded(sum(map(self._xp.abs, parts)), _ULPS.get(term.function, 1))
+        return _Inexact(value, error if carried is None else error + carried)
+
+    def _rounded(self, size: Array, ulps: int) -> Array:
+        """Subnormals may be flushed, and nothing can be said of an overflow."""
+        form = self._format
+        return self._xp.where(size < form.largest, size * (2 * ulps * form.roundoff) + 2.0**form.min_exponent, math.inf)
+
+    def _carried(self, function: str, value: Array, arguments: list[_Inexact]) -> Array:
+        """How far the errors of its arguments can move a step's value."""
+        xp, x, y = self._xp, arguments[0].value, arguments[-1].value
+        dx, dy = (0.0 if each.error is None else each.error for each in (arguments[0], arguments[-1]))
+        match function:
+            case "negative" | "absolute":
+                return dx
+            case "add" | "subtract" | "minimum" | "maximum":
+                return dx + dy
+            case "multiply":
+                return xp.abs(x) * dy + xp.abs(y) * dx + dx * dy
+            case "divide":
+                return (dx + xp.abs(value) * dy) / xp.maximum(xp.abs(y) - dy, 0)
+        rising = getattr(xp, function)
+        return rising(x + dx) - rising(x - dx)
