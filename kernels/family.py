@@ -12,6 +12,7 @@ from tilewright.kernels.backends import Language
 from tilewright.kernels.device import Device
 from tilewright.kernels.plan import Build, Plan
 from tilewright.kernels.problem import P
+from tilewright.kernels.revisions import revision_of
 from tilewright.kernels.source import Source
 
 Config: TypeAlias = Mapping[str, Any]  # integers in built-in families; users' may hold floats and words too
@@ -80,7 +81,12 @@ class Family(ABC, Generic[P]):
             source = replace(source, headers=(*source.headers, *generated.items()))
         return Build(source, tuple(defines), self.options, self.language)
 
+    @property
+    def source_digest(self) -> str:
+        """Changes with the source, its headers and the compiler's options."""
+        return hashlib.sha256(json.dumps([self.source.digest, self.options]).encode()).hexdigest()[:16]
+
     @cached_property
     def digest(self) -> str:
-        """Changes with the source, its headers and its options; a stored result holds only for its digest."""
-        return hashlib.sha256(json.dumps([self.source.digest, self.options]).encode()).hexdigest()[:16]
+        """The family's revision. A result that was stored under another one is stale."""
+        return revision_of(self.name, self.source_digest)
