@@ -30,6 +30,7 @@ class Family(ABC, Generic[P]):
     language: Language
     source: Source
     options: tuple[str, ...] = ()  # for the compiler
+    optional_params: tuple[str, ...] = ()  # added since a release, so a stored config may lack them
 
     @abstractmethod
     def unfit(self, problem: P, device: Device) -> str | None:

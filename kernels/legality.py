@@ -33,7 +33,7 @@ def objection(family: Family[Any], problem: Problem, config: Config, device: Dev
         if reason := family.unfit(problem, device):
             return f"{family.name} {reason}"
         params = family.params(problem, device)
-        if missing := [name for name in params if name not in config]:
+        if missing := [name for name in params if name not in config and name not in family.optional_params]:
             return f"the config of {family.name} lacks {', '.join(missing)}"
         for name, value in config.items():
             if name not in params:
