@@ -75,6 +75,8 @@ class Problem(BaseModel):
 
     # Fields that follow others unless they are set, and that are left out of the key while they do.
     derived: ClassVar[tuple[str, ...]] = ()
+    # The sizes that change from call to call in a running program. One prepared kernel serves a range of them.
+    lengths: ClassVar[tuple[str, ...]] = ()
 
     def follows(self, field: str) -> Any:
         """The value that a derived field has by default."""
@@ -96,6 +98,10 @@ class Problem(BaseModel):
     def own_fields(self) -> dict[str, Any]:
         """The fields, without those derived ones that hold their default."""
         return {name: value for name, value in self if name not in self.derived or value != self.follows(name)}
+
+    def fixed_fields(self) -> dict[str, Any]:
+        """The problem without its lengths. Problems that agree in these are of one kind, and share their results."""
+        return {name: value for name, value in self.own_fields().items() if name not in self.lengths}
 
     @property
     def key(self) -> str:

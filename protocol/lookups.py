@@ -28,6 +28,7 @@ class Lookups(Question):
     problems: list[WrittenProblem] = Field(min_length=1, max_length=MAX_LOOKUPS)
     queue_misses: bool = Field(False, description="Tune each problem that has no fresh, exact result, once.")
     budget: Budget = Field(Budget(), description="Of the jobs that `queue_misses` makes.")
+    other_lengths: bool = Field(False, description="Add the winners of the problems that differ only in their lengths.")
 
 
 class Best(Winner):
@@ -58,6 +59,7 @@ class Answer(Message):
     best: Best | None
     reason: str | None = Field(None, description="Why there is no config, or why no job could be queued.")
     job_id: int | None = Field(None, description="The job that `queue_misses` made for it, now or earlier.")
+    other_lengths: list[Best] = Field([], description="If asked for: the winner at each tuned length, its own too.")
 
 
 class Answers(Message):

@@ -7,15 +7,15 @@ from sqlalchemy import URL
 from sqlalchemy.exc import SQLAlchemyError
 
 from tilewright.kernels.errors import InvalidInput
-from tilewright.protocol.lookups import Best, Lookups
+from tilewright.protocol.lookups import Answer, Lookups
 from tilewright.service.db.engine import Database
 from tilewright.service.errors import Refusal
 from tilewright.service.lookup import resolver
 
 
-def look_up(file: Path, lookups: Lookups) -> Best | None:
+def look_up(file: Path, lookups: Lookups) -> Answer:
     try:
-        return _database(file).read(resolver.answers, lookups.problems, lookups)[0].best
+        return _database(file).read(resolver.answers, lookups.problems, lookups)[0]
     except (SQLAlchemyError, Refusal) as error:
         raise InvalidInput(f"cannot look up in {file}: {getattr(error, 'orig', error)}") from None
 

@@ -36,6 +36,12 @@ class Attention(Problem):
     layout: Annotated[Literal["bhsd", "bshd"], BeforeValidator(lowercase)] = "bhsd"
 
     derived = ("kv_heads", "v_dim")
+    lengths = ("batch", "q_len", "kv_len")
+
+    def fixed_fields(self) -> dict[str, Any]:
+        """Both layouts run the same code. A single query is a kind of its own, from which causality hides nothing."""
+        fields = {name: value for name, value in super().fixed_fields().items() if name != "layout"}
+        return fields | {"q_len": 1, "causal": 0} if self.q_len == 1 else fields
 
     def follows(self, field: str) -> Any:
         return {"kv_heads": self.q_heads, "v_dim": self.head_dim}[field]

@@ -19,6 +19,8 @@ class Dot(Problem):
     incx: Increment = 1
     incy: Increment = 1
 
+    lengths = ("n",)
+
     @property
     def out_dtype(self) -> Literal["f32", "f64"]:
         return "f64" if self.dtype == "f64" else "f32"

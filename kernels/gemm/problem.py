@@ -31,6 +31,7 @@ class Gemm(Problem):
     ldc: Size = Field(default_factory=int, description="Likewise for C.")
 
     derived = ("compute", *_LEADING)
+    lengths = ("m",)
 
     @property
     def arithmetic(self) -> str:

@@ -1,113 +1,203 @@
-"""PyTorch, CuPy and NumPy arrays behind one interface. What a call uses each time is kept as thin as it can be."""
+"""PyTorch, CuPy and NumPy arrays behind one interface. Whatever runs on every call is kept as thin as it can be."""
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-from tilewright.kernels.dtypes import Array, canonical, size_of
+from tilewright.kernels.dtypes import Array, canonical, size_of, storage_of
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.problem import Operand
+
+Shape = tuple[int, ...]
+Allocator = Callable[[Shape, Shape], Array]  # takes a shape, and strides in elements
+# An array's shape, its strides as its library counts them, and then all else that decides how it is passed.
+Signature = tuple[Any, ...]
+
+# The types that NumPy lacks, as PyTorch and ml_dtypes name them.
+_SMALL_FLOATS = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+
+
+class Extent(NamedTuple):
+    shape: Shape
+    strides: Shape  # in elements
 
 
 @dataclass(frozen=True)
 class Layout:
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  # in elements
+    """What an array looks like, without its values. Its numbers may be symbols."""
+
+    shape: Shape
+    strides: Shape  # in elements
     dtype: str
     gpu: int | None  # its index among the CUDA devices
 
     @classmethod
-    def of_bytes(cls, array: Array, gpu: int | None) -> "Layout":
+    def of_bytes(cls, array: Array, gpu: int | None, extent: Extent | None = None) -> "Layout":
+        """The layout of an array whose strides count bytes. `extent` stands in for its own shape and strides."""
+        shape, strides_bytes = extent or (array.shape, array.strides)
         # A stride of 0 fits no operand, which is right for one that splits elements.
-        strides = tuple(0 if stride % array.itemsize else stride // array.itemsize for stride in array.strides)
-        return cls(array.shape, strides, str(canonical(array.dtype.name)), gpu)
+        strides = tuple(0 if stride % array.itemsize else stride // array.itemsize for stride in strides_bytes)
+        return cls(shape, strides, _dtype_named(array.dtype.name), gpu)
+
+    def filled(self, side: int) -> "Layout":
+        """This layout, with each side of 0 replaced."""
+        return replace(self, shape=tuple(each or side for each in self.shape))
 
 
 class Library(ABC):
-    signature: Callable[[Array], Hashable]  # equal only for arrays of equal layouts
+    """An array library. On a GPU, memory comes from its own pool, which reuses it in the order of the stream."""
 
-    @abstractmethod
-    def layout(self, array: Array) -> Layout: ...
-
-    @abstractmethod
-    def maker(self, like: Array, operand: Operand) -> Callable[[], Array]:
-        """Makes an array of the operand's shape, strides and type, where `like` lives."""
-
-
-class GpuLibrary(Library):
-    """Memory comes from the library's own pool, which reuses it only in the order of the current stream."""
-
+    signature: Callable[[Array], Signature]
     address: Callable[[Array], int]
     stream: Callable[[int], int]  # the current one on a device
+    # Whether memory that is allocated while a CUDA graph is captured stays reserved for that graph.
+    has_graph_pools = False
+
+    @abstractmethod
+    def layout(self, array: Array, extent: Extent | None = None) -> Layout:
+        """Describe an array. `extent` stands in for the shape and strides in its signature."""
+
+    @abstractmethod
+    def allocator(self, dtype: str, gpu: int | None) -> Allocator:
+        """A function that makes uninitialised arrays. It must be called while `gpu` is the current device."""
+
+    def empty(self, like: Array, dtype: str, shape: Shape) -> Array:
+        """An array with no elements, on the device of `like`."""
+        return self.allocator(dtype, None)(shape, (1,) * len(shape))
+
+    @abstractmethod
+    def bits(self, array: Array) -> Array:
+        """A NumPy view of an array in host memory, in the type that `storage_of` names."""
+
+    def written(self, array: Array) -> None:  # noqa: B027  # only PyTorch keeps track
+        """Tell the library that a kernel has overwritten the array."""
 
 
 class NumPy(Library):
     def __init__(self, numpy: Any) -> None:
         self._numpy, self.signature = numpy, attrgetter("shape", "strides", "dtype")
 
-    def layout(self, array: Array) -> Layout:
-        return Layout.of_bytes(array, None)
+    def layout(self, array: Array, extent: Extent | None = None) -> Layout:
+        return Layout.of_bytes(array, None, extent)
 
-    def maker(self, like: Array, operand: Operand) -> Callable[[], Array]:
-        dtype, strides = _dtype(like, operand, self._numpy), _strides_bytes(operand)
-        return lambda: self._numpy.ndarray(
-            operand.shape, dtype, self._numpy.empty(operand.span_bytes, "u1"), 0, strides
-        )
+    def allocator(self, dtype: str, gpu: int | None) -> Allocator:
+        numpy, element = self._numpy, _numpy_dtype(dtype)
+
+        def allocate(shape: Shape, strides: Shape) -> Array:
+            memory = numpy.empty(_span_bytes(dtype, shape, strides), "u1")
+            return numpy.ndarray(shape, element, memory, 0, [stride * element.itemsize for stride in strides])
+
+        return allocate
+
+    def bits(self, array: Array) -> Array:
+        return array.view(_storage(_dtype_named(array.dtype.name)))
 
 
-class CuPy(GpuLibrary):
+class CuPy(Library):
     def __init__(self, cupy: Any) -> None:
         self._cupy, current = cupy, cupy.cuda.runtime.getDevice
         self.signature = lambda array: (array.shape, array.strides, array.dtype, array.data.device_id, current())
         self.address = attrgetter("data.ptr")
         self.stream = lambda gpu: cupy.cuda.get_current_stream(gpu).ptr
 
-    def layout(self, array: Array) -> Layout:
+    def layout(self, array: Array, extent: Extent | None = None) -> Layout:
         if (gpu := array.data.device_id) != self._cupy.cuda.runtime.getDevice():
             raise InvalidInput(
                 f"an array is on GPU {gpu}, which is not current: call within `with cupy.cuda.Device({gpu})`"
             )
-        return Layout.of_bytes(array, gpu)
+        return Layout.of_bytes(array, gpu, extent)
 
-    def maker(self, like: Array, operand: Operand) -> Callable[[], Array]:
-        make, allocate, size_bytes = self._cupy.ndarray, self._cupy.cuda.alloc, operand.span_bytes
-        shape, dtype, strides = operand.shape, _dtype(like, operand, self._cupy), _strides_bytes(operand)
-        return lambda: make(shape, dtype, allocate(size_bytes), strides)
+    def allocator(self, dtype: str, gpu: int | None) -> Allocator:
+        make, reserve, element = self._cupy.ndarray, self._cupy.cuda.alloc, _numpy_dtype(dtype)
+
+        def allocate(shape: Shape, strides: Shape) -> Array:
+            memory = reserve(_span_bytes(dtype, shape, strides))
+            return make(shape, element, memory, tuple([stride * element.itemsize for stride in strides]))
+
+        return allocate
+
+    def bits(self, array: Array) -> Array:
+        raise TypeError("CuPy has no arrays in host memory")
 
 
-class PyTorch(GpuLibrary):
+class PyTorch(Library):
+    has_graph_pools = True
+
     def __init__(self, torch: Any) -> None:
         self._torch, self.address = torch, torch.Tensor.data_ptr
-        self.signature = lambda tensor: (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device())
+        self.signature = lambda tensor: (tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
         # As Triton does: the public way builds a Stream object, which takes as long as a launch.
-        self.stream = lambda gpu: torch._C._cuda_getCurrentRawStream(gpu)
+        self.stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: 0)
 
-    def layout(self, array: Array) -> Layout:
-        if not array.is_cuda:
-            raise InvalidInput(f"a tensor is on {array.device}: move it to a CUDA device, or pass `tensor.numpy()`")
-        return Layout(tuple(array.shape), array.stride(), str(canonical(str(array.dtype))), array.get_device())
+    def layout(self, array: Array, extent: Extent | None = None) -> Layout:
+        if not (array.is_cuda or array.is_cpu):
+            raise InvalidInput(f"a tensor is on {array.device}: move it to a CUDA device or to the CPU")
+        shape, strides = extent or (tuple(array.shape), array.stride())
+        return Layout(shape, strides, _dtype_named(str(array.dtype)), array.get_device() if array.is_cuda else None)
 
-    def maker(self, like: Array, operand: Operand) -> Callable[[], Array]:
-        dtype = _dtype(like, operand, self._torch)
-        return partial(self._torch.empty_strided, operand.shape, operand.strides, dtype=dtype, device=like.device)
+    def allocator(self, dtype: str, gpu: int | None) -> Allocator:
+        torch = self._torch
+        element = getattr(torch, _SMALL_FLOATS.get(dtype) or _storage(dtype))
+        # What PyTorch's own compiled code calls, since it skips the dispatcher and takes half as long.
+        if gpu is not None and (direct := getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)):
+            return lambda shape, strides: direct(shape, strides, element)
+        device = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
+        return lambda shape, strides: torch.empty_strided(shape, strides, dtype=element, device=device)
+
+    def empty(self, like: Array, dtype: str, shape: Shape) -> Array:
+        return super().empty(like, dtype, shape).to(like.device)
+
+    def bits(self, array: Array) -> Array:
+        return array.detach().view(getattr(self._torch, _storage(_dtype_named(str(array.dtype))))).numpy()
+
+    def written(self, array: Array) -> None:
+        self._torch.autograd.graph.increment_version(array)
 
 
-def _dtype(like: Array, operand: Operand, module: Any) -> Any:
-    wide = {"f32": module.float32, "f64": module.float64}
-    return wide.get(operand.dtype, like.dtype)
+def _dtype_named(name: str) -> str:
+    small = (short for short, long in _SMALL_FLOATS.items() if name.removeprefix("torch.") == long)
+    return next(small, None) or str(canonical(name))
 
 
-def _strides_bytes(operand: Operand) -> tuple[int, ...]:
-    return tuple(stride * size_of(operand.dtype) for stride in operand.strides)
+def _storage(dtype: str) -> str:
+    return dtype if dtype == "bool" else storage_of(dtype)
 
 
-def library_of(array: Array) -> Library:
+def _numpy_dtype(dtype: str) -> Any:
+    import numpy
+
+    try:
+        return numpy.dtype(_SMALL_FLOATS.get(dtype) or _storage(dtype))
+    except TypeError:
+        raise InvalidInput(f"NumPy and CuPy have the type {dtype} only after `import ml_dtypes`") from None
+
+
+def _span_bytes(dtype: str, shape: Shape, strides: Shape) -> int:
+    return Operand("", dtype, shape, strides).span_bytes if all(shape) else size_of(dtype)
+
+
+def library_of(arrays: Sequence[Array], names: Sequence[str]) -> Library:
+    """The library that made all of the arrays. Raises InvalidInput if there is none."""
+    library, *others = (_library_of(type(array)) for array in arrays)
+    if any(other is not library for other in others):
+        raise InvalidInput(f"{', '.join(names)} must all come from one library")
+    return library
+
+
+@cache
+def _library_of(kind: type) -> Library:
     """A library that has not been imported cannot have made the array, and is left unloaded."""
-    for name, base, library in (("torch", "Tensor", PyTorch), ("cupy", "ndarray", CuPy), ("numpy", "ndarray", NumPy)):
-        if (module := sys.modules.get(name)) and isinstance(array, getattr(module, base)):
-            return library(module)
-    raise InvalidInput(f"expected a PyTorch, CuPy or NumPy array, not {type(array).__name__}")
+    for name, base in (("torch", "Tensor"), ("cupy", "ndarray"), ("numpy", "ndarray")):
+        if (module := sys.modules.get(name)) and issubclass(kind, getattr(module, base)):
+            return _library_named(name)
+    raise InvalidInput(f"expected a PyTorch, CuPy or NumPy array, not {kind.__name__}")
+
+
+@cache
+def _library_named(name: str) -> Library:
+    libraries: dict[str, Callable[[Any], Library]] = {"torch": PyTorch, "cupy": CuPy, "numpy": NumPy}
+    return libraries[name](sys.modules[name])

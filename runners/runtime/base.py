@@ -1,67 +1,47 @@
-"""A device as a program uses it, and the checking of a config that was never checked there."""
+"""A device as a user's program sees it."""
 
-import queue
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from functools import partial
+from typing import Any
 
-from tilewright.kernels.dtypes import Array
+from tilewright.kernels.device import Device
 from tilewright.kernels.plan import Build, Plan
-from tilewright.kernels.problem import Problem
+from tilewright.kernels.problem import Operand
 from tilewright.runners.local_device import LocalDevice
-from tilewright.runners.process.child import Child
 from tilewright.runners.runtime.arrays import Library
 from tilewright.runners.runtime.binding import Binding
-from tilewright.runners.worker.job_setup import JobSetup
-from tilewright.runners.worker.worker import Worker
+from tilewright.runners.runtime.symbolic import Formula, Trace
 
-_LINGER_S = 10.0  # a model's first pass meets one new problem after another
-
-DirectCall = Callable[[Sequence[Array]], Array]  # for one thread
+# Takes what a formula of `Runtime.prepare` gave, the operands' extents, and the arrays. Returns the output or outputs.
+Launch = Callable[[Any, Any, Sequence[Any]], Any]
 
 
 class Runtime(ABC):
-    def __init__(self, local: LocalDevice) -> None:
-        self.local = local
-        self._checks: queue.SimpleQueue[tuple[Future[None], Problem, Build, Plan]] = queue.SimpleQueue()
-        # A worker dies with the thread that started it, so the callers' threads must not.
-        threading.Thread(target=self._serve_checks, name="tilewright checks", daemon=True).start()
+    """Its methods, and the functions that they return, may be called from any thread."""
+
+    device: Device
+
+    @property
+    @abstractmethod
+    def local(self) -> LocalDevice:
+        """The device with its software environment. Asking may load the compiler."""
 
     @abstractmethod
     def binary(self, build: Build) -> bytes | None:
         """What a worker needs to load the build. Raises Fault."""
 
     @abstractmethod
-    def bind(self, build: Build, plan: Plan, binding: Binding, library: Library, like: Array) -> DirectCall: ...
+    def load(self, build: Build, binary: bytes | None = None) -> None:
+        """Make the build ready to launch, once. It is compiled unless `binary` is given. Raises Fault."""
 
-    def check(self, problem: Problem, build: Build, plan: Plan) -> None:
-        """Every kind of input, in a worker, so that a crash or a hang leaves the program whole. Raises Fault."""
-        verdict: Future[None] = Future()
-        self._checks.put((verdict, problem, build, plan))
-        verdict.result()
+    @abstractmethod
+    def prepare(self, build: Build, plan: Plan, operands: Sequence[Operand], trace: Trace) -> Formula:
+        """Turn a traced plan of a loaded build into a function of the lengths, which gives None out of its range."""
 
-    def _serve_checks(self) -> None:
-        worker = Child(partial(Worker, self.local))
-        while True:
-            try:
-                verdict, problem, build, plan = self._checks.get(timeout=_LINGER_S if worker.running else None)
-            except queue.Empty:
-                worker.close()
-                continue
-            try:
-                worker.call(_check, problem, build, self.binary(build), plan)
-            except Exception as error:
-                verdict.set_exception(error)
-            else:
-                verdict.set_result(None)
+    @abstractmethod
+    def launcher(self, binding: Binding, library: Library) -> Launch:
+        """Make the function that runs prepared plans on arrays that are passed as in `binding`."""
 
-
-def _check(worker: Worker, problem: Problem, build: Build, binary: bytes | None, plan: Plan) -> None:
-    try:
-        worker.begin(JobSetup(problem))
-        worker.screen("borrowed", build, binary, plan)
-        worker.verify("borrowed", probes=())
-    finally:
-        worker.end()
+    @abstractmethod
+    def copying_us(self, binding: Binding) -> float:
+        """Estimate the time that a call spends on copying arrays, which no measurement of its kernel includes."""

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.protocol.jobs import Winner
-from tilewright.protocol.lookups import Answer, Best, Question
+from tilewright.protocol.lookups import Answer, Best, Lookups, Question
 from tilewright.service.db.rows import find
 from tilewright.service.db.tables import JobRow, ResultRow, SweepRow
 from tilewright.service.errors import NotFound
@@ -30,7 +30,10 @@ def answers(session: Session, problems: Sequence[AnyProblem], question: Question
         resolver = _Resolver(ResultReader(session, question))
     except NotFound as unknown_device:
         return [Answer(problem=problem, best=None, reason=str(unknown_device)) for problem in problems]
-    return [resolver.answer(problem) for problem in problems]
+    found = [resolver.answer(problem) for problem in problems]
+    if isinstance(question, Lookups) and question.other_lengths:
+        return [each.model_copy(update={"other_lengths": resolver.other_lengths(each.problem)}) for each in found]
+    return found
 
 
 def winners(session: Session, question: Question, sweep_id: int | None = None) -> list[Answer]:
@@ -53,6 +56,11 @@ class _Resolver:
         if found := self._exact(problem) or self._nearest(problem):
             return Answer(problem=problem, best=found)
         return Answer(problem=problem, best=None, reason=self._miss(problem))
+
+    def other_lengths(self, problem: AnyProblem) -> list[Best]:
+        fixed = problem.fixed_fields()
+        alike = (point.problem for point in self._reader.points(problem) if point.problem.fixed_fields() == fixed)
+        return [best for best in map(self._exact, alike) if best]
 
     def _exact(self, problem: AnyProblem) -> Best | None:
         ranking = self._reader.results_of(problem.key).ranking

@@ -1,0 +1,1 @@
+"""For each operation, the problem that the arrays of a call describe."""

@@ -1,0 +1,160 @@
+"""Chooses the config that runs at given lengths, and sees that it has passed the checks before it does."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
+
+from tilewright._dispatch.results import StoredResults
+from tilewright._dispatch.table import Choice, Lengths, LengthTable, Measurement, doublings, lengths_of
+from tilewright.kernels import catalog
+from tilewright.kernels.family import Family
+from tilewright.kernels.legality import objection, serving_families
+from tilewright.kernels.problem import Problem
+from tilewright.kernels.space import ConfigSpace
+from tilewright.runners.faults import Fault, RunnerError
+from tilewright.runners.runtime.base import Runtime
+from tilewright.runners.runtime.binding import with_lengths
+
+if TYPE_CHECKING:
+    from tilewright.runners.runtime.checker import Checker
+
+_OUTCLASSED = 1.3  # by the estimates, which are good to some 10%
+_NEAR = 2.0  # doublings, within which a config that suited one length is taken to suit another
+_MOST_UNTUNED = 8  # configs of a user's kernel that are tried if none was tuned
+_log = logging.getLogger("tilewright")
+
+
+class Chooser:
+    """Serves every length of one kind of problem, or with a user's family, one problem. One thread at a time.
+
+    A built-in config must pass the checks once for its kind, in a runner's job or else here. A user's kernel must pass
+    them on the very problem.
+    """
+
+    def __init__(self, like: Problem, runtime: Runtime, family: Family[Any] | None = None) -> None:
+        self._like, self._runtime, self._device, self._family = like, runtime, runtime.device, family
+        self._results = StoredResults(like, runtime.local, family and family.name)
+        self._measurements = self._results.measurements()
+        self.table = LengthTable(like, self._device, [] if family else self._measurements)
+        self._verdicts: dict[str, str | None] = {}  # for each config that was tried, why it failed
+        self._suited: list[tuple[Lengths, Choice]] = []
+        self._warned = False
+
+    def choose(self, problem: Problem, cell: Lengths) -> Choice:
+        """The best config that passes the checks, even if the vendor's is faster. Raises RuntimeError without one."""
+        troubles = []
+        for choice in self._candidates(problem, cell):
+            if trouble := self.admit(choice, problem):
+                troubles.append(trouble)
+                continue
+            _log.info("%s runs %s %s", problem, choice.family.name, choice.config)
+            return choice
+        raise RuntimeError(f"no config could be checked on {problem}: {'; '.join(troubles) or 'none is legal'}")
+
+    def warn_of_loss(self, choice: Choice) -> None:
+        """Warn, once, if the choice was slower than the vendor's library where it was measured."""
+        if not self._warned and (measured := choice.measurement) and measured.loses:
+            self._warned = True
+            warnings.warn(
+                f"Tilewright's config took {measured.median_us:,.1f} µs on {measured.problem}, and {measured.baseline} "
+                f"{measured.baseline_us:,.1f} µs. It runs all the same; longer tuning may find a faster one",
+                stacklevel=6,
+            )
+
+    def admit(self, choice: Choice, problem: Problem) -> str | None:
+        """Check the config unless that was done before. Return why it must not run, or None."""
+        if choice.key not in self._verdicts:
+            self._verdicts[choice.key] = None if self.trusts(choice) else self._check(choice, problem)
+        return self._verdicts[choice.key]
+
+    def trusts(self, choice: Choice) -> bool:
+        """Whether the config, as it is compiled here, has passed the checks that this kind of problem needs."""
+        return self._results.was_checked(choice.key) or any(
+            (each.kernel_digest, each.config) == (choice.family.digest, choice.config)
+            and (each.kernel, each.environment) == (choice.family.name, self._runtime.local.environment)
+            for each in self._measurements
+        )
+
+    def load(self, choice: Choice, problem: Problem) -> None:
+        self._runtime.load(choice.family.build(problem, choice.config, self._device))
+
+    def _check(self, choice: Choice, problem: Problem) -> str | None:
+        build = choice.family.build(problem, choice.config, self._device)
+        plan = choice.family.launches(problem, choice.config, self._device)
+        try:
+            _checker(self._runtime).check(problem, build, self._runtime.binary(build), plan)
+        except (Fault, RunnerError) as fault:
+            trouble = f"{choice.family.name} {choice.config} did not pass: {fault}"
+            _log.warning("%s: %s", problem, trouble)
+            return trouble
+        self._results.note_checked(choice.key)
+        return None
+
+    def _candidates(self, problem: Problem, cell: Lengths) -> Iterator[Choice]:
+        lengths = lengths_of(problem)
+        safe = cache(lambda: self._safe(problem))
+        for choice in self._known(problem, cell):
+            places = [place for place, suited in self._suited if suited.key == choice.key]
+            if (measured := choice.measurement) and any(measured is each for each in self._measurements):
+                places.append(lengths_of(measured.problem))
+            if self._family or self.table.spans(lengths) or any(doublings(place, lengths) <= _NEAR for place in places):
+                yield choice
+            # A far length's config, such as prefill's for a single token, can be much worse than none.
+            elif not any(
+                self._cost_us(choice, problem) > _OUTCLASSED * self._cost_us(each, problem) for each in safe()
+            ):
+                self._suited.append((lengths, choice))
+                yield choice
+        _log.warning(
+            "no tuned config for %s, so a safe one runs; `tilewright tune %s` finds a fast one", problem, problem
+        )
+        for choice in safe():
+            self._suited.append((lengths, choice))
+            yield choice
+
+    def _known(self, problem: Problem, cell: Lengths) -> Iterator[Choice]:
+        """The measured configs, then those that run at other lengths, then stale ones, then the lookup's nearest."""
+        lengths = lengths_of(problem)
+        used = [choice for _, choice in sorted(self._suited, key=lambda each: doublings(each[0], lengths))]
+        yield from (choice for choice in (*self.table.ranked(cell), *used) if choice.runs(problem, self._device))
+        others = [each for each in self._measurements if each not in self.table.measurements]
+        others.sort(key=lambda each: doublings(lengths_of(each.problem), lengths))
+        yield from self._legal(others[:1], problem)
+        yield from self._legal([self._nearest] if self._nearest else [], problem)
+
+    @cached_property
+    def _nearest(self) -> Measurement | None:
+        return None if self.table.measurements else self._results.nearest(self._like)
+
+    def _legal(self, measurements: list[Measurement], problem: Problem) -> Iterator[Choice]:
+        families = [self._family] if self._family else catalog.built_in(problem.op, self._device.backend)
+        for each in measurements:
+            for family in families:
+                if family.name == each.kernel and not objection(family, problem, each.config, self._device):
+                    yield Choice(family, each.config, each)
+
+    def _safe(self, problem: Problem) -> list[Choice]:
+        """Each family's safe config, the likely fastest first. A user's has none, so some legal ones stand in."""
+        device = self._device
+        families = serving_families(problem, device, self._family)
+        safe = [Choice(family, config) for family in families if (config := family.safe(problem, device))]
+        if not safe and (family := self._family):
+            space = ConfigSpace(family.params(problem, device), lambda config: family.legal(problem, config, device))
+            return [Choice(family, config) for config in space.sample(200)[:_MOST_UNTUNED]]
+        return sorted(safe, key=lambda choice: self._cost_us(choice, problem))
+
+    def _cost_us(self, choice: Choice, problem: Problem) -> float:
+        return choice.family.cost_us(problem, choice.config, self._device)
+
+    def at(self, lengths: Lengths) -> Problem:
+        """The problem of this kind with these lengths, which may be symbols."""
+        return with_lengths(self._like, lengths) if lengths else self._like
+
+
+@cache
+def _checker(runtime: Runtime) -> "Checker":
+    from tilewright.runners.runtime.checker import Checker
+
+    return Checker(runtime.local)
