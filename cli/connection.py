@@ -22,3 +22,21 @@ def connect(server: str | None) -> Iterator[Api]:
 
     with hosted(private()) as service, Api(service.url, service.token) as api:
         yield api
+
+
+@contextmanager
+def connect_to_store(database_url: str | None, server: str | None) -> Iterator[Api]:
+    """Like `connect`, but a database that is named comes before TILEWRIGHT_SERVER. It must exist."""
+    if server or not database_url:
+        with connect(remote_server(server)) as api:
+            yield api
+        return
+    from tilewright.cli.databases import opened
+    from tilewright.cli.hosting import hosted, private
+
+    with (
+        opened(database_url, create=False),
+        hosted(private(), database_url) as service,
+        Api(service.url, service.token) as api,
+    ):
+        yield api

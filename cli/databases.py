@@ -30,7 +30,7 @@ def opened(url: str | None, create: bool = True) -> Iterator[Database]:
             yield database
         except AWAY as error:
             raise InvalidInput(
-                f"the database failed, and nothing was changed: {getattr(error, 'orig', error)}"
+                f"the database failed, and the last step was undone: {getattr(error, 'orig', error)}"
             ) from None
 
 

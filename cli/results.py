@@ -25,6 +25,8 @@ def print_job(job: Job) -> None:
         facts.append(("no winner", job.reason or job.state))
     elif job.reason:
         facts.append(("reason", job.reason))
+    if job.pruned_at:
+        facts.append(("pruned", f"its losing trials were dropped on {job.pruned_at:%F}"))
     if split := job.time_split:
         facts.append(("spent", ", ".join(f"{name.removesuffix('_s')} {seconds:.1f} s" for name, seconds in split)))
     title = f"{job.problem} on {job.device or 'any device'} (job {job.id}, {job.state}, {job.cache} cache)"
@@ -106,7 +108,7 @@ def print_failures(api: Api, job: Job, most: int) -> None:
         shown = list(alike.values())[:most]
         for trials in shown:
             _print_failure(trials[0], others=len(trials) - 1)
-        if (hidden := count - sum(map(len, shown))) > 0:
+        if (hidden := count - sum(map(len, shown))) > 0 and not job.pruned_at:
             out.print(plain(f"\n{hidden} more {status}: see tilewright jobs {job.id} --json", "dim"))
 
 
@@ -122,7 +124,7 @@ def _print_failure(trial: StoredTrial, others: int) -> None:
 def print_jobs(jobs: Sequence[Job]) -> None:
     rows = table("job", "problem", "winner", "time", "speed-up", right=("job", "time"))
     for job in jobs:
-        if best := job.best:
+        if (best := job.best) and not job.barred:
             time = figures.duration(best.median_us) + ("*" if best.noisy else "")
             result = [best.kernel, time, f"{figures.ratio(best.speedup)} {best.baseline or ''}"]
         else:

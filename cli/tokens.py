@@ -8,14 +8,16 @@ from pydantic import ValidationError
 
 from tilewright.cli.connection import remote_server
 from tilewright.cli.databases import opened
-from tilewright.cli.terminal import out, plain, print_json, say, table
+from tilewright.cli.terminal import err, out, plain, print_json, say, table
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.protocol.client import Api
 from tilewright.protocol.settings import Settings
 from tilewright.protocol.tokens import NewToken, Token, TokenRequest
+from tilewright.protocol.upkeep import Removed
 from tilewright.service.auth import tokens
 from tilewright.service.db import invalidation
 from tilewright.service.db.engine import Database
+from tilewright.service.upkeep import withdrawal
 
 
 class _Direct:
@@ -35,6 +37,11 @@ class _Direct:
     def revoke_token(self, token_id: int) -> None:
         self._database.write(tokens.revoke, token_id)
         time.sleep(invalidation.FRESH_S)
+
+    def withdraw_token(self, token_id: int, requeue: bool) -> Removed:
+        removed = withdrawal.withdraw(self._database, token_id, requeue)
+        time.sleep(invalidation.FRESH_S)
+        return removed
 
 
 Keeper = Api | _Direct
@@ -81,10 +88,24 @@ def show(keeper: Keeper, as_json: bool) -> None:
 
 
 def revoke(keeper: Keeper, name: str) -> None:
+    token = _named(keeper, name)
+    keeper.revoke_token(token.id)
+    say(f"The token {token.name} is revoked.")
+
+
+def withdraw(keeper: Keeper, name: str, requeue: bool, as_json: bool) -> None:
+    from tilewright.cli.upkeep import print_removed
+
+    token = _named(keeper, name)
+    with err.status(f"Withdrawing what {token.name} reported"):
+        removed = keeper.withdraw_token(token.id, requeue)
+    print_removed(f"The token {token.name} is revoked, and its work on {removed.jobs:,} jobs is gone", removed, as_json)
+
+
+def _named(keeper: Keeper, name: str) -> Token:
     known = keeper.tokens()
     # The newest of a name is the one in force, if any is.
     meant = [each for each in known if each.name == name] or [each for each in known if str(each.id) == name]
     if not meant:
         raise InvalidInput("no token has that name or id; `tilewright token list` shows them")
-    keeper.revoke_token(meant[-1].id)
-    say(f"The token {meant[-1].name} is revoked.")
+    return meant[-1]

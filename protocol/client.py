@@ -1,6 +1,9 @@
 """The HTTP client that runners, the command line and the SDK share."""
 
 import ipaddress
+import secrets
+import time
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Self, TypeVar
 
@@ -15,6 +18,7 @@ from tilewright.protocol.lookups import Answer, Answers, Best, Lookups
 from tilewright.protocol.results import Status, StoredTrial
 from tilewright.protocol.reviews import Comparison, ImportBatch, RetestRequest, SweepSummary
 from tilewright.protocol.tokens import NewToken, Token, TokenRequest
+from tilewright.protocol.upkeep import Pruned, PruneRequest, Removed, WithdrawalRequest
 
 __all__ = ["Api", "LeaseLost", "NotFound", "Rejected", "ServiceError", "Unreachable", "is_loopback"]
 
@@ -22,6 +26,8 @@ CONNECT_TIMEOUT_S = 5.0
 REPLY_TIMEOUT_S = 30.0
 REPORT_TIMEOUT_S = 6.0  # a report whose reply is lost must be sent again while its lease lasts
 SWEEP_TIMEOUT_S = 300.0  # the service tries each problem on each kind of device before it accepts a sweep
+REMOVAL_TIMEOUT_S = 3600.0
+_RESUBMIT_AFTER_S = (0.2, 1.0)
 
 _ERRORS: dict[int, type[ServiceError]] = {
     404: NotFound,
@@ -46,7 +52,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Api:
-    """One method for each route. It may be shared between threads, and it never retries."""
+    """One method for each route. It may be shared between threads. It sends nothing again but submissions."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
@@ -81,11 +87,18 @@ class Api:
             return False
         return True
 
-    def submit(self, request: JobRequest) -> Job:
-        return self._read(Job, self._send("POST", "/api/v1/jobs", request))
+    def submit(self, request: JobRequest, idempotency_key: str | None = None) -> Job:
+        return self._read(Job, self._submit("/api/v1/jobs", request, REPLY_TIMEOUT_S, idempotency_key))
 
-    def submit_sweep(self, request: SweepRequest) -> Sweep:
-        return self._read(Sweep, self._send("POST", "/api/v1/sweeps", request, timeout_s=SWEEP_TIMEOUT_S))
+    def submit_sweep(self, request: SweepRequest, idempotency_key: str | None = None) -> Sweep:
+        return self._read(Sweep, self._submit("/api/v1/sweeps", request, SWEEP_TIMEOUT_S, idempotency_key))
+
+    def sweeps(self, cursor: int | None = None, limit: int = 100) -> Page[Sweep]:
+        """List sweeps, newest first; `limit` is at most 1000."""
+        return self._read(Page[Sweep], self._send("GET", "/api/v1/sweeps", cursor=cursor, limit=limit))
+
+    def cancel_sweep(self, sweep_id: int) -> Sweep:
+        return self._read(Sweep, self._send("POST", f"/api/v1/sweeps/{sweep_id}/cancel"))
 
     def sweep(self, sweep_id: int) -> Sweep:
         return self._read(Sweep, self._send("GET", f"/api/v1/sweeps/{sweep_id}"))
@@ -131,7 +144,7 @@ class Api:
         return self._read(Comparison, reply)
 
     def retest(self, request: RetestRequest) -> Sweep:
-        return self._read(Sweep, self._send("POST", "/api/v1/retests", request, timeout_s=SWEEP_TIMEOUT_S))
+        return self._read(Sweep, self._submit("/api/v1/retests", request, SWEEP_TIMEOUT_S))
 
     def import_trials(self, batch: ImportBatch) -> Imported:
         return self._read(Imported, self._send("POST", "/api/v1/imports", batch))
@@ -160,8 +173,45 @@ class Api:
     def revoke_token(self, token_id: int) -> Token:
         return self._read(Token, self._send("POST", f"/api/v1/tokens/{token_id}/revoke"))
 
+    def withdraw_token(self, token_id: int, requeue: bool = False) -> Removed:
+        path, request = f"/api/v1/tokens/{token_id}/withdraw", WithdrawalRequest(requeue=requeue)
+        return self._read(Removed, self._send("POST", path, request, REMOVAL_TIMEOUT_S))
+
+    def delete_job(self, job_id: int) -> Removed:
+        return self._read(Removed, self._send("DELETE", f"/api/v1/jobs/{job_id}", timeout_s=REMOVAL_TIMEOUT_S))
+
+    def delete_sweep(self, sweep_id: int) -> Removed:
+        return self._read(Removed, self._send("DELETE", f"/api/v1/sweeps/{sweep_id}", timeout_s=REMOVAL_TIMEOUT_S))
+
+    def reinstate(self, job_id: int) -> Job:
+        """Queue a check of the job's barred winner, and return the new job."""
+        return self._read(Job, self._send("POST", f"/api/v1/jobs/{job_id}/reinstate"))
+
+    def retire_device(self, device_id: int) -> DeviceStatus:
+        return self._read(DeviceStatus, self._send("POST", f"/api/v1/devices/{device_id}/retire"))
+
+    def prune(self, request: PruneRequest) -> Pruned:
+        return self._read(Pruned, self._send("POST", "/api/v1/prunes", request, REMOVAL_TIMEOUT_S))
+
+    def _submit(self, path: str, body: BaseModel, timeout_s: float, key: str | None = None) -> httpx.Response:
+        """Post a submission, and again under the same key if no answer comes, so that it is queued once."""
+        if key is not None and not (key.isascii() and key.isprintable() and key == key.strip()):
+            raise Rejected(0, "invalid_input", "an idempotency key is printable ASCII, with no space at either end")
+        headers = {"Idempotency-Key": secrets.token_hex(16) if key is None else key}
+        for pause_s in _RESUBMIT_AFTER_S:
+            with suppress(Unreachable):
+                return self._send("POST", path, body, timeout_s, _headers=headers)
+            time.sleep(pause_s)
+        return self._send("POST", path, body, timeout_s, _headers=headers)
+
     def _send(
-        self, method: str, path: str, body: BaseModel | None = None, timeout_s: float = REPLY_TIMEOUT_S, **query: Any
+        self,
+        method: str,
+        path: str,
+        body: BaseModel | None = None,
+        timeout_s: float = REPLY_TIMEOUT_S,
+        _headers: dict[str, str] | None = None,  # named so as not to meet a problem's field in `query`
+        **query: Any,
     ) -> httpx.Response:
         try:
             reply = self._http.request(
@@ -169,7 +219,7 @@ class Api:
                 path,
                 params={name: value for name, value in query.items() if value is not None},
                 content=body.model_dump_json() if body else None,
-                headers={"Content-Type": "application/json"} if body else None,
+                headers={"Content-Type": "application/json", **(_headers or {})} if body else None,
                 timeout=httpx.Timeout(timeout_s, connect=min(timeout_s, CONNECT_TIMEOUT_S)),
             )
         except httpx.RequestError as error:

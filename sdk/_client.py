@@ -40,8 +40,8 @@ class Client:
         """`submit`, then `wait`. The job's `best` is None if no config was correct, and its `reason` says why."""
         return self.wait(self.submit(problem, **fields_and_options).id)
 
-    def submit(self, problem: ProblemLike, /, **fields_and_options: Any) -> Job:
-        """Queue a job, and return at once.
+    def submit(self, problem: ProblemLike, /, *, idempotency_key: str | None = None, **fields_and_options: Any) -> Job:
+        """Queue a job, and return at once. A second call with the same `idempotency_key` returns the first one's job.
 
         The options are `trials`, `seconds`, `device`, `kernel` (a TOML file's path), `kernel_timeout_s`, `family`,
         `search`, `seed`, `priority`, `cache`, `check_only`, `deterministic`, `max_error` and `configs`.
@@ -49,7 +49,7 @@ class Client:
         fields = {name: value for name, value in fields_and_options.items() if name not in OPTION_NAMES}
         options = job_options(**{name: value for name, value in fields_and_options.items() if name not in fields})
         with _rejection_as_invalid_input():
-            return self._api.submit(JobRequest(problem=_problem(problem, fields), **dict(options)))
+            return self._api.submit(JobRequest(problem=_problem(problem, fields), **dict(options)), idempotency_key)
 
     def wait(self, job_id: int, timeout_s: float | None = None) -> Job:
         """The job once it has ended. A job that stays queued logs why; after a TimeoutError it goes on."""

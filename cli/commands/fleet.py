@@ -14,11 +14,18 @@ JsonLog = Annotated[bool, typer.Option("--json-log", help="Log one JSON object a
 
 
 @app.command()
-def devices(server: Server = None, as_json: Json = False) -> None:
-    """List this machine's devices, or those of a service."""
-    from tilewright.cli.queries import list_devices
+def devices(
+    retire: Annotated[str | None, option("NAME", "Take this device out of the fleet. Its results stay.")] = None,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """List this machine's devices, or those of a service; or retire one."""
+    from tilewright.cli import queries, upkeep
 
-    list_devices(server, as_json)
+    if retire is None:
+        queries.list_devices(server, as_json)
+    else:
+        upkeep.retire(retire, server, as_json)
 
 
 @app.command()

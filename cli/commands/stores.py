@@ -1,4 +1,4 @@
-"""Commands for whoever looks after a service: its tokens and its database."""
+"""Commands for whoever looks after a service: its sweeps, tokens and database."""
 
 from typing import Annotated
 
@@ -6,10 +6,11 @@ import typer
 from typer import Argument, Option
 
 from tilewright.cli.commands.flags import Json, Server, flag, option
+from tilewright.kernels.errors import InvalidInput
 
 app = typer.Typer()
 token = typer.Typer(no_args_is_help=True, help="Create, list and revoke the tokens that let callers in.")
-database = typer.Typer(no_args_is_help=True, help="Move or back up a service's database.")
+database = typer.Typer(no_args_is_help=True, help="Move, back up or prune a service's database.")
 app.add_typer(token, name="token")
 app.add_typer(database, name="db")
 
@@ -18,6 +19,30 @@ Db = Annotated[
     option("URL", "Open this database, and ask no server; by default that in TILEWRIGHT_HOME.", envvar="TILEWRIGHT_DB"),
 ]
 _SCOPES = "read, submit, upload, runner or admin; repeat it, or use commas. By default read,submit,runner."
+
+
+@app.command()
+def sweeps(
+    sweep_id: Annotated[int | None, Argument(metavar="[ID]", help="Show this sweep's winners.")] = None,
+    cancel: Annotated[bool, flag("--cancel", "Cancel those of its jobs that have not ended.")] = False,
+    delete: Annotated[bool, flag("--delete", "Delete it, with its jobs, trials and results.")] = False,
+    limit: Annotated[int, option("N", "List the newest N sweeps.", min=1)] = 20,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """List sweeps, or show, cancel or delete one."""
+    from tilewright.cli import upkeep
+
+    if cancel and delete:
+        raise InvalidInput("give either --cancel or --delete, not both")
+    if sweep_id is None and (cancel or delete):
+        raise InvalidInput(f"name the sweep, as in: tilewright sweeps 7 --{'cancel' if cancel else 'delete'}")
+    if sweep_id is None:
+        upkeep.list_sweeps(limit, server, as_json)
+    elif delete:
+        upkeep.delete_sweep(sweep_id, server, as_json)
+    else:
+        upkeep.show_sweep(sweep_id, cancel, server, as_json)
 
 
 @token.command()
@@ -55,6 +80,35 @@ def revoke(
 
     with tokens.keeper(db, server) as keeper:
         tokens.revoke(keeper, name)
+
+
+@token.command()
+def withdraw(
+    name: Annotated[str, Argument(metavar="NAME", help="Its name, or its id.")],
+    requeue: Annotated[bool, flag("--requeue", "Queue the jobs that its runners ended again.")] = False,
+    db: Db = None,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """Revoke a token, retire its devices, and remove all that its runners reported."""
+    from tilewright.cli import tokens
+
+    with tokens.keeper(db, server) as keeper:
+        tokens.withdraw(keeper, name, requeue, as_json)
+
+
+@database.command()
+def prune(
+    older_than: Annotated[float, option("DAYS", "Of the jobs that ended longer ago than this.")],
+    dry_run: Annotated[bool, flag("--dry-run", "Count, and change nothing.")] = False,
+    db: Db = None,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """Drop old jobs' losing trials and raw samples. Winners keep their evidence, and the service may be running."""
+    from tilewright.cli import upkeep
+
+    upkeep.prune(older_than, dry_run, db, server, as_json)
 
 
 @database.command()

@@ -163,17 +163,29 @@ def best(
 def jobs(
     job_id: Annotated[int | None, Argument(metavar="[ID]", help="Show this job and its failed trials.")] = None,
     cancel: Annotated[bool, flag("--cancel", "Cancel the job ID.")] = False,
+    delete: Annotated[bool, flag("--delete", "Delete the job or import ID, with its trials and results.")] = False,
+    reinstate: Annotated[
+        bool, flag("--reinstate", "Check its barred winner again, and serve it if it passes.")
+    ] = False,
     state: Annotated[State | None, Option(help="List only the jobs in this state.")] = None,
     limit: Annotated[int, option("N", "List the newest N jobs.", min=1)] = 20,
     server: Server = None,
     as_json: Json = False,
 ) -> None:
-    """List jobs, show one, or cancel one."""
+    """List jobs, or show, cancel or delete one."""
+    from tilewright.cli import upkeep
     from tilewright.cli.queries import list_jobs, show_job
 
-    if job_id is not None:
+    actions = [name for name, given in (("cancel", cancel), ("delete", delete), ("reinstate", reinstate)) if given]
+    if len(actions) > 1:
+        raise InvalidInput(f"give either --{actions[0]} or --{actions[1]}, not both")
+    if job_id is not None and delete:
+        upkeep.delete_job(job_id, server, as_json)
+    elif job_id is not None and reinstate:
+        raise typer.Exit(upkeep.reinstate(job_id, server, as_json))
+    elif job_id is not None:
         show_job(job_id, cancel, server, as_json)
-    elif cancel:
-        raise InvalidInput("name the job to cancel, as in: tilewright jobs 12 --cancel")
+    elif actions:
+        raise InvalidInput(f"name the job to {actions[0]}, as in: tilewright jobs 12 --{actions[0]}")
     else:
         list_jobs(state.value if state else None, limit, server, as_json)

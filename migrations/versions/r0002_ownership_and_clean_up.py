@@ -104,10 +104,11 @@ def _faults() -> None:
         sa.Column("token_id", sa.Integer(), nullable=True),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("found_at", sa.DateTime(), nullable=False),
+        sa.Column("lifted_by", sa.Integer(), nullable=True),
         sa.ForeignKeyConstraint(["token_id"], ["tokens.id"], name="fk_faults_token_id"),
         sa.PrimaryKeyConstraint("problem_key", "device_model", "candidate", "job_id", "attempt", name="pk_faults"),
     )
     op.create_index("ix_faults_candidate_device_model", "faults", ["candidate", "device_model"])
     op.create_index("ix_faults_job_id", "faults", ["job_id"])
-    op.execute("INSERT INTO faults SELECT * FROM witnesses")
+    op.execute("INSERT INTO faults SELECT *, NULL FROM witnesses")
     op.drop_table("witnesses")

@@ -25,7 +25,10 @@ RULES: dict[str, Scope | None] = {  # None lets anyone in
     "POST /api/v1/best": "read",
     "POST /api/v1/jobs": "submit",
     "POST /api/v1/jobs/{job_id}/cancel": "submit",
+    "DELETE /api/v1/jobs/{job_id}": "submit",  # the route asks for `admin` if the job is another token's
     "POST /api/v1/sweeps": "submit",
+    "POST /api/v1/sweeps/{sweep_id}/cancel": "submit",
+    "DELETE /api/v1/sweeps/{sweep_id}": "submit",  # likewise
     "POST /api/v1/retests": "submit",
     "POST /api/v1/imports": "submit",
     "POST /api/v1/claims": "runner",
@@ -34,6 +37,10 @@ RULES: dict[str, Scope | None] = {  # None lets anyone in
     "GET /api/v1/tokens": "admin",
     "POST /api/v1/tokens": "admin",
     "POST /api/v1/tokens/{token_id}/revoke": "admin",
+    "POST /api/v1/tokens/{token_id}/withdraw": "admin",
+    "POST /api/v1/jobs/{job_id}/reinstate": "admin",
+    "POST /api/v1/devices/{device_id}/retire": "admin",
+    "POST /api/v1/prunes": "admin",
 }
 _PATTERNS = [(rule.split()[0], compile_path(rule.split()[1])[0], scope) for rule, scope in RULES.items()]
 _INCLUDED: dict[Scope, tuple[Scope, ...]] = {

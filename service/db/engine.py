@@ -48,6 +48,9 @@ class Database:
         try:
             self.engine = _engine(address, create)
             self._writer = self.engine.execution_options(writes=True)
+            # A reader sees one moment, as it does on SQLite, so no row that it has been pointed to can be deleted.
+            one_moment = {"isolation_level": "REPEATABLE READ"} if self.engine.dialect.name == "postgresql" else {}
+            self._reader = self.engine.execution_options(**one_moment)
             upgrade(self._writer)
         except (DBAPIError, OSError) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
@@ -56,7 +59,7 @@ class Database:
             raise InvalidInput(f"the database {address} was written by a later Tilewright: {error}") from None
 
     def read(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:
-        with Session(self.engine) as session:
+        with Session(self._reader) as session:
             return work(session, *args, **kwargs)
 
     def write(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:
@@ -68,9 +71,8 @@ class Database:
         return result
 
     def snapshot(self) -> Connection:
-        """A connection that sees one moment for as long as it is open, as every reader on SQLite does."""
-        options = {"isolation_level": "REPEATABLE READ"} if self.engine.dialect.name == "postgresql" else {}
-        return self.engine.execution_options(**options).connect()
+        """Open a connection that sees one moment for as long as it is open."""
+        return self._reader.connect()
 
     def close(self) -> None:
         self.engine.dispose()

@@ -341,3 +341,4 @@ class FaultRow(Row):
     token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id"))  # of the runner that reported it
     status: Mapped[str]
     found_at: Mapped[datetime]
+    lifted_by: Mapped[int | None]  # the job in which the config passed again, at an admin's wish

@@ -1,4 +1,4 @@
-"""Another tuner's recording as a finished job. It has trials and no results, so no lookup can serve it."""
+"""Stores another tuner's recording as a finished job. It has trials and no results, so no lookup can serve it."""
 
 from collections import Counter
 
@@ -15,9 +15,9 @@ from tilewright.service.queue import views
 from tilewright.service.results import trials
 
 
-def store(session: Session, batch: ImportBatch) -> Imported:
+def store(session: Session, batch: ImportBatch, token_id: int | None) -> Imported:
     """Batches may come twice, and an import that was cut short goes on where it stopped."""
-    job = _job(session, batch)
+    job = _job(session, batch, token_id)
     attempt = session.get(AttemptRow, (job.id, 1)) or _attempt(session, job, batch)
     numbers = select(TrialRow.number).filter_by(job_id=job.id, attempt=attempt.number)
     seen = set(session.scalars(numbers.where(TrialRow.number.between(batch.first, batch.first + len(batch.trials)))))
@@ -33,7 +33,7 @@ def store(session: Session, batch: ImportBatch) -> Imported:
     return Imported(job=views.job(session, job.id), new=bool(new))
 
 
-def _job(session: Session, batch: ImportBatch) -> JobRow:
+def _job(session: Session, batch: ImportBatch, token_id: int | None) -> JobRow:
     once = f"import {batch.digest}"
     known = select(JobRow).filter_by(once=once).with_for_update()
     if job := session.scalar(known):
@@ -44,6 +44,7 @@ def _job(session: Session, batch: ImportBatch) -> JobRow:
         problem=batch.problem.model_dump(),
         options=JobOptions().model_dump(mode="json", exclude={"kernel"}),
         selector=batch.device,
+        token_id=token_id,
         rank=0,
         state="done",
         attempt=1,

@@ -24,7 +24,7 @@ _OTHER_MACHINES = select(RunnerRow.machine).where(
     RunnerRow.id != bindparam("runner"),
     RunnerRow.live_until > bindparam("now"),
 )
-_ADVICE = "Give this runner another name with --name, or have an admin run `tilewright devices {name} --retire`"
+_ADVICE = "Give this runner another name with --name, or have an admin run `tilewright devices --retire {name}`"
 
 
 def register(session: Session, runner: Runner, token_id: int | None, environment_id: int) -> int:

@@ -21,7 +21,7 @@ from tilewright.service.error_replies import documented, handle_errors
 from tilewright.service.http.body_limit import BodyLimits
 from tilewright.service.http.context import Context
 from tilewright.service.http.metrics import TimeRequests, create_registry
-from tilewright.service.http.routes import health, jobs, results, reviews, runners, tokens
+from tilewright.service.http.routes import health, jobs, results, reviews, runners, tokens, upkeep
 from tilewright.service.lookup.cache import LookupCache
 from tilewright.service.queue import leases
 
@@ -36,6 +36,7 @@ _TAGS = [
     {"name": "results", "description": "What has been found, and on which devices."},
     {"name": "runners", "description": "How `tilewright runner` gets work and reports on it."},
     {"name": "tokens", "description": "Who gets in. A service on loopback that never had a token needs none."},
+    {"name": "upkeep", "description": "Undoing and cleaning up."},
     {"name": "operations", "description": "Health and metrics."},
 ]
 _log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ def create_app(database_url: str, lease_s: float = LEASE_S, access: Access | Non
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.context, app.state.metrics = context, create_registry(context.database)
-    for part in (runners, results, jobs, reviews, tokens):  # tried in this order, so the busiest come first
+    for part in (runners, results, jobs, reviews, tokens, upkeep):  # tried in this order, so the busiest come first
         app.include_router(part.router, prefix="/api/v1", responses=documented(422, "default"))
     app.include_router(health.router, responses=documented("default"))
     handle_errors(app)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypeVar, TypeVarTuple
 
-from fastapi import Depends, Request
+from fastapi import Depends, Header, Request
 
 from tilewright.service.auth.scopes import Caller
 from tilewright.service.db.engine import Database
@@ -64,3 +64,12 @@ async def _caller(request: Request) -> Caller:
 
 Service = Annotated[Context, Depends(_context)]
 CurrentCaller = Annotated[Caller, Depends(_caller)]
+RetryKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=200,
+        description="A request that is sent again with the same key queues nothing, and gets the first one's answer.",
+    ),
+]

@@ -110,7 +110,7 @@ class _Resolver:
             return f"no checked config for {what} is as repeatable and accurate as asked; tune it with the same demands"
         if barred := results_of.barred_winner:
             for fault in faults.of_results(self._reader.session, ResultRow.id == barred.id).values():
-                return f"no config is left for {what}: {faults.describe(fault, 'the last winner')}"
+                return f"no config is left for {what}: {faults.describe(fault, f'the winner of job {barred.job_id}')}"
         jobs = select(JobRow).filter_by(problem_key=problem.key)
         latest = self._reader.session.scalar(jobs.order_by(JobRow.id.desc()).limit(1))
         if latest is None:

@@ -1,4 +1,4 @@
-"""The life of an attempt after its claim: its end, expiry and cancellation.
+"""Ends attempts: when their runner finishes, when their lease expires, and when their job is cancelled.
 
 Every change locks the job's row first, and a runner's write must name the attempt that holds it.
 """
@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from tilewright.protocol.fleet import Finish
 from tilewright.service.db import invalidation
 from tilewright.service.db.rows import find
-from tilewright.service.db.tables import RUNNING, AttemptRow, JobRow, now
+from tilewright.service.db.tables import RUNNING, AttemptRow, JobRow, SweepRow, now
 from tilewright.service.fleet import runners
 from tilewright.service.queue import reports
 from tilewright.service.results import winners
@@ -36,7 +36,7 @@ def finish(session: Session, job_id: int, token_id: int | None, message: Finish,
     assert attempt
     attempt.ending, attempt.ended_at = outcome.state, now()
     if outcome.state == "released":
-        _requeue(job, "its runner handed it back")
+        requeue(job, "its runner handed it back")
         runners.keep_alive(session, [(attempt.device_id, attempt.runner_id)], 0)
     elif outcome.state == "failed":
         end(job, "failed", outcome.reason or "its runner gave up, and did not say why")
@@ -46,7 +46,16 @@ def finish(session: Session, job_id: int, token_id: int | None, message: Finish,
 
 
 def cancel(session: Session, job_id: int) -> None:
-    job = find(session, JobRow, job_id, lock=True)
+    _cancel(session, find(session, JobRow, job_id, lock=True))
+
+
+def cancel_sweep(session: Session, sweep_id: int) -> None:
+    own = select(JobRow).filter_by(sweep_id=find(session, SweepRow, sweep_id).id, finished_at=None)
+    for job in session.scalars(own.order_by(JobRow.id).with_for_update()).all():
+        _cancel(session, job)
+
+
+def _cancel(session: Session, job: JobRow) -> None:
     if job.state == "running":
         attempt = session.get_one(AttemptRow, (job.id, job.attempt))
         attempt.ending, attempt.ended_at = "cancelled", now()
@@ -59,20 +68,20 @@ def overdue(session: Session) -> list[int]:
 
 
 def expire(session: Session, job_id: int) -> None:
-    """Take the job from its runner, unless that has been heard from after all."""
-    job = find(session, JobRow, job_id, lock=True)
-    if not job.lapsed or job.device is None:
+    """Take the job from its runner, unless that has been heard from after all, or the job has been deleted."""
+    job = session.get(JobRow, job_id, with_for_update=True)
+    if job is None or not job.lapsed or job.device is None:
         return
     attempt = session.get_one(AttemptRow, (job.id, job.attempt))
     attempt.ending, attempt.ended_at = "lost", now()
     lost = session.scalars(select(func.count()).where(AttemptRow.job_id == job.id, AttemptRow.ending == "lost")).one()
     if lost < MAX_LOST_ATTEMPTS:
-        _requeue(job, f"its runner on {job.device.name} stopped answering")
+        requeue(job, f"its runner on {job.device.name} stopped answering")
     else:
         end(job, "failed", f"it lost its runner {lost} times, last on {job.device.name}; see that runner's log")
 
 
-def _requeue(job: JobRow, reason: str) -> None:
+def requeue(job: JobRow, reason: str) -> None:
     job.state, job.reason, job.lease_until, job.progress = "queued", reason, None, None
     _log_state(job)
 

@@ -1,4 +1,4 @@
-"""Runners' reports, many in one transaction: a fleet's heartbeats then cost a few statements together, not each."""
+"""Stores runners' reports, many in one transaction, so that a whole fleet's heartbeats cost a few statements."""
 
 import asyncio
 from collections import defaultdict
@@ -23,6 +23,7 @@ _BATCH_REPORTS, _BATCH_TRIALS = 50, 1000
 # A batch costs as much as ten reports, so a steady trickle from many runners is left to gather.
 _LINGER_S, _TRICKLE_TRIALS = 0.02, 200
 
+_ENDINGS = {"lost": "its lease expired", "cancelled": "the job was cancelled", "withdrawn": "it was withdrawn"}
 _IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
 _JOBS = select(JobRow.id, JobRow.problem_key, JobRow.options, JobRow.progress, JobRow.trial_counts)
 _LOCK_JOBS = _JOBS.where(JobRow.id.in_(_IDS)).order_by(JobRow.id).with_for_update(key_share=True)
@@ -84,7 +85,7 @@ def _refusal(delivery: Delivery, exists: bool, attempts: dict[int, AnyRow]) -> R
     if attempt is None or (attempt.runner_id, attempt.token_id) != (delivery.report.runner_id, delivery.token_id):
         return LeaseLost(f"this runner does not hold attempt {number} of job {job_id}")
     if attempt.ending is not None:
-        how = {"lost": "its lease expired", "cancelled": "the job was cancelled"}.get(attempt.ending, "it has finished")
+        how = _ENDINGS.get(attempt.ending, "it has finished")
         return LeaseLost(f"attempt {number} of job {job_id} is over: {how}")
     return None
 

@@ -1,4 +1,4 @@
-"""Jobs that stored results call for: timing the winners again, and tuning what a lookup missed."""
+"""Queues the jobs that stored results call for: retests, checks of barred winners, and what a lookup missed."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -6,26 +6,52 @@ from sqlalchemy.orm import Session
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.user_spec import KernelSpec
-from tilewright.protocol.jobs import MAX_PROBLEMS, Choice, JobRequest, Sweep
+from tilewright.protocol.jobs import MAX_PROBLEMS, Choice, Job, JobRequest, Sweep
 from tilewright.protocol.lookups import Answer, Lookups, Question
 from tilewright.protocol.reviews import RetestRequest
 from tilewright.service.auth.scopes import Caller
 from tilewright.service.db.engine import Database
-from tilewright.service.db.tables import ResultRow, fingerprint
+from tilewright.service.db.rows import find
+from tilewright.service.db.tables import JobRow, ResultRow, fingerprint
 from tilewright.service.errors import CannotServe, NotFound
 from tilewright.service.lookup.reader import ResultReader
 from tilewright.service.queue import submission
-from tilewright.service.results import summaries
+from tilewright.service.queue.idempotency import IdempotencyKey
+from tilewright.service.queue.routing import request_of
+from tilewright.service.results import faults, summaries
 from tilewright.service.results.staleness import CurrentDevice
 
 
-def retest(database: Database, request: RetestRequest, caller: Caller) -> Sweep:
+def retest(database: Database, request: RetestRequest, caller: Caller, key: IdempotencyKey | None = None) -> Sweep:
     requests, counts = database.read(_retests, request)
     if not requests:
         raise NotFound("there is no stored winner to retest")
     if len(requests) > MAX_PROBLEMS:
         raise InvalidInput(f"there are {len(requests):,} winners, and a sweep holds {MAX_PROBLEMS:,}: name a sweep")
-    return submission.submit_together(database, request.name, requests, counts, caller)
+    return submission.submit_together(
+        database, request.name, [(each, [each.problem]) for each in requests], counts, caller, key
+    )
+
+
+def reinstate(database: Database, job_id: int, caller: Caller) -> Job:
+    """Queue a job that gives a barred winner every check again, and lifts the bar if it passes."""
+    return submission.submit_job(database, database.read(_recheck, job_id), caller, reinstates=True)
+
+
+def _recheck(session: Session, job_id: int) -> JobRequest:
+    job = find(session, JobRow, job_id)
+    winner = session.scalar(select(ResultRow).filter_by(job_id=job.id, won=True).where(faults.BARRED))
+    if winner is None:
+        raise InvalidInput(f"job {job.id} has no barred winner, so there is nothing to reinstate")
+    upload = CurrentDevice(session, winner.device_model).upload(winner) if winner.uploaded else None
+    if upload and upload.kernel_digest != winner.kernel_digest:
+        raise InvalidInput(f"{winner.kernel} has been edited since job {job.id}, and no bar holds for its new source")
+    again = {
+        "device": winner.device_model,
+        "budget": RetestRequest().budget,
+        "configs": [Choice(kernel=winner.kernel, config=winner.summary["config"])],
+    }
+    return request_of(job).model_copy(update=again)
 
 
 def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest], list[int]]:

@@ -1,7 +1,8 @@
-"""From a request to queued jobs: all of them, or none. Every job comes this way, past the caller's scopes and quota."""
+"""Queues all of a request's jobs, or none. Every job comes this way, past the caller's scopes and quota."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session
@@ -18,12 +19,14 @@ from tilewright.service.db.tables import QUEUED, JobRow, Json, SweepRow, TokenRo
 from tilewright.service.errors import CannotServe, QueueFull
 from tilewright.service.fleet import runners
 from tilewright.service.queue import views
+from tilewright.service.queue.idempotency import IdempotencyKey, made_before, make_once
 from tilewright.service.queue.routing import Eligibility, JobRequirements
 from tilewright.service.results.uploads import Upload
 
 MAX_QUEUED_JOBS = 50_000  # for each token
 
 _STORED_OPTIONS = set(JobOptions.model_fields) - {"kernel"}
+_Group = tuple[JobOptions, Sequence[AnyProblem]]
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,19 @@ class _Admitted:
     kernel_digest: str | None  # of the user's kernel
 
 
-def submit_job(database: Database, request: JobRequest, caller: Caller) -> Job:
-    admitted = _admit(database, [(request, [request.problem])], caller)
-    (job_id,) = database.write(_queue, admitted, caller)
+def submit_job(
+    database: Database, request: JobRequest, caller: Caller, key: IdempotencyKey | None = None, reinstates: bool = False
+) -> Job:
+    if not (job_id := database.read(made_before, key)):
+        admitted = _admit(database, [(request, [request.problem])], caller)
+        job_id = database.write(
+            make_once, key, lambda session: _queue(session, admitted, caller, reinstates=reinstates)[0]
+        )
     return database.read(views.job, job_id)
 
 
 def submit_once(database: Database, request: JobRequest, once: str, caller: Caller) -> int:
-    """The id of the job of this name, which is queued unless it ever was."""
+    """Queue a job under a unique name unless there is one already, and return its id."""
     caller.require("submit")
     if job_id := database.read(_named, once):
         return job_id
@@ -48,27 +56,31 @@ def submit_once(database: Database, request: JobRequest, once: str, caller: Call
     return database.write(_queue_once, admitted, once, caller)
 
 
-def submit_sweep(database: Database, request: SweepRequest, caller: Caller) -> Sweep:
-    admitted = _admit(database, [(request, request.problems)], caller)
-    return database.read(views.sweep, database.write(_queue_sweep, request.name, admitted, request.counts, caller))
+def submit_sweep(database: Database, request: SweepRequest, caller: Caller, key: IdempotencyKey | None = None) -> Sweep:
+    return submit_together(database, request.name, [(request, request.problems)], request.counts, caller, key)
 
 
 def submit_together(
-    database: Database, name: str, requests: Sequence[JobRequest], counts: list[int] | None, caller: Caller
+    database: Database,
+    name: str,
+    groups: Sequence[_Group],
+    counts: list[int] | None,
+    caller: Caller,
+    key: IdempotencyKey | None = None,
 ) -> Sweep:
-    """A sweep whose jobs differ in their options."""
-    admitted = _admit(database, [(request, [request.problem]) for request in requests], caller)
-    return database.read(views.sweep, database.write(_queue_sweep, name, admitted, counts, caller))
+    """Queue a sweep whose jobs may differ in their options."""
+    if not (sweep_id := database.read(made_before, key)):
+        admitted = _admit(database, groups, caller)
+        sweep_id = database.write(make_once, key, lambda session: _queue_sweep(session, name, admitted, counts, caller))
+    return database.read(views.sweep, sweep_id)
 
 
-def _admit(
-    database: Database, wishes: Sequence[tuple[JobOptions, Sequence[AnyProblem]]], caller: Caller
-) -> list[_Admitted]:
+def _admit(database: Database, groups: Sequence[_Group], caller: Caller) -> list[_Admitted]:
     """Refuse what may not or cannot be tuned. This may be slow, and holds no lock."""
-    caller.require("upload" if any(options.kernel for options, _ in wishes) else "submit")
-    database.read(_check_quota, caller, sum(len(problems) for _, problems in wishes))
+    caller.require("upload" if any(options.kernel for options, _ in groups) else "submit")
+    database.read(_check_quota, caller, sum(len(problems) for _, problems in groups))
     members = database.read(runners.members)
-    return [_try(options, problems, members) for options, problems in wishes]
+    return [_try(options, problems, members) for options, problems in groups]
 
 
 def _try(options: JobOptions, problems: Sequence[AnyProblem], members: Sequence[runners.FleetDevice]) -> _Admitted:
@@ -116,20 +128,16 @@ def _queue_sweep(
 ) -> int:
     sweep = insert(SweepRow).values(name=name, created_at=now())
     sweep_id = session.scalars(sweep.returning(SweepRow.id)).one()
-    _queue(session, admitted, caller, sweep_id, counts)
+    _queue(session, admitted, caller, counts, sweep_id=sweep_id)
     return sweep_id
 
 
 def _queue(
-    session: Session,
-    admitted: Sequence[_Admitted],
-    caller: Caller,
-    sweep_id: int | None = None,
-    counts: list[int] | None = None,
+    session: Session, admitted: Sequence[_Admitted], caller: Caller, counts: list[int] | None = None, **columns: object
 ) -> Sequence[int]:
+    calls = counts or repeat(1)
     rows = [
-        row | {"sweep_id": sweep_id, "calls": counts[place] if counts else 1}
-        for place, row in enumerate(_rows(session, admitted, caller))
+        row | columns | {"calls": count} for row, count in zip(_rows(session, admitted, caller), calls, strict=False)
     ]
     return session.scalars(insert(JobRow).returning(JobRow.id, sort_by_parameter_order=True), rows).all()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, delete, exists, select
+from sqlalchemy import ColumnElement, exists, select, update
 from sqlalchemy.orm import Session
 
 from tilewright.protocol.results import Trial
@@ -15,11 +15,13 @@ OF_RESULT = (
     (FaultRow.problem_key == ResultRow.problem_key)
     & (FaultRow.device_model == ResultRow.device_model)
     & (FaultRow.candidate == ResultRow.candidate)
+    & FaultRow.lifted_by.is_(None)
 )
 BARRED = exists().where(OF_RESULT).correlate(ResultRow)
 FAILED_ON_ANY_PROBLEM = (
     exists()
     .where(FaultRow.candidate == ResultRow.candidate, FaultRow.device_model == ResultRow.device_model)
+    .where(FaultRow.lifted_by.is_(None))
     .correlate(ResultRow)
 )
 
@@ -47,10 +49,18 @@ def describe(fault: FaultRow, what: str) -> str:
 
 
 def lift(session: Session, job: JobRow, attempt: AttemptRow, candidates: Collection[str]) -> None:
-    """Forget the faults of configs that an attempt has checked again, but not those found since it began."""
+    """Set aside the faults of configs that an attempt has checked again, but not those found since it began."""
     session.execute(
-        delete(FaultRow)
+        update(FaultRow)
         .filter_by(problem_key=job.problem_key, device_model=attempt.environment.device_model)
         .where(FaultRow.candidate.in_(candidates), FaultRow.found_at < attempt.started_at)
+        .values(lifted_by=job.id)
     )
     invalidation.touch(session, invalidation.of_problem(job.problem_key))
+
+
+def restore(session: Session, job_ids: Collection[int]) -> None:
+    """Bar again what these jobs had reinstated, since their evidence is going."""
+    if job_ids:
+        session.execute(update(FaultRow).where(FaultRow.lifted_by.in_(job_ids)).values(lifted_by=None))
+        invalidation.touch(session, invalidation.LOOKUPS)

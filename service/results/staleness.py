@@ -89,7 +89,7 @@ def _devices(fleet: registry.DeviceRegistry, selector: str | None) -> Sequence[r
     if not meant:
         raise NotFound(f"no known device matches {selector!r}; known: {_listed(known)}")
     what = f"{selector!r} matches several device models" if selector else "several device models are known"
-    raise AmbiguousDevice(f"{what}, so name one as the device: {_listed(meant)}")
+    raise AmbiguousDevice(f"{what}, so name one as the device, or retire the others: {_listed(meant)}")
 
 
 def _listed(devices: Sequence[registry.KnownDevice]) -> str:

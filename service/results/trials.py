@@ -53,9 +53,14 @@ def comparable(attempt: AttemptRow) -> ColumnElement[bool]:
 
 def resume(session: Session, job: JobRow, attempt: AttemptRow) -> list[Trial]:
     """Return the trials that a new attempt builds on. From now on the job counts these alone."""
-    rows = session.scalars(select(TrialRow).where(comparable(attempt)).order_by(TrialRow.id)).all()
-    job.trial_counts = dict(Counter({row.candidate: row.status for row in rows}.values()))
-    return [message(row) for row in rows]
+    recount(session, job, attempt)
+    return [message(row) for row in session.scalars(select(TrialRow).where(comparable(attempt)).order_by(TrialRow.id))]
+
+
+def recount(session: Session, job: JobRow, attempt: AttemptRow) -> None:
+    """Count the job's configs anew, each by its last outcome on this attempt's device and in its environment."""
+    statuses = select(TrialRow.candidate, TrialRow.status).where(comparable(attempt)).order_by(TrialRow.id)
+    job.trial_counts = dict(Counter(dict(session.execute(statuses).all()).values()))
 
 
 class TrialWriter:

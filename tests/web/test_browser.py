@@ -8,8 +8,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.cli.commands import Shell, write_dot_kernel
-from tests.service.harness import final, trial
+from tests.service.harness import GEMM, final, trial
 from tests.web.reading import BLAS, sweep
+from tilewright.protocol.jobs import SweepRequest
 
 PATIENCE_MS = 90_000
 
@@ -169,3 +170,21 @@ def test_every_page_fits_a_phone_in_both_themes_and_shows_markup_as_text(page, s
     expect(paper).to_have_css("background-color", "rgb(23, 27, 34)")
     page.reload()
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+
+
+def test_a_sweep_is_cancelled_and_deleted_and_a_device_retired(page, service):
+    made = service.api.submit_sweep(SweepRequest(name="mistake", problems=[GEMM] * 2))
+    service.runner().claim()
+    page.goto(f"{service.url}/sweeps/{made.id}")
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator("#heading")).to_contain_text("2 cancelled")
+    page.once("dialog", lambda question: question.dismiss())
+    page.get_by_role("button", name="Delete").click()
+    assert service.api.sweeps().items
+    page.on("dialog", lambda question: question.accept())
+    page.get_by_role("button", name="Delete").click()
+    expect(page).to_have_url(f"{service.url}/sweeps")
+    assert service.api.jobs().items == []
+    page.goto(f"{service.url}/devices/{service.api.devices()[0].id}")
+    page.get_by_role("button", name="Retire").click()
+    expect(page.locator("h1 .badge")).to_have_text("retired")

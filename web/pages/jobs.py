@@ -3,13 +3,15 @@
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilewright.protocol.jobs import Job, State
-from tilewright.service.db.tables import AttemptRow
+from tilewright.service.db.tables import AttemptRow, TrialRow
 from tilewright.service.http.context import Service
 from tilewright.service.http.routes.jobs import Cursor
 from tilewright.service.queue import views
+from tilewright.service.results import trials
 from tilewright.web.job_query import JobQuery
 from tilewright.web.rendering import page_router, render, render_in_two
 
@@ -46,7 +48,7 @@ def _attempt(session: Session, job: Job) -> dict[str, Any] | None:
 
 def _view(session: Session, job: Job, query: JobQuery) -> dict[str, Any] | None:
     attempt = session.get(AttemptRow, (job.id, job.attempt))
-    if attempt is None or not any(job.trials.values()):
+    if attempt is None or not session.scalar(select(TrialRow.id).where(trials.comparable(attempt)).limit(1)):
         return None
     from tilewright.web import job_view  # pandas is slow to load, and only this page needs it
 

@@ -1,7 +1,6 @@
 """What is happening?"""
 
 from dataclasses import dataclass
-from datetime import datetime
 from functools import lru_cache
 
 from fastapi import Request, Response
@@ -11,8 +10,10 @@ from sqlalchemy.orm import Session
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.jobs import Job, Sweep
 from tilewright.protocol.reviews import Change
+from tilewright.service.db import invalidation
 from tilewright.service.db.engine import Database
 from tilewright.service.db.tables import QUEUED, JobRow
+from tilewright.service.errors import NotFound
 from tilewright.service.fleet import runners
 from tilewright.service.http.context import Service
 from tilewright.service.queue import views
@@ -60,8 +61,9 @@ def _regressions(database: Database) -> tuple[int, list[Regression]]:
     sweeps = database.read(views.sweeps, None, 2 * _LATEST_SWEEPS).items
     finished = [sweep for sweep in sweeps if not sweep.states["queued"] + sweep.states["running"]]
     latest: dict[object, Regression] = {}
+    stamp = database.read(invalidation.stamp, invalidation.LOOKUPS)
     for sweep in finished[:_LATEST_SWEEPS]:
-        for change in _changes(database, sweep.id, sweep.created_at):
+        for change in _changes(database, sweep.id, tuple(sweep.job_ids), stamp):
             if change.before:
                 latest.setdefault(
                     (change.problem, change.cache, change.before.environment_id), Regression(sweep, change)
@@ -70,9 +72,9 @@ def _regressions(database: Database) -> tuple[int, list[Regression]]:
 
 
 @lru_cache(maxsize=2 * _LATEST_SWEEPS)
-def _changes(database: Database, sweep_id: int, created_at: datetime) -> list[Change]:
-    """Kept, since a finished sweep stays as it is. Its time of creation tells it from one in a restored database."""
+def _changes(database: Database, sweep_id: int, job_ids: tuple[int, ...], stamp: str | None) -> list[Change]:
+    """Compare a finished sweep once, and again only after a deletion, which changes its jobs or the stamp."""
     try:
         return database.read(comparison.compare, None, str(sweep_id)).changes
-    except InvalidInput:  # nothing came before it, or it ran on several device models
+    except (InvalidInput, NotFound):  # it has just been deleted, or it ran on several device models
         return []

@@ -88,8 +88,10 @@ function apply(form) {
   go(`?${query}`);
 }
 
-async function post(address) {
-  const reply = await fetch(address, { method: "POST" }).catch(() => null);
+async function act({ post, method = "POST", confirm: question, then: next }) {
+  if (question && !confirm(question)) return;
+  const reply = await fetch(post, { method }).catch(() => null);
+  if (reply?.ok && next) return location.assign(next.replace("{id}", (await reply.json()).id));
   await refresh(true);
   if (reply && !reply.ok) say((await reply.json()).error.message);
 }
@@ -108,7 +110,7 @@ main.addEventListener("click", (event) => {
     event.preventDefault();
     go(link.getAttribute("href"));
   }
-  if (target.matches("[data-post]")) post(target.dataset.post);
+  if (target.matches("[data-post]")) act(target.dataset);
   if (target.matches("[data-copy]")) copy(target);
 });
 main.addEventListener("change", ({ target }) => {

@@ -1,4 +1,4 @@
-"""Routes for those who want something tuned."""
+"""Routes that queue, list and cancel jobs and sweeps."""
 
 import time
 from typing import Annotated
@@ -9,8 +9,9 @@ from fastapi.concurrency import run_in_threadpool
 from tilewright.protocol.jobs import Job, JobRequest, Page, State, Sweep, SweepRequest
 from tilewright.protocol.results import Status, StoredTrial
 from tilewright.service.error_replies import documented
-from tilewright.service.http.context import CurrentCaller, Service
+from tilewright.service.http.context import CurrentCaller, RetryKey, Service
 from tilewright.service.queue import leases, submission, views
+from tilewright.service.queue.idempotency import IdempotencyKey
 from tilewright.service.queue.notifier import pause
 
 router = APIRouter(tags=["jobs"])
@@ -25,10 +26,15 @@ _SWEEP_EXAMPLE = {"name": "nightly", "problems": [_GEMM, {"op": "dot", "n": 2**2
 
 @router.post("/jobs", status_code=201)
 async def submit_job(
-    service: Service, caller: CurrentCaller, job: Annotated[JobRequest, Body(examples=[_JOB_EXAMPLE])]
+    service: Service,
+    caller: CurrentCaller,
+    job: Annotated[JobRequest, Body(examples=[_JOB_EXAMPLE])],
+    key: RetryKey = None,
 ) -> Job:
     """Queue one problem. It waits if no runner matches, and is refused if runners match but none can serve it."""
-    queued = await run_in_threadpool(submission.submit_job, service.database, job, caller)
+    queued = await run_in_threadpool(
+        submission.submit_job, service.database, job, caller, IdempotencyKey.of(key, job, caller)
+    )
     service.queued.notify()
     return queued
 
@@ -76,10 +82,15 @@ def list_trials(
 
 @router.post("/sweeps", status_code=201)
 async def submit_sweep(
-    service: Service, caller: CurrentCaller, sweep: Annotated[SweepRequest, Body(examples=[_SWEEP_EXAMPLE])]
+    service: Service,
+    caller: CurrentCaller,
+    sweep: Annotated[SweepRequest, Body(examples=[_SWEEP_EXAMPLE])],
+    key: RetryKey = None,
 ) -> Sweep:
     """Queue a job for each problem. If one is refused, none is queued."""
-    queued = await run_in_threadpool(submission.submit_sweep, service.database, sweep, caller)
+    queued = await run_in_threadpool(
+        submission.submit_sweep, service.database, sweep, caller, IdempotencyKey.of(key, sweep, caller)
+    )
     service.queued.notify()
     return queued
 
@@ -94,3 +105,11 @@ def list_sweeps(service: Service, cursor: Cursor = None, limit: Limit = 100) -> 
 def get_sweep(service: Service, sweep_id: int) -> Sweep:
     """The sweep's jobs, and how many are in each state."""
     return service.database.read(views.sweep, sweep_id)
+
+
+@router.post("/sweeps/{sweep_id}/cancel", responses=documented(404))
+async def cancel_sweep(service: Service, sweep_id: int) -> Sweep:
+    """Cancel those of its jobs that have not ended."""
+    await run_in_threadpool(service.database.write, leases.cancel_sweep, sweep_id)
+    service.ended.notify()
+    return await run_in_threadpool(service.database.read, views.sweep, sweep_id)

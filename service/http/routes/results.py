@@ -1,4 +1,4 @@
-"""Routes for those who want to know what to run."""
+"""Routes that look up winners and list devices."""
 
 import hashlib
 from typing import Annotated, Any
@@ -79,9 +79,9 @@ def dispatch_table(service: Service, question: Annotated[_AboutAll, Query()]) ->
 
 
 @router.get("/devices")
-def list_devices(service: Service) -> list[DeviceStatus]:
-    """Every device that a runner has ever offered."""
-    return service.database.read(runners.statuses)
+def list_devices(service: Service, retired: bool = False) -> list[DeviceStatus]:
+    """Every device that a runner has offered; with `retired`, those that have been retired too."""
+    return service.database.read(runners.statuses, retired)
 
 
 def _problem(request: Request) -> AnyProblem:

@@ -12,8 +12,9 @@ from tilewright.protocol.jobs import Imported, Sweep
 from tilewright.protocol.reviews import DEFAULT_TOLERANCE, Comparison, ImportBatch, RetestRequest, SweepSummary
 from tilewright.service.error_replies import documented
 from tilewright.service.exchange import exports, imports
-from tilewright.service.http.context import CurrentCaller, Service
+from tilewright.service.http.context import CurrentCaller, RetryKey, Service
 from tilewright.service.queue import retests, views
+from tilewright.service.queue.idempotency import IdempotencyKey
 from tilewright.service.results import comparison, summaries
 
 router = APIRouter(tags=["results"], responses=documented(404))
@@ -32,9 +33,11 @@ def summarise_sweep(service: Service, sweep_id: int) -> SweepSummary:
 
 
 @router.post("/retests", status_code=201)
-async def retest(service: Service, request: RetestRequest, caller: CurrentCaller) -> Sweep:
+async def retest(service: Service, request: RetestRequest, caller: CurrentCaller, key: RetryKey = None) -> Sweep:
     """Queue a job for each stored winner, which checks and times that config alone."""
-    queued = await run_in_threadpool(retests.retest, service.database, request, caller)
+    queued = await run_in_threadpool(
+        retests.retest, service.database, request, caller, IdempotencyKey.of(key, request, caller)
+    )
     service.queued.notify()
     return queued
 
@@ -51,9 +54,9 @@ def compare(
 
 
 @router.post("/imports")
-def import_trials(service: Service, batch: ImportBatch) -> Imported:
+def import_trials(service: Service, caller: CurrentCaller, batch: ImportBatch) -> Imported:
     """Store part of another tuner's recording. Sending it twice adds nothing."""
-    return service.database.write(imports.store, batch)
+    return service.database.write(imports.store, batch, caller.token_id)
 
 
 @router.get("/jobs/{job_id}/t4.json")

@@ -16,22 +16,50 @@ from tilewright.service.auth.middleware import COOKIE, Access
 from tilewright.service.db.tables import LoginRow, Row, now
 from tilewright.service.queue import submission
 
+ANYONE = {None, "read", "submit", "upload", "runner", "admin"}
+READERS = {"read", "submit", "upload", "admin"}
+SUBMITTERS = {"submit", "upload", "admin"}
+RUNNERS = {"runner", "admin"}
+ADMINS = {"admin"}
 # Written out here, and not read from the service's rules, so that a change of either shows.
-PUBLIC = ("/healthz", "/docs", "/openapi.json", "/login", "/logout", "/static/1", "/static/plotly/1")
-RUNNERS = ("/api/v1/claims", "/api/v1/jobs/1/reports", "/api/v1/jobs/1/finish")
+# Every route is tried, and any other GET is for readers.
+ROUTES = {
+    "GET /healthz": ANYONE,
+    "GET /docs": ANYONE,
+    "GET /openapi.json": ANYONE,
+    "GET /static/1": ANYONE,
+    "GET /static/plotly/1": ANYONE,
+    "GET /static-offline-docs/1": ANYONE,
+    "GET /login": ANYONE,
+    "POST /login": ANYONE,
+    "POST /logout": ANYONE,
+    "POST /api/v1/best": READERS,
+    "POST /new": SUBMITTERS,
+    "POST /new/preview": SUBMITTERS,
+    "POST /api/v1/jobs": SUBMITTERS,
+    "POST /api/v1/jobs/1/cancel": SUBMITTERS,
+    "DELETE /api/v1/jobs/1": SUBMITTERS,
+    "POST /api/v1/sweeps": SUBMITTERS,
+    "POST /api/v1/sweeps/1/cancel": SUBMITTERS,
+    "DELETE /api/v1/sweeps/1": SUBMITTERS,
+    "POST /api/v1/retests": SUBMITTERS,
+    "POST /api/v1/imports": SUBMITTERS,
+    "POST /api/v1/claims": RUNNERS,
+    "POST /api/v1/jobs/1/reports": RUNNERS,
+    "POST /api/v1/jobs/1/finish": RUNNERS,
+    "POST /api/v1/jobs/1/reinstate": ADMINS,
+    "POST /api/v1/devices/1/retire": ADMINS,
+    "POST /api/v1/prunes": ADMINS,
+    "GET /api/v1/tokens": ADMINS,
+    "POST /api/v1/tokens": ADMINS,
+    "POST /api/v1/tokens/1/revoke": ADMINS,
+    "POST /api/v1/tokens/1/withdraw": ADMINS,
+}
 PAGE = {"Accept": "text/html"}
 
 
 def allowed(method, path):
-    if path in PUBLIC or path.startswith("/static-offline-docs/"):
-        return {None, "read", "submit", "upload", "runner", "admin"}
-    if path.startswith("/api/v1/tokens"):
-        return {"admin"}
-    if path in RUNNERS:
-        return {"runner", "admin"}
-    if method in ("GET", "HEAD") or path == "/api/v1/best":
-        return {"read", "submit", "upload", "admin"}
-    return {"submit", "upload", "admin"}
+    return ROUTES.get(f"GET {path}", READERS) if method in ("GET", "HEAD") else ROUTES[f"{method} {path}"]
 
 
 def mint(service, scope, name=None):

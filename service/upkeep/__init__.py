@@ -1,0 +1,1 @@
+"""Removes what is stored: deleting jobs, pruning old trials, and withdrawing what a token reported."""
