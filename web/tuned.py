@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import parse_problem
 from tilewright.protocol.lookups import Answer, Question
-from tilewright.service.db.tables import JobRow, ResultRow
+from tilewright.service.db.tables import JobRow
 from tilewright.service.lookup import resolver
-from tilewright.service.results.staleness import CurrentDevice
+from tilewright.service.lookup.reader import ResultReader
 
 
-def latest_jobs(session: Session, question: Question, **columns: str) -> Sequence[int]:
+def latest_jobs(session: Session, question: Question, op: str | None = None, dtype: str | None = None) -> Sequence[int]:
     """The last job that left a result for each problem, the newest first."""
-    scope = {"device_model": CurrentDevice(session, question.device).model, "cache": question.cache, **columns}
-    latest = select(func.max(ResultRow.job_id).label("job_id")).filter_by(**scope).group_by(ResultRow.problem_key)
-    return session.scalars(latest.order_by(latest.selected_columns.job_id.desc())).all()
+    problems = ResultReader(session, question).index.newest_first()
+    return [each.last_job_id for each in problems if op in (None, each.op) and dtype in (None, each.dtype)]
 
 
 def answers(session: Session, question: Question, job_ids: Sequence[int]) -> list[Answer]:

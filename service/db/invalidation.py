@@ -16,6 +16,7 @@ from tilewright.service.db.tables import RevisionRow
 
 DEVICES, TOKENS = "devices", "tokens"
 LOOKUPS = "lookups"  # what every lookup rests on: the kinds of device, their environments, and users' kernels
+DELETIONS = "deletions"  # of results
 RESULTS = "results"  # changes with any problem's topic
 FRESH_S = 0.5  # no request is answered from what its process knew longer ago
 

@@ -14,6 +14,7 @@ from tilewright.kernels.family import Family
 from tilewright.kernels.legality import objection
 from tilewright.service.db.tables import ResultRow, TrialRow
 from tilewright.service.lookup.distance import ProblemPoint
+from tilewright.service.lookup.index import Neighbourhood
 from tilewright.service.lookup.reader import ResultReader, family_of
 from tilewright.service.results import faults
 
@@ -65,11 +66,13 @@ class Neighbours:
         self._finalists_of: dict[str, list[partial[BorrowedConfig]]] = {}
         self._folds: dict[str, _Fold | None] = {}
 
-    def offers(self, target: ProblemPoint) -> list[BorrowedConfig]:
+    def offers(self, target: ProblemPoint, among: Neighbourhood | None = None) -> list[BorrowedConfig]:
         """The neighbours' finalists that are legal on the target, the most promising first."""
         offered: list[BorrowedConfig] = []
         neighbours = 0
-        for distance, neighbour in self._around(target)[:_MOST_ASKED]:
+        for distance, neighbour in (
+            among.around(target, _MOST_ASKED) if among else self._reader.around(target, _MOST_ASKED)
+        ):
             if neighbours == _MOST_NEIGHBOURS or (offered and distance > offered[0].distance + _REACH):
                 break
             if own := [
@@ -82,16 +85,13 @@ class Neighbours:
 
     def expected_slowdown(self, target: ProblemPoint, distance: float) -> float | None:
         """The median over the tuned problems nearby that had to borrow from about as far."""
-        nearby = (self._fold(point) for _, point in self._around(target)[:_MOST_FOLDS])
+        region = [point for _, point in self._reader.around(target, _MOST_ASKED)]
+        among = Neighbourhood(region)
+        nearby = (self._fold(point, among) for point in region[:_MOST_FOLDS])
         folds = sorted((fold for fold in nearby if fold), key=lambda fold: abs(fold.distance - distance))
         if len(folds) < LEAST_FOLDS or distance > max(fold.distance for fold in folds) + _EXTRAPOLATION:
             return None
         return statistics.median(fold.slowdown for fold in folds[: max(LEAST_FOLDS, len(folds) // 2)])
-
-    def _around(self, target: ProblemPoint) -> list[tuple[float, ProblemPoint]]:
-        others = (each for each in self._reader.points(target.problem) if each.kind == target.kind)
-        pairs = [(target.distance(each), each) for each in others if each.key != target.key]
-        return sorted(pairs, key=lambda pair: pair[0])
 
     def _offers_of(self, neighbour: ProblemPoint, distance: float) -> list[BorrowedConfig]:
         if neighbour.key not in self._finalists_of:
@@ -148,15 +148,15 @@ class Neighbours:
         least_us = min(filter(None, costs_us.values()), default=1.0)
         return {offer: cost_us / least_us or 1.0 for offer, cost_us in costs_us.items()}
 
-    def _fold(self, point: ProblemPoint) -> _Fold | None:
+    def _fold(self, point: ProblemPoint, among: Neighbourhood) -> _Fold | None:
         if point.key not in self._folds:
-            self._folds[point.key] = self._leave_out(point)
+            self._folds[point.key] = self._leave_out(point, among)
         return self._folds[point.key]
 
-    def _leave_out(self, point: ProblemPoint) -> _Fold | None:
+    def _leave_out(self, point: ProblemPoint, among: Neighbourhood) -> _Fold | None:
         """The first offer that a job on this problem happened to time, against its best in the same job and stage."""
         ranking = self._reader.results_of(point.key).ranking
-        if not ranking or not (offers := self.offers(point)):
+        if not ranking or not (offers := self.offers(point, among)):
             return None
         best = ranking.winner.candidate
         timed = select(TrialRow.job_id, TrialRow.attempt, TrialRow.stage, TrialRow.candidate, TrialRow.median_us).where(

@@ -1,16 +1,19 @@
 """The stored results that may answer one question, read once for however many problems are asked about."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem, by_name
 from tilewright.kernels.family import Family
 from tilewright.protocol.lookups import Question
 from tilewright.service.db.tables import JobRow, ResultRow
-from tilewright.service.lookup.distance import ProblemPoint, stored_point
+from tilewright.service.lookup import index
+from tilewright.service.lookup.distance import ProblemPoint
+from tilewright.service.lookup.index import ProblemIndex
 from tilewright.service.results import faults
 from tilewright.service.results.selection import Ranking, rank
 from tilewright.service.results.staleness import CurrentDevice
@@ -48,7 +51,6 @@ class ResultReader:
         self.session, self.question, self.current = session, question, CurrentDevice(session, question.device)
         self._scope = {"device_model": self.current.model, "cache": question.cache}
         self._results: dict[str, ProblemResults] = {}
-        self._points: dict[tuple[str, str], list[ProblemPoint]] = {}
 
     def results_of(self, problem_key: str) -> ProblemResults:
         if problem_key not in self._results:
@@ -68,14 +70,20 @@ class ResultReader:
         barred_winner = next((result if barred else None for result, barred in reversed(wanted) if result.won), None)
         return ProblemResults(rank(fit, self.current.stale_reason), barred_winner, len(fit) < len(sound))
 
-    def points(self, like: AnyProblem) -> list[ProblemPoint]:
-        """The tuned problems of the same operation and type."""
-        if (like.op, like.dtype) not in self._points:
-            self._points[like.op, like.dtype] = self.tuned(op=like.op, dtype=like.dtype)
-        return self._points[like.op, like.dtype]
+    @cached_property
+    def index(self) -> ProblemIndex:
+        return index.current(self.session, self._scope)
 
-    def tuned(self, **columns: str) -> list[ProblemPoint]:
-        """The problems that have a result, in the order in which they were first tuned."""
-        jobs = select(func.min(ResultRow.job_id)).filter_by(**columns, **self._scope)
-        problems = select(JobRow.problem).where(JobRow.id.in_(jobs.group_by(ResultRow.problem_key)))
-        return [stored_point(fields) for fields in self.session.scalars(problems.order_by(JobRow.id))]
+    def around(self, target: ProblemPoint, most: int) -> list[tuple[float, ProblemPoint]]:
+        """Return the nearest tuned problems of the target's kind, with their distances."""
+        neighbourhood = self.index.neighbourhood(self.session, target)
+        return neighbourhood.around(target, most) if neighbourhood else []
+
+    def points(self, like: AnyProblem) -> list[ProblemPoint]:
+        """Return the tuned problems that differ from this one in numbers alone."""
+        neighbourhood = self.index.neighbourhood(self.session, ProblemPoint.of(like))
+        return neighbourhood.points if neighbourhood else []
+
+    def tuned(self) -> list[ProblemPoint]:
+        """Return the problems that have a result, in the order in which they were first tuned."""
+        return self.index.points(self.session, sorted(self.index.newest_first(), key=lambda each: each.first_job_id))

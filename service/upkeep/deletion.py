@@ -62,6 +62,8 @@ def _delete_some(session: Session, job_ids: Sequence[int]) -> Removed:
     faults.restore(session, [job.id for job in jobs if job.reinstates])
     trials = batches.delete_some_trials(session, TrialRow.job_id.in_(job_ids))
     upload_ids = {job.upload_id for job in jobs if job.upload_id}
+    if results:
+        invalidation.touch(session, invalidation.DELETIONS)
     if results or upload_ids:
         invalidation.touch(session, invalidation.LOOKUPS)
     if trials == batches.TRIALS_AT_ONCE:

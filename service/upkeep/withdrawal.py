@@ -44,7 +44,7 @@ def _stop_serving(session: Session, token_id: int) -> Removed:
     # The other runners of those environments bring their own ceilings with their next claims.
     session.execute(update(EnvironmentRow).where(EnvironmentRow.id.in_(used)).values(ceilings=None))
     batches.delete_rows(session, FaultRow, FaultRow.token_id == token_id)
-    invalidation.touch(session, invalidation.DEVICES, invalidation.LOOKUPS)
+    invalidation.touch(session, invalidation.DEVICES, invalidation.LOOKUPS, invalidation.DELETIONS)
     own = select(ResultRow.job_id).join(JobRow, JobRow.id == ResultRow.job_id)
     faults.restore(session, session.scalars(own.where(ResultRow.token_id == token_id, JobRow.reinstates)).all())
     return Removed(results=batches.delete_rows(session, ResultRow, ResultRow.token_id == token_id))
@@ -67,7 +67,7 @@ def _clear_some(session: Session, token_id: int, name: str, job_ids: Sequence[in
         for table in (ResultRow, FaultRow)
     ]
     if any(late):
-        invalidation.touch(session, invalidation.LOOKUPS)
+        invalidation.touch(session, invalidation.LOOKUPS, invalidation.DELETIONS)
     attempts = select(AttemptRow.job_id, AttemptRow.number).where(own)
     of_token = TrialRow.job_id.in_(job_ids) & tuple_(TrialRow.job_id, TrialRow.attempt).in_(attempts)
     deleted = batches.delete_some_trials(session, of_token)

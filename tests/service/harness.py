@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import httpx
 import uvicorn
+from sqlalchemy import text
 
 from tilewright.kernels.catalog import parse_problem
 from tilewright.kernels.device import Device
@@ -20,6 +21,7 @@ from tilewright.service.db import invalidation
 from tilewright.service.db.tables import Row
 from tilewright.service.http.app import create_app, end_long_polls
 from tilewright.service.http.header_limit import Connection
+from tilewright.service.queue import claims
 from tilewright.web import mount
 
 OWN_TOKEN = "lets-the-test-in-whatever-tokens-there-are"
@@ -68,8 +70,17 @@ class Service:
         self.database = app.state.context.database
 
     def clear(self):
-        self.database.write(lambda session: [session.execute(t.delete()) for t in Row.metadata.sorted_tables[::-1]])
-        self.database.changes.notice([invalidation.LOOKUPS, invalidation.TOKENS])
+        """Empties the store. On SQLite, ids start from 1 again."""
+
+        def clear(session):
+            for table in Row.metadata.sorted_tables[::-1]:
+                session.execute(table.delete())
+            if session.get_bind().dialect.name == "sqlite":
+                session.execute(text("DELETE FROM sqlite_sequence"))
+            invalidation.touch(session, invalidation.LOOKUPS, invalidation.TOKENS, invalidation.DELETIONS)
+
+        self.database.write(clear)
+        claims._unfit_jobs.cache_clear()
 
     def submit(self, problem=GEMM, **options):
         return self.api.submit(JobRequest(problem=problem, **options)).id

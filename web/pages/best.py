@@ -65,6 +65,6 @@ def _lookup(session: Session, op: str, question: Question, given: Mapping[str, s
 
 
 def _winners(session: Session, op: str, dtype: str | None, question: Question, number: int) -> dict[str, Any]:
-    page = Paged.of(tuned.latest_jobs(session, question, op=op, **({"dtype": dtype} if dtype else {})), number)
+    page = Paged.of(tuned.latest_jobs(session, question, op, dtype), number)
     answers = tuned.answers(session, question, page.rows)
     return {"page": page, "winners": [(each, snippets.lookup_fields(each.problem, question)) for each in answers]}
