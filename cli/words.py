@@ -9,21 +9,20 @@ from typing import Any
 from tilewright.cli.workloads import read_aloud
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
-from tilewright.service.workloads import Counted, Workload
+from tilewright.service.workloads import Counted, Options, Workload
 
 EXAMPLE = "gemm m=512 n=512 k=512 dtype=f32"
 
 
-def wanted(
-    words: Sequence[str], path: Path | None, dtype: str | None, tokens: str | None, context: int | None
-) -> Workload:
+def wanted(words: Sequence[str], path: Path | None, options: Options) -> Workload:
     """What a command is about: a file's problems, or the one that was typed."""
     if words and path:
         raise InvalidInput("give either a problem or --workload, not both")
     if path:
-        return read_aloud(path, dtype, tokens, context)
-    if dtype or tokens or context:
-        raise InvalidInput(f"--dtype, --tokens and --context go with --workload; a problem looks like: {EXAMPLE}")
+        return read_aloud(path, options)
+    if options != Options():
+        flags = "--column, --batch, --tensor-parallel, --style, --dtype, --tokens and --context"
+        raise InvalidInput(f"{flags} go with --workload; a problem looks like: {EXAMPLE}")
     return Workload([Counted(problem_from(words), 1)], skipped=[], notes=[])
 
 

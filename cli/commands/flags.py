@@ -1,7 +1,7 @@
 """The flags that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -24,7 +24,16 @@ MaxError = Annotated[
     float | None, option("E", "Only configs whose error, relative to the size of the terms, is at most E.")
 ]
 
-WorkloadFile = Annotated[Path | None, option("FILE", "Every problem of a table, a BLAS log or a model's config.json.")]
+WorkloadFile = Annotated[Path | None, option("FILE", "Every problem of a table, a log, a profiler trace or a model.")]
 DType = Annotated[str | None, option("T", "For a table's rows that name no type, and in place of a model's own.")]
 Tokens = Annotated[str | None, option("N,N…", "For a model: the tokens in a forward pass; 1,16,2048 by default.")]
 Context = Annotated[int | None, option("N", "For a model: the least length of its keys; 2048 by default.", min=1)]
+Batch = Annotated[int | None, option("N", "For a model: the sequences in a forward pass; 1 by default.", min=1)]
+TensorParallel = Annotated[int | None, option("N", "For a model: give what one of N GPUs computes.", min=1)]
+Style = Annotated[
+    Literal["plain", "transformers", "serving"] | None,
+    Option(help="For a model: with projections fused (the default), as its code calls them, or as a server does."),
+]
+Columns = Annotated[
+    list[str] | None, Option("--column", metavar="TITLE=FIELD", help="For a table: a column's field, or `ignore`.")
+]

@@ -11,6 +11,8 @@ from typer import Argument, Option
 
 from tilewright._address import DEFAULT_PORT
 from tilewright.cli.commands.flags import (
+    Batch,
+    Columns,
     Context,
     Deterministic,
     Device,
@@ -18,6 +20,8 @@ from tilewright.cli.commands.flags import (
     Json,
     MaxError,
     Server,
+    Style,
+    TensorParallel,
     Tokens,
     Warm,
     Words,
@@ -67,6 +71,10 @@ def tune(
     dtype: DType = None,
     tokens: Tokens = None,
     context: Context = None,
+    batch: Batch = None,
+    tensor_parallel: TensorParallel = None,
+    style: Style = None,
+    columns: Columns = None,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="Of the sweep; by default the file's.")] = None,
     trials: Annotated[int | None, option("N", "Try at most N distinct configs for each problem.")] = None,
     seconds: Annotated[float | None, option("S", "The budget for each problem; 20 without either limit.")] = None,
@@ -95,6 +103,7 @@ def tune(
     from tilewright._requests import job_options
     from tilewright.cli.tuning import run
     from tilewright.cli.words import config_from, wanted
+    from tilewright.cli.workloads import options_from
 
     options = job_options(
         trials=trials,
@@ -116,22 +125,30 @@ def tune(
             raise InvalidInput("--config needs the --family or the --kernel that it belongs to")
         given = dict(options) | dict(options.budget) | {"configs": [{"kernel": owner, "config": config_from(config)}]}
         options = job_options(**{name: value for name, value in given.items() if name != "budget"})
-    problems = wanted(words or [], workload, dtype, tokens, context)
+    reading = options_from(dtype, tokens, context, batch, tensor_parallel, style, columns)
+    problems = wanted(words or [], workload, reading)
     raise typer.Exit(run(problems, name or (workload.name if workload else None), options, server, as_json, spare))
 
 
 @app.command("workload")
 def show_workload(
-    file: Annotated[Path, Argument(metavar="FILE", help="A table, a BLAS log or a model's config.json.")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A table, a log, a trace, or a model's config, folder or name.")
+    ],
     dtype: DType = None,
     tokens: Tokens = None,
     context: Context = None,
+    batch: Batch = None,
+    tensor_parallel: TensorParallel = None,
+    style: Style = None,
+    columns: Columns = None,
     as_json: Json = False,
 ) -> None:
     """List the problems in a file, with how often each is called."""
     from tilewright.cli import workloads
 
-    workloads.show(workloads.read_aloud(file, dtype, tokens, context), as_json)
+    reading = workloads.options_from(dtype, tokens, context, batch, tensor_parallel, style, columns)
+    workloads.show(workloads.read_aloud(file, reading), as_json)
 
 
 @app.command()
@@ -141,6 +158,10 @@ def best(
     dtype: DType = None,
     tokens: Tokens = None,
     context: Context = None,
+    batch: Batch = None,
+    tensor_parallel: TensorParallel = None,
+    style: Style = None,
+    columns: Columns = None,
     exact: Annotated[bool, flag("--exact", "Borrow nothing from neighbouring problems.")] = False,
     queue: Annotated[bool, flag("--queue", "Queue a job, once, where there is no fresh and exact result.")] = False,
     deterministic: Deterministic = False,
@@ -153,9 +174,11 @@ def best(
     """Look up the best stored config for a problem, or for each one of a workload."""
     from tilewright.cli.queries import look_up, question
     from tilewright.cli.words import wanted
+    from tilewright.cli.workloads import options_from
 
     asked = question(device, warm, deterministic, max_error) | {"exact": exact, "queue_misses": queue}
-    problems = wanted(words or [], workload, dtype, tokens, context).problems
+    reading = options_from(dtype, tokens, context, batch, tensor_parallel, style, columns)
+    problems = wanted(words or [], workload, reading).problems
     raise typer.Exit(look_up(problems, workload is not None, asked, server, as_json))
 
 

@@ -1,9 +1,17 @@
-"""Reads the files in which users have their shapes. A format is a module that turns text into entries and notes."""
+"""Reads the files in which users have their shapes: tables, libraries' logs, profiler traces and models' configs.
 
+Each format has a reader that yields entries, and adds to a list of notes whatever it assumed or ignored.
+"""
+
+import gzip
+import io
+import json
 import re
+import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import IO, Any
 
 import charset_normalizer
 
@@ -11,13 +19,19 @@ from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.dtypes import FORMATS, canonical
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.jobs import MAX_CALLS
-from tilewright.service.workloads import logs, model, table
-from tilewright.service.workloads.entry import Entry
+from tilewright.service.workloads import logs, models, profiler
+from tilewright.service.workloads.entry import Entry, Options
+from tilewright.service.workloads.tables import records, text
+
+__all__ = ["MAX_FILE_BYTES", "Counted", "Options", "Workload", "read", "read_stream"]
 
 MAX_FILE_BYTES = 64 * 2**20
+MAX_STREAM_BYTES = 16 * 2**30  # of a log or a profiler trace, which is never in memory whole
+MAX_ENTRIES = 50_000  # distinct problems, and skipped lines that are kept with their reasons
 
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # left in a log that was copied from a terminal
-_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_CHUNK_BYTES = 2**16
+_GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
 
 
 @dataclass(frozen=True)
@@ -37,46 +51,113 @@ class Workload:
         return [entry.problem for entry in self.entries]
 
 
-def read(
-    data: bytes, name: str, dtype: str | None = None, tokens: Sequence[int] = (), context: int | None = None
-) -> Workload:
-    """The format follows from the content. Raises InvalidInput unless the file holds at least one problem."""
-    if dtype is not None and canonical(dtype) not in FORMATS:
-        raise InvalidInput(f"unknown dtype {dtype[:60]!r}: choose one of {', '.join(FORMATS)}")
+def read(data: bytes, name: str, **options: Any) -> Workload:
+    """Read an uploaded file, which may unpack to MAX_FILE_BYTES. It takes the fields of Options."""
+    return read_stream(io.BytesIO(data), name, Options(**options), MAX_FILE_BYTES)
+
+
+def read_stream(file: IO[bytes], name: str, options: Options, most_bytes: int = MAX_STREAM_BYTES) -> Workload:
+    """Read a seekable file, whose content decides its format. Raises InvalidInput unless it holds a problem."""
+    if options.dtype is not None and canonical(options.dtype) not in FORMATS:
+        raise InvalidInput(f"unknown dtype {options.dtype[:60]!r}: choose one of {', '.join(FORMATS)}")
+    notes: list[str] = []
     try:
-        entries, notes = _entries(data, dtype, tokens, context)
+        counts, skipped = _merged(_entries(_unpacked(file, most_bytes), options, notes), notes)
     except InvalidInput as error:
         raise InvalidInput(f"{name}: {error}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InvalidInput(f"{name}: its gzip data is damaged: {error}") from None
+    if not counts:
+        raise InvalidInput("\n  ".join([f"{name} holds no valid problem", *skipped[:20], *notes[:20]]))
+    if max(counts.values()) > MAX_CALLS:
+        raise InvalidInput(f"{name}: a problem's count is above the limit of {MAX_CALLS:,}")
+    return Workload([Counted(*each) for each in counts.items()], skipped, list(dict.fromkeys(notes)))
+
+
+def _merged(entries: Iterable[Entry], notes: list[str]) -> tuple[Counter[AnyProblem], list[str]]:
     counts: Counter[AnyProblem] = Counter()
+    skipped, faults = list[str](), 0
     for entry in entries:
         if entry.problem:
             counts[entry.problem] += entry.count
-    skipped = [f"{entry.place}: {entry.fault}" for entry in entries if entry.fault]
-    if not counts:
-        raise InvalidInput("\n  ".join([f"{name} holds no valid problem", *skipped[:20]]))
-    if max(counts.values()) > MAX_CALLS:
-        raise InvalidInput(f"{name}: a problem's count is above the limit of {MAX_CALLS:,}")
-    return Workload([Counted(problem, count) for problem, count in counts.items()], skipped, notes)
+            if len(counts) > MAX_ENTRIES:
+                raise InvalidInput(f"it has more distinct problems than the limit of {MAX_ENTRIES:,}")
+        elif (faults := faults + 1) <= MAX_ENTRIES:
+            skipped.append(f"{entry.place}: {entry.fault}")
+    if faults > MAX_ENTRIES:
+        notes.append(f"{faults:,} lines are skipped, of which the first {MAX_ENTRIES:,} are listed")
+    return counts, skipped
 
 
-def _entries(
-    data: bytes, dtype: str | None, tokens: Sequence[int], context: int | None
-) -> tuple[list[Entry], list[str]]:
-    if len(data) > MAX_FILE_BYTES:
-        raise InvalidInput(f"larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
-    if data.startswith(_OLD_EXCEL):
+def _unpacked(file: IO[bytes], most_bytes: int) -> IO[bytes]:
+    """Return the file's content, without its gzip layer if it has one, having checked its size."""
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    if size <= most_bytes and file.read(2) == _GZIP:
+        file.seek(0)
+        file = gzip.open(file)  # type: ignore[assignment]  # noqa: SIM115
+        size = file.seek(most_bytes + 1)
+    if size > most_bytes:
+        raise InvalidInput(f"larger than the limit of {most_bytes // 2**20:,} MiB")
+    file.seek(0)
+    return file
+
+
+def _entries(file: IO[bytes], options: Options, notes: list[str]) -> Iterator[Entry]:
+    head = file.read(_CHUNK_BYTES)
+    file.seek(0)
+    if head.startswith(_OLD_EXCEL):
         raise InvalidInput("it is an old or an encrypted Excel file; save it as .xlsx or .csv")
-    if data.startswith(_ZIP):
-        from tilewright.service.workloads import workbook  # openpyxl is slow to load
+    if head.startswith(_ZIP):
+        from tilewright.service.workloads.tables import workbook  # openpyxl is slow to load
 
-        entries, notes = workbook.read(data, dtype)
+        yield from workbook.read(_whole(file), options, notes)
+    elif profiler.is_trace(head):
+        yield from profiler.read(file, notes)
+    elif _is_log(lines := io.TextIOWrapper(file, _encoding(head), "replace")):
+        yield from logs.read(lines, notes)
     else:
-        guess = charset_normalizer.from_bytes(data, threshold=1.0, cp_isolation=["utf_8", "utf_16", "latin_1"])
-        text = _COLOUR.sub("", str(guess.best() or ""))
-        if logs.is_log(text):
-            entries, notes = logs.read(text)
-        elif text.lstrip().startswith("{") or '"hidden_size":' in text:
-            return model.read(text, dtype, tokens, context)
+        file.seek(0)
+        data = _whole(file)
+        content = logs.COLOUR.sub("", data.decode(_encoding(data), "replace"))
+        if not (_JSON.match(content) or '"hidden_size":' in content):
+            yield from text.read(content, options, notes)
+        elif isinstance(document := _json(content), dict) and "problem" not in document and "op" not in document:
+            yield from models.read(document, options, notes)
+            return
         else:
-            entries, notes = table.read(text, dtype)
-    return entries, notes + (["tokens and context apply only to a model's config.json"] if tokens or context else [])
+            yield from records.read(document, options, notes)
+    if flags := options.for_models():
+        notes.append(f"ignoring {' and '.join(flags)}, which only a model takes")
+
+
+def _encoding(data: bytes) -> str:
+    if not data.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" not in data and data.isascii():
+        return "utf_8"  # so that a log's later lines, which this has not seen, may leave ASCII
+    found = charset_normalizer.from_bytes(data, threshold=1.0, cp_isolation=["utf_8", "utf_16", "latin_1"]).best()
+    return "utf_8_sig" if found is None or found.encoding == "utf_8" else found.encoding
+
+
+def _is_log(lines: IO[str]) -> bool:
+    """Look for a library's line in the first MAX_FILE_BYTES, since a program may print much else before it."""
+    tail, found = "", False
+    for _ in range(MAX_FILE_BYTES // _CHUNK_BYTES):
+        if not (chunk := lines.read(_CHUNK_BYTES)) or (found := logs.is_log(tail + chunk)):
+            break
+        tail = chunk[-200:]
+    lines.seek(0)
+    return found
+
+
+def _whole(file: IO[bytes]) -> bytes:
+    if file.seek(MAX_FILE_BYTES) == MAX_FILE_BYTES and file.read(1):
+        raise InvalidInput(f"larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+    file.seek(0)
+    return file.read()
+
+
+def _json(content: str) -> Any:
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"it is not JSON: {error}") from None

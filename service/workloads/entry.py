@@ -1,15 +1,53 @@
-"""What a format's reader makes of one line."""
+"""What a reader is told, and what it makes of one line, row or call."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.catalog import AnyProblem, parse_problem
+from tilewright.kernels.errors import InvalidInput
+
+Style = Literal["plain", "transformers", "serving"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user says beside the file. All but `dtype` and `columns` are for a model."""
+
+    dtype: str | None = None
+    tokens: Sequence[int] = ()
+    context: int | None = None
+    batch: int | None = None
+    tensor_parallel: int | None = None
+    style: Style | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # a column's title, and its field or "ignore"
+
+    def for_models(self) -> list[str]:
+        """Return the flags that were given and that only a model takes."""
+        names = ("tokens", "context", "batch", "tensor_parallel", "style")
+        return [f"--{name.replace('_', '-')}" for name in names if getattr(self, name)]
+
+
+def token_counts(text: str) -> list[int]:
+    """Return the numbers of a text such as `1,16,2048`. Raises InvalidInput for any other text."""
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() and len(word) < 10 and int(word) for word in words):
+        raise InvalidInput(f"--tokens takes whole numbers from 1 up, such as 1,16,2048, not {text[:60]!r}")
+    return list(map(int, words))
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A problem, or why the line holds none."""
+    """A problem with its count, or the reason why this place holds none."""
 
     place: str  # such as "line 7"
     problem: AnyProblem | None = None
     count: int = 1
     fault: str | None = None
+
+    @classmethod
+    def of(cls, place: str, fields: Mapping[str, Any], count: int = 1) -> "Entry":
+        try:
+            return cls(place, parse_problem(fields), count)
+        except InvalidInput as error:
+            return cls(place, fault=str(error))

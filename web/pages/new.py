@@ -138,9 +138,17 @@ def _workload(form: Form) -> workloads.Workload:
     tokens = form.fields.get("tokens", "").replace(",", " ").split()
     if not all(word.isdecimal() and len(word) < 10 and int(word) for word in tokens):
         raise Mistakes({"tokens": "should be whole numbers from 1 up, such as 1, 16, 2048"})
+    sizes = forms.filled(form.fields, "context", "batch", "tensor_parallel")
+    if wrong := [name for name, text in sizes.items() if not (text.isdecimal() and len(text) < 10 and int(text))]:
+        raise Mistakes(dict.fromkeys(wrong, "should be a whole number from 1 up"))
+    options = {"tokens": list(map(int, tokens)), **{name: int(text) for name, text in sizes.items()}}
+    said = (each.rpartition("=") for each in form.fields.get("columns", "").split(",") if each.strip())
+    columns = {title: field.strip() for title, _, field in said}
     (file,) = form.workload
     try:
-        workload = workloads.read(file.data, file.name, form.fields.get("dtype") or None, list(map(int, tokens)))
+        workload = workloads.read(
+            file.data, file.name, dtype=form.fields.get("dtype") or None, columns=columns, **options
+        )
     except InvalidInput as error:
         raise Mistakes({WORKLOAD: str(error)}) from None
     if len(workload.entries) > MAX_PROBLEMS:

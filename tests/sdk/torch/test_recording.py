@@ -84,7 +84,7 @@ def test_what_has_no_problem_is_named_and_an_empty_recording_is_refused(tmp_path
         recording.save(tmp_path / "shapes.csv")
 
 
-@pytest.mark.parametrize("name", ["shapes.csv"])
+@pytest.mark.parametrize("name", ["shapes.csv", "shapes.json"])
 def test_a_saved_recording_reads_back(tmp_path, name):
     with record() as recording:
         for _ in range(3):

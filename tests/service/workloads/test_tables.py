@@ -1,8 +1,11 @@
 import csv
+import gzip
 import io
+import json
 from pathlib import Path
 
 import openpyxl
+import pandas as pd
 import pytest
 
 from tilewright import InvalidInput
@@ -34,6 +37,19 @@ SPELLINGS = {
     "extra columns": ',Layer,M,N,K,,Data Type,Layout,Note\n0,qkv,48,4096,64,,bfloat16,NT,"a,\nb"\n1,o,7,8,9\n',
     "two tables joined": CLEAN + CLEAN,
     "transposes": "M,N,K,A Transpose,B Transpose,dtype\n48,4096,64,N,T,bf16\n7,8,9,false,0,fp32\n",
+    "markdown with emphasis": "| **M** | N | K | `dtype` | layout |\n|:-|-:|-|-|-|\n"
+    "| **48** | *4096* | __64__ | `bf16` | **`nt`** |\n|7|8|9|||",
+    "drawn with boxes": "┏━━━┳━━┓\n┃ m ┃ n ┃ k ┃ dtype ┃ layout ┃\n┡━━━╇━━┩\n"
+    "│ 48 │ 4096 │ 64 │ bf16 │ nt │\n│ 7 │ 8 │ 9 │ │ │\n└──┴──┘",
+    "stacked": "Prefill, 1 GPU\nm,n,k,dtype,layout\n48,4096,64,bf16,nt\n\nDecode at batch 7\nk;n;m\n9;8;7\n",
+    "stacked without a gap": "k\tm\tn\tdtype\tlayout\n64\t48\t4096\tbf16\tnt\nSmall\nm\tn\tk\n7\t8\t9\n",
+    "a commented header": "# m,n,k,dtype,layout\n48,4096,64,bf16,nt\n# m n k for decoding\n7,8,9,,\n",
+    "usual names": "op_name,size_m,size_n,size_k,Precision,layout,time (ms)\n"
+    "matmul,48,4096,64,bfloat16,nt,2\ngemm,7,8,9,,,1",
+    "a label under a usual name": "op_name,type,m,n,k,layout\nqkv,bf16,48,4096,64,nt\nout,float,7,8,9,nn\n",
+    "JSON records": '[{"M": 48, "N": 4096, "K": 64, "dtype": "bf16", "layout": "nt"}, '
+    '{"M": 7, "N": 8, "K": 9, "dtype": null}]',
+    "gzip": gzip.compress(CLEAN.encode()),
     "column-major": "m,n,k,trans_a,trans_b,order,dtype\n4096,48,64,T,N,col,bf16\n7,8,9,N,N,row,f32\n",
 }
 
@@ -94,8 +110,8 @@ def test_operations_can_share_a_table():
 
 
 def test_what_is_ignored_or_assumed_is_said():
-    assert read("m,n,k,dtpye\n1,2,3,f16\n").notes == [
-        "ignoring the columns dtpye",
+    assert read("m,n,k,owner\n1,2,3,vision\n").notes == [
+        "ignoring the columns owner",
         "rows without a dtype are taken as f32: 1",
     ]
 
@@ -172,3 +188,146 @@ def test_the_public_workloads():
     for name in ("llm_models", "flash_attention_test_lengths"):
         with pytest.raises(InvalidInput, match="no valid problem"):
             shared(name)
+
+
+def counts(workload):
+    return {entry.problem.key: entry.count for entry in workload.entries}
+
+
+def test_tables_of_different_operations_can_follow_each_other():
+    rows = [
+        ["GEMMs"],
+        ["m", "n", "k"],
+        [1, 2, 3],
+        [],
+        ["Attention"],
+        ["heads", "q_len", "kv_len", "head_dim"],
+        [2, 3, 4, 8],
+    ]
+    rows += [["n"], [100]]
+    keys = ["gemm m=1 n=2 k=3", "attention q_heads=2 q_len=3 kv_len=4 head_dim=8", "dot n=100"]
+    for content in ("\n".join(",".join(map(str, row)) for row in rows), workbook(only=rows)):
+        workload = read(content)
+        assert (list(counts(workload)), workload.skipped) == ([f"{key} dtype=f32" for key in keys], [])
+
+
+def test_rows_above_the_first_header_are_not_lost_unseen():
+    assert read("1,2,3\nm,n,k\n4,5,6\n").skipped == ["line 1: it has numbers, but is above the first header"]
+
+
+@pytest.mark.parametrize("index", [[0, 1], [17, 4], ["up", "down"]])
+def test_a_printed_dataframe_begins_each_row_with_its_index(index):
+    frame = pd.DataFrame({"M": [24.0, 384.0], "N": [96.0, 32.0], "K": [32.0, 96.0], "Triton": [1.5, None]}, index)
+    workload = read(f"matmul-performance:\n{frame}\n")
+    assert (list(counts(workload)), workload.skipped) == (
+        ["gemm m=24 n=96 k=32 dtype=f32", "gemm m=384 n=32 k=96 dtype=f32"],
+        [],
+    )
+
+
+def test_what_pandas_left_out_is_reported():
+    frame = pd.DataFrame({"m": range(1, 100), "n": 8, "k": 8})
+    assert "m=.." in read(frame.to_string(max_rows=4, show_dimensions=True)).skipped[0]
+    with pytest.raises(InvalidInput, match="pandas left columns out"):
+        read(frame.assign(batch=2, a=1.5, b=1.5, c=1.5).to_string(max_cols=6))
+
+
+def test_a_row_with_a_cell_too_many_is_not_taken_to_have_an_index():
+    with pytest.raises(InvalidInput, match="5 cells"):
+        read("m n k time\n8 16 32 5 ms\n")
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "B,heads,num_kv_heads,seq_len,head_dim,is_causal,precision",
+        "bs,nheads,nheads_k,seqlen,headdim,causal,dtype",
+        "Z,H,H_KV,N_CTX,D,Causal,Type",
+    ],
+)
+def test_other_tools_names_for_attention(header):
+    assert counts(read(f"{header}\n4,6,2,96,32,True,bf16\n")) == {
+        "attention batch=4 q_heads=6 kv_heads=2 q_len=96 kv_len=96 head_dim=32 causal=1 dtype=bf16": 1
+    }
+
+
+@pytest.mark.parametrize(
+    ("title", "cell"),
+    [("dtpye", "f16"), ("copies", "4"), ("flipped", "true"), ("weights", "bf16"), ("sm_scale", "0.5"), ("form", "NT")],
+)
+def test_an_unknown_column_that_may_change_the_problem_is_an_error(title, cell):
+    text = f"m,n,k,{title}\n1,2,3,{cell}\n"
+    with pytest.raises(InvalidInput, match=f"problem: {title}.*--column.*known names are .*head_dim"):
+        read(text)
+    assert counts(read(text, columns={title: "ignore"})) == {"gemm m=1 n=2 k=3 dtype=f32": 1}
+
+
+def test_columns_can_be_mapped():
+    said = {"Rows": "m", "out features": "n", "in": "k", "copies": "batch"}
+    assert counts(read("rows,out_features,in,copies\n1,2,3,4\n", columns=said)) == {
+        "gemm m=1 n=2 k=3 batch=4 dtype=f32": 1
+    }
+    with pytest.raises(InvalidInput, match="cannot stand for 'depth'"):
+        read(CLEAN, columns={"k": "depth"})
+
+
+def test_labels_and_measurements_need_no_mapping():
+    workload = read("id,layer,m,n,k,TFLOP/s,time_us,cuBLAS,gain\n7,3,1,2,3,700,12,650,1.25\n")
+    assert workload.notes[0] == "ignoring the columns id, layer, TFLOP/s, time_us, cuBLAS, gain"
+
+
+def test_a_lone_n_in_a_table_of_gemms_is_a_bad_row():
+    workload = read("m,n,k\n1,2,3\n,4096,\n")
+    assert (len(workload.entries), workload.skipped) == (
+        1,
+        ["line 3: invalid gemm problem: m is missing; k is missing"],
+    )
+
+
+def test_our_own_json_reads_back():
+    first = read("op,m,n,k,expr,shape,count\ngemm,1,2,3,,,28\nelementwise,,,,c = a + b,4x8,2\n")
+    printed = [{"problem": each.problem.model_dump(mode="json"), "count": each.count} for each in first.entries]
+    assert read(json.dumps(printed, indent=2)).entries == first.entries != []
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        '[{"hidden_size": 64}]',
+        '["hidden_size": 1]',
+        "[]",
+        "[{}]",
+        '[{"problem": 3}]',
+        '[{"problem": {}}, 3]',
+        '{"op": []}',
+    ],
+)
+def test_json_of_another_shape_is_bad_input(document):
+    with pytest.raises(InvalidInput):
+        read(document)
+
+
+def test_the_output_of_rocblas_bench_is_column_major():
+    text = "transA,transB,M,N,K,alpha,lda,beta,ldb,ldc,rocblas-Gflops,us\nN,N,300,20,100,1,300,0,100,300, 1.5, 4\n"
+    text += "rocBLAS info: done\nT,N,50,40,60,1,60,0,64,50, 1.5, 6\n"
+    assert list(counts(read(text, dtype="f16"))) == [
+        "gemm m=20 n=300 k=100 dtype=f16",
+        "gemm m=40 n=50 k=60 layout=nt lda=64 dtype=f16",
+    ]
+    with pytest.raises(InvalidInput, match="other than gemm and dot"):
+        read("N,alpha,incx,incy,rocblas-Gflops,us\n4096,2,1,1,3.5,2\n")
+
+
+def test_the_output_of_hipblaslt_bench_counts_a_problem_once_for_all_its_solutions():
+    header = (
+        "transA,transB,grouped_gemm,batch_count,m,n,k,alpha,lda,beta,ldb,ldc,ldd,a_type,b_type,d_type,compute_type,us"
+    )
+    row = "    N,N,0,3,64,16,32,1,64,0,32,64,64,bf16_r,bf16_r,bf16_r,f32_r,12\n    --Solution index: 300049\n"
+    banner = "hipBLASLt version: 100200\nwith 270.6 GB memory, max. SCLK 2200 MHz, max. MCLK 1900 MHz\n"
+    workload = read(f"{banner}[0]:{header}\n{row}[1]:{header}\n{row}")
+    assert (counts(workload), workload.skipped) == ({"gemm m=16 n=64 k=32 batch=3 dtype=bf16": 1}, [])
+
+
+def test_leading_dimensions_that_fit_only_column_major_order_ask_for_it():
+    with pytest.raises(InvalidInput, match="add a column order"):
+        read("transA,transB,M,N,K,lda,ldb,ldc\nN,N,300,20,100,300,100,300\n")

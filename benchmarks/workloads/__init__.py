@@ -1,0 +1,1 @@
+"""Shows that models and logs are read rightly, and how fast."""

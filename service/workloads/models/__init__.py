@@ -1,0 +1,62 @@
+"""Reads a Hugging Face config.json: the products and the attention of one forward pass, for each token count.
+
+The calls come from a rule, for the common decoders whose rule a test holds equal to their trace, and otherwise from a
+trace of the model itself. They are then shaped as a server would make them.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from tilewright.kernels.dtypes import canonical
+from tilewright.kernels.errors import InvalidInput
+from tilewright.protocol.aten import FP8
+from tilewright.protocol.traces import Trace, TraceRequest
+from tilewright.service.workloads.entry import Entry, Options
+from tilewright.service.workloads.models import fusion, parallel, quantisation, rules, tracer
+
+MAX_CONFIG_BYTES = 4 * 2**20
+MAX_PASSES = 256
+
+_DTYPES = ("f16", "bf16", "f32", "f64")
+
+
+def read(config: dict[str, Any], options: Options, notes: list[str]) -> Iterator[Entry]:
+    request = request_for(config, options, notes)
+    trace = rules.trace(request) or tracer.trace(request)
+    return entries(trace, config, options, notes)
+
+
+def request_for(config: dict[str, Any], options: Options, notes: list[str]) -> TraceRequest:
+    if len(json.dumps(config)) > MAX_CONFIG_BYTES:
+        raise InvalidInput(f"as a model's config, it is larger than the limit of {MAX_CONFIG_BYTES // 2**20} MiB")
+    if len(set(options.tokens)) > MAX_PASSES:
+        raise InvalidInput(f"--tokens names more counts than the limit of {MAX_PASSES}")
+    levels = [each for each in (config.get("text_config"), config) if isinstance(each, dict)]
+    own = next((level[name] for level in levels for name in ("dtype", "torch_dtype") if level.get(name)), None)
+    asked = canonical(options.dtype)
+    dtype = canonical(own or "bf16") if asked in FP8 else asked or canonical(own or "f32")
+    if not (asked or own):
+        notes.append("it names no dtype, so f32 is taken")
+    if dtype not in _DTYPES:
+        raise InvalidInput(f"its dtype is {str(dtype)[:60]}; name one of {', '.join(_DTYPES)} with --dtype")
+    lengths = {"tokens": options.tokens, "context": options.context, "batch": options.batch or 1}
+    return TraceRequest(config=config, dtype=str(dtype), **lengths)  # type: ignore[arg-type]
+
+
+def entries(trace: Trace, config: dict[str, Any], options: Options, notes: list[str]) -> Iterator[Entry]:
+    """Yield the problems of a trace as one GPU runs them, in the style that was asked for."""
+    notes += trace.notes
+    scheme = quantisation.scheme_of(config, options.dtype, notes)
+    for step in trace.passes:
+        calls = parallel.shard(step.calls, options.tensor_parallel or 1, notes)
+        calls = [scheme.applied(call) for call in calls] if scheme else calls
+        counts: Counter[tuple[tuple[str, Any], ...]] = Counter()
+        layers = {}
+        styled = fusion.in_style(calls, options.style or "plain", notes)
+        for call in sorted(styled, key=lambda each: each.fields["op"] == "attention"):
+            counts[key := tuple(call.fields.items())] += call.count
+            layers.setdefault(key, call.layer)
+        for key, count in counts.items():
+            yield Entry.of(f"{layers[key]} at {step.tokens} tokens", dict(key), count)
