@@ -19,14 +19,14 @@ from tilewright.protocol import recordings
 from tilewright.protocol.client import Api
 from tilewright.protocol.fleet import MAX_TRIALS_IN_REPORT
 from tilewright.protocol.jobs import Imported, ImportedProblem
-from tilewright.protocol.results import MAX_SAMPLES, Failure, Trial, as_log
-from tilewright.protocol.reviews import ImportBatch
+from tilewright.protocol.results import IMPORTED, MAX_SAMPLES, Failure, Trial, as_log
+from tilewright.protocol.reviews import NO_MEDIANS, ImportBatch
 
 _MOST_SAMPLES_IN_BATCH = 500_000
 
 
 def run(files: Sequence[Path], device: str | None, server: str | None, as_json: bool) -> int:
-    """A file that cannot be read does not keep the others out."""
+    """Import each file, and return the exit code. One that cannot be read does not keep the others out."""
     results = []
     with connect(remote_server(server)) as api:
         for path in files:
@@ -39,6 +39,7 @@ def run(files: Sequence[Path], device: str | None, server: str | None, as_json: 
                 job = results[-1].job
                 what = "is now" if results[-1].new else "was imported before, as"
                 line = f"{path} {what} job {job.id}: {job.problem}, {figures.outcomes(job.trials)}; not checked by us"
+                line += f"; {NO_MEDIANS}" if NO_MEDIANS in (job.reason or "") else ""
                 out.print(plain(line), soft_wrap=True)
     if as_json:
         print_json(results)
@@ -76,19 +77,19 @@ def _trial(kernel: str, entry: recordings.Entry) -> Trial:
     values = {name: value for name, value in entry.config.items() if value != "null"}
     return Trial(
         kernel=kernel,
-        kernel_digest="imported",
+        kernel_digest=IMPORTED,
         config={
             _token(name, r"\W|^\d"): _token(v, r"(?!^-)[^\w.]") if isinstance(v, str) else v
             for name, v in values.items()
         },
         status=entry.status,
         failure=Failure(message=as_log(entry.error)) if entry.error else None,
-        median_us=entry.time_us,
+        median_us=entry.median_us or entry.time_us,
         samples_us=list(entry.samples_us[:MAX_SAMPLES]),
     )
 
 
 def _token(text: str, unfit: str) -> str:
-    """A trial's names and values are single tokens. One that has to change gets a checksum, and so stays distinct."""
+    """Return a name or a value as one token. One that has to change gets a checksum, and so stays distinct."""
     token = re.sub(unfit, "_", text, flags=re.ASCII)[:90]
     return token if token == text and text.strip("-") else f"{token}_{zlib.crc32(text.encode(errors='replace')):08x}"

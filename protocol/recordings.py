@@ -4,6 +4,7 @@ import gzip
 import json
 import math
 import re
+import statistics
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -33,9 +34,13 @@ _STATUSES: Mapping[str, Status] = {
 class Entry:
     key: str
     config: Mapping[str, Any]
-    time_us: float | None  # None for a failure
+    time_us: float | None  # as recorded, which for Kernel Tuner is the samples' mean; None for a failure
     samples_us: tuple[float, ...] = ()
     error: str | None = None  # the recording's own word for a failure
+
+    @property
+    def median_us(self) -> float | None:
+        return statistics.median(self.samples_us) if self.samples_us else None
 
     @property
     def status(self) -> Status:
@@ -52,7 +57,7 @@ class Recording:
 
 
 def read(path: Path) -> Recording:
-    """Raises InvalidInput, with the path and the cause."""
+    """Read a recording, gzipped or not. Raises InvalidInput with the path and the cause."""
     try:
         with path.open("rb") as file:
             return from_document(load_document(file.read(MAX_BYTES + 1)))
@@ -63,7 +68,7 @@ def read(path: Path) -> Recording:
 
 
 def load_document(data: bytes) -> Any:
-    """JSON, gzipped or not. Of a cache that an interrupted run left unclosed, every whole entry is kept."""
+    """Parse JSON, gzipped or not. Of a cache that an interrupted run left unclosed, every whole entry is kept."""
     try:
         if data.startswith(_GZIP_MAGIC):
             with gzip.open(BytesIO(data)) as file:
@@ -86,7 +91,7 @@ def load_document(data: bytes) -> Any:
 
 
 def _whole_entries(text: str, at: int) -> Iterator[tuple[str, Any]]:
-    """Raises ValueError for damage anywhere but in the last entry, which would lose those after it unseen."""
+    """Yield a cut cache's entries. Raises ValueError for damage before the last, which would lose the rest unseen."""
     decoder = json.JSONDecoder()
     while key := _KEY.match(text, at):
         try:
@@ -129,11 +134,11 @@ def _entry(key: str, fields: Any, names: Sequence[str]) -> Entry:
 
 
 def _is_time(value_ms: Any) -> bool:
-    """Old files mark a failure by a time of 1e20."""
+    """Tell a time from a failure, which old files mark by a time of 1e20."""
     return type(value_ms) in (int, float) and 0 < value_ms < 1e12
 
 
 def _value(value: Any) -> Any:
-    """A parameter may be a list or null, which then stands as its text."""
+    """Return a parameter's value, or its text if it is a list or null."""
     plain = isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
     return value if plain else json.dumps(value)

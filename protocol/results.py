@@ -9,6 +9,7 @@ from tilewright.kernels.user_spec import Identifier, Value
 
 MAX_LOG_CHARS = 20_000
 MAX_SAMPLES = 2000
+IMPORTED = "imported"  # the digest of another tuner's kernel
 
 Status = Literal["ok", "wrong", "compile_error", "launch_error", "crashed", "timeout"]
 ConfigValues = Annotated[dict[Identifier, Value], Field(max_length=64)]
@@ -56,6 +57,11 @@ class Trial(Message):
     registers: Count | None = None
     shared_bytes: Count | None = None
     elapsed_s: float = Field(0.0, ge=0, description="The job's running time when this trial ended.")
+
+    @property
+    def is_median(self) -> bool:
+        """False for an imported time that came without samples, which is usually a mean."""
+        return bool(self.samples_us) or self.kernel_digest != IMPORTED
 
 
 class StoredTrial(Trial):

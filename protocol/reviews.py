@@ -14,6 +14,8 @@ DEFAULT_TOLERANCE = 0.05
 
 Verdict = Literal["slower", "failed", "faster", "same", "inconclusive"]
 
+NO_MEDIANS = "times that came without samples are as recorded, usually means, and not medians"
+
 
 class SweepLine(Message):
     job_id: int

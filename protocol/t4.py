@@ -1,6 +1,8 @@
 """T4, the results format that autotuners share: reading it as real files have it, and writing it as its schema does."""
 
 import json
+import math
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,9 +21,10 @@ _INVALIDITY: Mapping[Status, str] = {
 _MILLISECONDS = {
     **dict.fromkeys(("s", "sec", "seconds"), 1e3),
     **dict.fromkeys(("ms", "milliseconds", "miliseconds"), 1.0),
-    **dict.fromkeys(("us", "µs", "microseconds"), 1e-3),
+    **dict.fromkeys(("us", "µs", "μs", "microseconds"), 1e-3),
     **dict.fromkeys(("ns", "nanoseconds"), 1e-6),
 }
+_TIME = re.compile(r"time|duration|latency", re.IGNORECASE)
 
 
 def holds(document: Any) -> bool:
@@ -29,7 +32,7 @@ def holds(document: Any) -> bool:
 
 
 def as_cache(document: Mapping[str, Any]) -> dict[str, Any]:
-    """The same results as a Kernel Tuner cache. Configs that broke a constraint were never in the space."""
+    """Return the results as a Kernel Tuner cache, without configs that broke a constraint and so were never tried."""
     metadata = document["metadata"] if isinstance(document.get("metadata"), dict) else {}
     results = document["results"]
     for number, result in enumerate(results, 1):
@@ -40,9 +43,7 @@ def as_cache(document: Mapping[str, Any]) -> dict[str, Any]:
     for number, result in enumerate(results, 1):
         if result.get("invalidity") != "constraints":
             config = {name: result["configuration"].get(name) for name in names}
-            cache[",".join(map(str, config.values()))] = config | _outcome(
-                number, result, metadata.get("timeunit") or "ms"
-            )
+            cache[",".join(map(str, config.values()))] = config | _outcome(number, result, metadata.get("timeunit"))
     return {
         "device_name": metadata.get("device"),
         "kernel_name": metadata.get("kernel"),
@@ -59,14 +60,38 @@ def _outcome(number: int, result: Mapping[str, Any], unit: object) -> dict[str, 
     if invalidity != "correct":
         return {"__error__": invalidity}
     measured = {str(each.get("name")): each for each in _items(result, "measurements") if isinstance(each, dict)}
-    if measured and "time" not in measured:
+    timing = _timing(measured, _items(result, "objectives"))
+    own_scale, file_scale = _scale(timing.get("unit") or unit or "ms"), _scale(unit or timing.get("unit") or "ms")
+    runtimes = [each for each in _items(result.get("times"), "runtimes") if _is_time(each)]
+    if not _is_time(value := timing.get("value")):
+        if not runtimes:
+            raise InvalidInput(f"its result {number} is called correct, but has no time")
+        return {"time": statistics.median(runtimes) * file_scale, "times": [each * file_scale for each in runtimes]}
+    time_ms, typical = timing["value"] * own_scale, statistics.median(runtimes or [value])
+    # Where the file and the measurement name different units, the samples are in the one that agrees with the value.
+    scale = min(file_scale, own_scale, key=lambda each: abs(math.log(typical * each / time_ms)))
+    return {"time": time_ms, "times": [each * scale for each in runtimes]}
+
+
+def _timing(measured: Mapping[str, Mapping[str, Any]], objectives: Sequence[Any]) -> Mapping[str, Any]:
+    """Return the measurement that is the kernel's time: an objective, the one called `time`, or the only time."""
+    times = [
+        name
+        for name, each in measured.items()
+        if str(each.get("unit")).lower() in _MILLISECONDS
+        or name == "time"
+        or (not each.get("unit") and _TIME.search(name))
+    ]
+    for name in (*objectives, "time", *(times if len(times) == 1 and not objectives else ())):
+        if name in times:
+            return measured[name]
+    if len(times) > 1:
+        raise InvalidInput(
+            f"it measures {', '.join(times)}, and its `objectives` do not say which is the kernel's time"
+        )
+    if measured:
         raise InvalidInput(f"it measures {', '.join(measured)} and not a kernel's time, so there is nothing to rank")
-    times_ms = [each * _scale(unit) for each in _items(result.get("times"), "runtimes") if _is_time(each)]
-    if _is_time(value := measured.get("time", {}).get("value", 0)):
-        return {"time": value * _scale(measured["time"].get("unit") or unit), "times": times_ms}
-    if not times_ms:
-        raise InvalidInput(f"its result {number} is called correct, but has no time")
-    return {"time": statistics.median(times_ms), "times": times_ms}
+    return {}
 
 
 def _items(parent: Any, name: str) -> list[Any]:
@@ -84,7 +109,7 @@ def _scale(unit: object) -> float:
 
 
 def dumps(trials: Sequence[Trial], metadata: Mapping[str, Any]) -> str:
-    """Where the trials are of several kernels, the kernel is one more parameter."""
+    """Return the trials as a T4 file. Where they are of several kernels, the kernel is one more parameter."""
     kernels = list(dict.fromkeys(trial.kernel for trial in trials))
     results = [
         {

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from tilewright.protocol.fleet import Environment
 from tilewright.protocol.jobs import Imported, JobOptions
-from tilewright.protocol.reviews import ImportBatch
+from tilewright.protocol.reviews import NO_MEDIANS, ImportBatch
 from tilewright.service.db.engine import upsert
 from tilewright.service.db.tables import AttemptRow, JobRow, TrialRow, now
 from tilewright.service.fleet import runners
@@ -27,7 +27,9 @@ def store(session: Session, batch: ImportBatch, token_id: int | None) -> Importe
         session.connection().execute(insert(TrialRow), rows)
         job.trial_counts = dict(Counter(job.trial_counts) + Counter(trial.status for trial in new.values()))
     stored = sum(job.trial_counts.values())
+    has_means = NO_MEDIANS in (job.reason or "") or any(each.median_us and not each.is_median for each in new.values())
     job.reason = f"imported from {job.problem['file']}; not checked by Tilewright, and never served"
+    job.reason += f"; {NO_MEDIANS}" if has_means else ""
     if stored < batch.total:
         job.reason += f"; only {stored:,} of its {batch.total:,} trials have arrived"
     return Imported(job=views.job(session, job.id), new=bool(new))

@@ -25,7 +25,7 @@ CACHE = {
     "problem_size": [64, 64],
     "tune_params": {"X": [1, 2], "block size": ["a b", "a,b"]},
     "cache": {
-        "1,a b": {"X": 1, "block size": "a b", "time": 0.5, "times": [0.4, 0.6]},
+        "1,a b": {"X": 1, "block size": "a b", "time": 0.6, "times": [0.4, 0.9, 0.5]},
         "1,a,b": {"X": 1, "block size": "a,b", "time": 0.25},
         "2,a b": {"X": 2, "block size": "a b", "time": "CompilationFailedConfig"},
     },
@@ -60,8 +60,10 @@ def test_an_import_is_stored_once_and_never_served(service, call, tmp_path):
     assert [each.median_us for each in service.api.trials(job.id).items] == [500, 250, None]
     assert call("best", "gemm m=64 n=64 k=64")[0] == 1
     assert call("jobs", job.id)[0] == 0
-    first = next(csv.DictReader(io.StringIO(call("export", "csv", job.id)[1])))
-    assert (first["kernel"], first["checked"], first["samples_us"]) == ("'=cmd|x", "False", "400 600")
+    first, *_ = rows = list(csv.DictReader(io.StringIO(call("export", "csv", job.id)[1])))
+    assert (first["kernel"], first["checked"], first["samples_us"]) == ("'=cmd|x", "False", "400 900 500")
+    assert [row["statistic"] for row in rows] == ["median", "as recorded", ""]
+    assert "not medians" in job.reason
 
 
 @needs_recordings

@@ -66,3 +66,38 @@ def test_the_limit_holds_for_the_unpacked_size(monkeypatch):
 def test_real_caches():
     counts = [len(recordings.read(path).entries) for path in sorted((SAMPLES / "kt_cache").iterdir())]
     assert counts == [898, 1, 15, 15]
+
+
+def t4(measurements, runtimes, objectives=(), **metadata):
+    result = {"configuration": {"X": 1}, "invalidity": "correct", "times": {"runtimes": runtimes}}
+    result |= {
+        "objectives": objectives,
+        "measurements": [dict(zip(("name", "value", "unit"), m, strict=True)) for m in measurements],
+    }
+    return json.dumps({"metadata": metadata, "results": [result]})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        t4(
+            [("Energy", 9, "J"), ("Overhead", 7, "us"), ("TotalDuration", 300, "Microseconds")],
+            [100, 200, 600],
+            ["TotalDuration"],
+        ),
+        t4([("time", 300, "Microseconds")], [100, 200, 600]),
+        t4([("time", 300, "us")], [100, 200, 600], timeunit="ms"),
+        t4([("time", 300, "us")], [0.1, 0.2, 0.6], timeunit="ms"),
+        t4([("KernelDuration", 3e5, "")], [1e5, 2e5, 6e5], timeunit="nanoseconds"),
+        t4([("GFLOP/s", 5, ""), ("time", 0.3, "")], [0.1, 0.2, 0.6], ["GFLOP/s"]),
+    ],
+    ids=range(6),
+)
+def test_a_t4_file_names_its_objective_and_its_unit(text):
+    (entry,) = parse(text).entries
+    assert (entry.time_us, entry.median_us, *entry.samples_us) == pytest.approx((300, 200, 100, 200, 600))
+
+
+def test_a_t4_file_with_two_times_and_no_objective_is_refused():
+    with pytest.raises(InvalidInput, match="do not say which"):
+        parse(t4([("Kernel", 1, "us"), ("Total", 2, "us")], [1]))

@@ -59,7 +59,10 @@ def progress(job: Job, outcomes: Outcomes) -> Figure | None:
     for baseline, dash in zip(job.baselines, cycle(("dash", "dot", "dashdot"))):
         traces.append(line(as_text(baseline.name), (first, last), [baseline.median_us] * 2, TEXT, dash=dash))
     times_us = [*timed["median_us"].agg(["min", "max"]), *(baseline.median_us for baseline in job.baselines)]
-    layout = {"xaxis": axis(title, showgrid=False), "yaxis": log_axis(_TIME, times_us)}
+    layout = {
+        "xaxis": axis(title, showgrid=False),
+        "yaxis": log_axis("time (µs)" if job.problem.op == "imported" else _TIME, times_us),
+    }
     if len(failures := thinned(frame[frame["status"] != "ok"])):  # they have no time, so they get a strip of their own
         marker = {"color": BAD, "size": 7, "symbol": "x"}
         strip = points("failed", failures[x], [0] * len(failures), "%{text}", marker=marker, **_about(job, failures))
