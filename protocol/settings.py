@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import platformdirs
-from pydantic import Field
+from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from tilewright.kernels.errors import InvalidInput
 
 
 class Settings(BaseSettings):
@@ -13,6 +15,14 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("tilewright"))
     server: str | None = None
     token: str | None = None
+    cache_mb: int = Field(1024, ge=1, description="The most that compiled kernels take on disk, in MiB.")
+
+    def __init__(self) -> None:
+        try:
+            super().__init__()
+        except ValidationError as error:
+            name, *_ = error.errors()[0]["loc"]
+            raise InvalidInput(f"TILEWRIGHT_{str(name).upper()}: {error.errors()[0]['msg']}") from None
 
     @property
     def database_file(self) -> Path:

@@ -13,7 +13,6 @@ from tilewright.runners.compile.toolchains import TOOLCHAINS
 from tilewright.runners.local_device import LocalDevice
 
 _FORMAT = 1  # goes up with the layout of an entry, and with the flags that the compiler always gets
-_LIMIT_BYTES = 2**30
 _CHECKSUM_BYTES = 32
 _TRIMS = 16  # while the limit's worth is written
 
@@ -21,7 +20,8 @@ _TRIMS = 16  # while the limit's worth is written
 class BinaryCache:
     """A cache that never fails: a damaged or missing entry is a miss, and one that cannot be written is dropped."""
 
-    def __init__(self, local: LocalDevice, folder: Path | None = None, limit_bytes: int = _LIMIT_BYTES) -> None:
+    def __init__(self, local: LocalDevice, folder: Path | None = None, limit_bytes: int | None = None) -> None:
+        limit_bytes = limit_bytes or Settings().cache_mb * 2**20
         self._folder, self._limit_bytes = folder or Settings().home.expanduser() / "binaries", limit_bytes
         self._target = [_FORMAT, local.environment.compiler, local.device.backend, local.device.capability]
         self._untrimmed_bytes = limit_bytes  # so that even a short-lived process trims once

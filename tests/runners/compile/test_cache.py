@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.support.kernels import A100, H100
+from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.plan import Build
 from tilewright.kernels.source import Source
 from tilewright.protocol.fleet import Environment
@@ -114,3 +115,14 @@ def test_the_pools_of_eight_gpus_stay_within_the_usual_limit_of_open_files(monke
         each = psutil.Process().num_fds() - before
     assert 256 <= 8 * pool_width(devices=8) * each <= 512
     assert pool_width() == 64
+
+
+def test_the_bound_is_a_setting(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_MB", "1")
+    cache = BinaryCache(local(), tmp_path)
+    for number in range(30):
+        cache.put(build(f"// {number}"), bytes(100_000))
+    assert 2**19 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 2**20
+    monkeypatch.setenv("TILEWRIGHT_CACHE_MB", "lots")
+    with pytest.raises(InvalidInput, match="TILEWRIGHT_CACHE_MB"):
+        BinaryCache(local(), tmp_path)
