@@ -26,15 +26,27 @@ def question(device: str | None, warm: bool, deterministic: bool, max_error: flo
 
 
 def look_up(
-    problems: Sequence[AnyProblem], as_list: bool, asked: dict[str, Any], server: str | None, as_json: bool
+    problems: Sequence[AnyProblem],
+    as_list: bool,
+    asked: dict[str, Any],
+    server: str | None,
+    as_json: bool,
+    check: bool = False,
 ) -> int:
-    with connect(remote_server(server)) as api:
-        answers = all_answers(api, problems, **asked)
+    with connect(server := remote_server(server)) as api:
+        if check:
+            from tilewright.cli.checking import checked_answers
+
+            answers = checked_answers(api, problems, asked, here=not server)
+        else:
+            answers = all_answers(api, problems, **asked)
     for answer in answers:
         if answer.reason and not as_list:
             say(answer.reason)
         if answer.job_id:
             say(f"job {answer.job_id} tunes {answer.problem}; see tilewright jobs {answer.job_id}")
+    if (as_json or as_list) and (unchecked := sum(not each.best.verified for each in answers if each.best)):
+        say(f"Borrowed and unchecked: {unchecked:,} of {len(answers):,}. Add --check to check them.", "yellow")
     if as_json:
         print_json(answers if as_list else answers[0].best)
     elif as_list:

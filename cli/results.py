@@ -16,7 +16,14 @@ from tilewright.protocol.results import StoredTrial
 from tilewright.protocol.reviews import SweepSummary
 
 Fact = tuple[str, str]
-_STYLES = {"winner": "bold green", "no winner": "bold red", "noisy": "yellow", "stale": "yellow", "borrowed": "yellow"}
+_STYLES = {
+    "winner": "bold green",
+    "no winner": "bold red",
+    "noisy": "yellow",
+    "stale": "yellow",
+    "borrowed": "yellow",
+    "unchecked": "yellow",
+}
 
 
 def print_job(job: Job) -> None:
@@ -38,14 +45,15 @@ def print_best(problem: Problem, best: Best) -> None:
     if not best.verified:
         slowdown = f"{figures.ratio(best.expected_slowdown)} the time of a tuned config"
         facts = [
-            ("borrowed", f"not checked on this problem; all below was measured on {best.measured_on}"),
+            ("borrowed", f"all below was measured on {best.measured_on}"),
+            ("unchecked", "not checked on this problem, where it may be wrong; add --check to check it"),
             ("expect", slowdown if best.expected_slowdown else "unknown: too few problems like this one are tuned"),
         ]
     facts += _winner_facts(best, best.measured_on)
     if best.vendor_faster:
         facts.append(("note", f"{best.baseline} was faster"))
     if best.check_only:
-        facts.append(("note", "from a --check-only job, so the time is rough and other configs may be faster"))
+        facts.append(("note", "from a job that only checked, so the time is rough and other configs may be faster"))
     where = f"environment {best.environment_id} (driver {best.environment.driver}, {best.environment.compiler})"
     facts.append(("measured", f"{figures.age(datetime.now(UTC) - best.measured_at)} ago in {where}"))
     if best.stale:
@@ -58,7 +66,7 @@ def print_answers(answers: Sequence[Answer]) -> None:
     for answer in answers:
         cells = ["none", "", "", answer.reason or ""]
         if best := answer.best:
-            borrowed = f"from {best.measured_on}, expected slowdown {figures.ratio(best.expected_slowdown)}"
+            borrowed = f"unchecked, from {best.measured_on}, expected slowdown {figures.ratio(best.expected_slowdown)}"
             notes = [
                 not best.verified and borrowed,
                 best.vendor_faster and f"{best.baseline} was faster",

@@ -1,9 +1,9 @@
 """Asking which config to run, and the answer with its evidence."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Label
@@ -27,8 +27,15 @@ class Question(Demands):
 class Lookups(Question):
     problems: list[WrittenProblem] = Field(min_length=1, max_length=MAX_LOOKUPS)
     queue_misses: bool = Field(False, description="Tune each problem that has no fresh, exact result, once.")
+    check_borrowed: bool = Field(False, description="Queue a job that checks each nearest match on its problem.")
     budget: Budget = Field(Budget(), description="Of the jobs that `queue_misses` makes.")
     other_lengths: bool = Field(False, description="Add the winners of the problems that differ only in their lengths.")
+
+    @model_validator(mode="after")
+    def _one_kind_of_job(self) -> Self:
+        if self.queue_misses and self.check_borrowed:
+            raise ValueError("ask for either queue_misses or check_borrowed, not both")
+        return self
 
 
 class Best(Winner):
@@ -58,7 +65,7 @@ class Answer(Message):
     problem: AnyProblem
     best: Best | None
     reason: str | None = Field(None, description="Why there is no config, or why no job could be queued.")
-    job_id: int | None = Field(None, description="The job that `queue_misses` made for it, now or earlier.")
+    job_id: int | None = Field(None, description="The job that `queue_misses` or `check_borrowed` made for it.")
     other_lengths: list[Best] = Field([], description="If asked for: the winner at each tuned length, its own too.")
 
 

@@ -164,6 +164,7 @@ def best(
     columns: Columns = None,
     exact: Annotated[bool, flag("--exact", "Borrow nothing from neighbouring problems.")] = False,
     queue: Annotated[bool, flag("--queue", "Queue a job, once, where there is no fresh and exact result.")] = False,
+    check: Annotated[bool, flag("--check", "Check a borrowed config on this very problem, on a device.")] = False,
     deterministic: Deterministic = False,
     max_error: MaxError = None,
     device: Device = None,
@@ -179,7 +180,7 @@ def best(
     asked = question(device, warm, deterministic, max_error) | {"exact": exact, "queue_misses": queue}
     reading = options_from(dtype, tokens, context, batch, tensor_parallel, style, columns)
     problems = wanted(words or [], workload, reading).problems
-    raise typer.Exit(look_up(problems, workload is not None, asked, server, as_json))
+    raise typer.Exit(look_up(problems, workload is not None, asked, server, as_json, check))
 
 
 @app.command()

@@ -88,7 +88,7 @@ def queue_misses(database: Database, lookups: Lookups, answers: list[Answer], ca
     options = lookups.model_dump(include={"cache", "deterministic", "max_error"}) | {"family": lookups.kernel}
 
     def queued(answer: Answer) -> Answer:
-        if answer.best and answer.best.verified and not answer.best.stale:
+        if answer.best and answer.best.verified and not (answer.best.stale or answer.best.check_only):
             return answer
         request = JobRequest(problem=answer.problem, device=device, budget=lookups.budget, **options)
         once = f"miss {fingerprint(answer.problem.key, device, version, options)}"

@@ -17,7 +17,7 @@ from tilewright.service.exchange import bundles
 from tilewright.service.fleet import runners
 from tilewright.service.http.context import CurrentCaller, Service
 from tilewright.service.lookup import resolver
-from tilewright.service.queue import retests
+from tilewright.service.queue import borrowed, retests
 
 router = APIRouter(tags=["results"])
 
@@ -56,10 +56,11 @@ def best_config(service: Service, request: Request, question: Annotated[_BesideP
 
 @router.post("/best")
 async def best_configs(service: Service, lookups: Lookups, caller: CurrentCaller) -> Answers:
-    """Many lookups at once. `queue_misses` needs the scope `submit`."""
+    """Many lookups at once. `queue_misses` and `check_borrowed` need the scope `submit`."""
     answers = await run_in_threadpool(service.database.read, resolver.answers, lookups.problems, lookups)
-    if lookups.queue_misses:
-        answers = await run_in_threadpool(retests.queue_misses, service.database, lookups, answers, caller)
+    if lookups.queue_misses or lookups.check_borrowed:
+        queue = borrowed.check_borrowed if lookups.check_borrowed else retests.queue_misses
+        answers = await run_in_threadpool(queue, service.database, lookups, answers, caller)
         service.queued.notify()
     return Answers(answers=answers)
 
