@@ -16,6 +16,7 @@ from tilewright.cli.words import problem_from
 from tilewright.kernels import catalog
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.draws import Draws
+from tilewright.kernels.reference import reference_of
 from tilewright.protocol.jobs import Winner
 from tilewright.runners.backends.discovery import backend_type, choose
 from tilewright.runners.candidate import Candidate
@@ -66,7 +67,7 @@ def profiled_us(problem: AnyProblem, candidate: Candidate) -> float:
     """Shares the launcher with the product, but not its events, its hold or its eviction."""
     torch, local = importlib.import_module("torch"), choose("cuda")
     backend, family, device = backend_type("cuda")(local), candidate.family, local.device
-    operands = ProblemBuffers(backend, problem, Draws(backend.xp, 0))
+    operands = ProblemBuffers(backend, reference_of(problem), Draws(backend.xp, 0))
     operands.load(operands.reference.cases()[0])
     build, plan = family.build(problem, candidate.config, device), family.launches(problem, candidate.config, device)
     scratch = {each.name: GuardedScratch(backend, each).data for each in plan.scratch}

@@ -19,10 +19,7 @@ Fact = tuple[str, str]
 _STYLES = {
     "winner": "bold green",
     "no winner": "bold red",
-    "noisy": "yellow",
-    "stale": "yellow",
-    "borrowed": "yellow",
-    "unchecked": "yellow",
+    **dict.fromkeys(("noisy", "stale", "borrowed", "unchecked", "warning"), "yellow"),
 }
 
 
@@ -34,6 +31,7 @@ def print_job(job: Job) -> None:
         facts.append(("reason", job.reason))
     if job.pruned_at:
         facts.append(("pruned", f"its losing trials were dropped on {job.pruned_at:%F}"))
+    facts += [("warning", text) for text in job.warnings]
     if split := job.time_split:
         facts.append(("spent", ", ".join(f"{name.removesuffix('_s')} {seconds:.1f} s" for name, seconds in split)))
     title = f"{job.problem} on {job.device or 'any device'} (job {job.id}, {job.state}, {job.cache} cache)"

@@ -98,6 +98,8 @@ def tune(
                 out.print()
             elif not job.best:
                 say(f"job {job.id} has no winner: {job.reason or job.state}; see tilewright jobs {job.id}")
+            for warning in job.warnings if quiet else ():
+                say(f"job {job.id}: {warning}")
     return jobs
 
 

@@ -24,6 +24,14 @@ def summation(terms: int, dtype: str, *, matrix_unit: bool) -> float:
     return sum_roundoff(dtype) * (MARGIN * math.sqrt(terms) + drift)
 
 
+def order_slack(terms: int) -> float:
+    """How many times `summation` a sum may be off when its terms are sorted by sign, which is the worst order.
+
+    Its partial sums then grow linearly and not as a random walk, to about 0.4·√terms root sums of squares.
+    """
+    return 1 + terms / 2 / (MARGIN * math.sqrt(terms))
+
+
 def storing(xp: ArrayModule, values: Array, dtype: str) -> Array:
     """One unit in the last place: an output may be rounded either way."""
     form = FORMATS[dtype]

@@ -1,12 +1,21 @@
 """Seeded random inputs, made where the arrays live."""
 
+from functools import cached_property
+
 from tilewright.kernels.dtypes import Array, ArrayModule, size_of, storage_of
 
 
 class Draws:
     def __init__(self, xp: ArrayModule, seed: int) -> None:
-        self.xp = xp
+        self.xp, self.seed = xp, seed
         self._generator = xp.random.default_rng(seed)
+
+    @cached_property
+    def host(self) -> "Draws":
+        """Draws in NumPy, for small tables. On a GPU each operation on them would be a kernel to compile."""
+        import numpy as np  # here, so that problems are parsed without loading it
+
+        return Draws(np, self.seed + 1)
 
     def normal(self, shape: tuple[int, ...], dtype: str) -> Array:
         """Standard normal values that fill the precision of `dtype`."""

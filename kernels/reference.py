@@ -2,13 +2,16 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
+from tilewright.kernels import ranges
 from tilewright.kernels.draws import Draws
-from tilewright.kernels.dtypes import Array, ArrayModule
+from tilewright.kernels.dtypes import INTEGERS, Array, ArrayModule
 from tilewright.kernels.problem import P, Problem
+
+_LONGEST = 10_000  # past any usual buffer in local memory, yet bearable for a reference that is quadratic
 
 
 @dataclass(frozen=True)
@@ -28,33 +31,66 @@ class Expected:
     # The size of the terms, against which errors are stated. By default the root mean square of the values.
     scale: float | None = None
     undefined: Array | None = None  # the elements that have no value to compare with, such as a root of −1
+    # Given the flat indices and the values of the elements outside `bound`, as NumPy arrays, it says which are wrong.
+    # For a bound that is too slow to work out unless it is needed. It may widen `bound` in place.
+    review: Callable[[Array, Array], Array] | None = None
 
 
 class Reference(ABC, Generic[P]):
-    """The checks particular to one operation, for one problem. It works on NumPy and CuPy arrays alike."""
+    """The checks particular to one operation, for one problem. It works on NumPy and CuPy arrays alike.
+
+    Only `expected` must be written. The inputs and the sizes of probes are derived from the signature.
+    """
+
+    pointwise = False  # whether each output element follows from the inputs at its own index, which errors then name
 
     def __init__(self, problem: P) -> None:
         self.problem = problem
 
     @abstractmethod
+    def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Mapping[str, Expected]:
+        """Each output's reference and bound, by name, from the rounded inputs: float64, or integers as they are.
+
+        It must not modify the inputs, which may differ from those of `inputs` in a few elements. Elements whose
+        reference is not finite, or is too large for the output's type, are not compared; but an infinity whose bound
+        is 0 must be matched.
+        """
+
     def cases(self) -> tuple[Case, ...]:
         """The inputs that a winner must get right. Every candidate gets the first, and is timed on it."""
+        return tuple(Case(kind) for kind in ranges.KINDS)
+
+    def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
+        """Values in each input's shape. The caller rounds them to the input's type."""
+        return ranges.draw(case.kind, self.problem.inputs(), draws)
 
     def error_cases(self) -> tuple[Case, ...]:
         """The inputs on which a config's error is measured. One is enough where the output has many elements."""
         return self.cases()[:1]
 
-    @abstractmethod
-    def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
-        """Values in each input's shape. The caller rounds them to the input's type."""
+    def sharpest_case(self) -> Case:
+        """The case in which one wrong term of a long sum shows best. A large probe gets only this one."""
+        return self.cases()[0]
 
-    @abstractmethod
-    def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Mapping[str, Expected]:
-        """Each output's reference and bound, by name, from the rounded inputs: float64, or integers as they are."""
+    def free_inputs(self) -> tuple[str, ...]:
+        """The inputs in which any element may take the value of any other. The checks change these in place."""
+        return tuple(each.name for each in self.problem.inputs() if each.dtype not in INTEGERS)
 
-    @abstractmethod
-    def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:
-        """Other sizes at which to try a kernel, given the tile lengths along each of the problem's `sizes`."""
+    def order_slack(self, case: Case) -> float:
+        """How many times its bound a correct sum may be off in the worst order of its terms."""
+        return 1.0
+
+    def order_free_cases(self) -> tuple[Case, ...]:
+        """The cases that a kernel must pass before it is allowed `order_slack`, which must be 1 for them."""
+        return ()
+
+    def probe_limits(self) -> Mapping[str, int | Sequence[int]]:
+        """The sizes that probes vary, each with its longest length, or with the only values to try."""
+        return {name: max(_LONGEST, min(getattr(self.problem, name), 8 * _LONGEST)) for name in self.problem.sizes}
+
+    def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterable[Mapping[str, int]]:
+        """Shapes to probe beyond the derived ones, given the kernel's tile lengths along each size."""
+        return ()
 
 
 def reference_of(problem: Problem) -> Reference[Any]:

@@ -90,6 +90,8 @@ class Outcome(Message):
     baselines: list[Baseline] = Field([], max_length=8)
     conditions: Conditions | None = None
     time_split: TimeSplit | None = None
+    warnings: list[Log] = Field([], max_length=80)
+    ceilings: Ceilings | None = Field(None, description="If a time past them had them measured again.")
 
 
 class Finish(Report):

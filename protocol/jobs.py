@@ -167,6 +167,7 @@ class Job(Message):
     conditions: Conditions | None
     progress: Progress | None
     time_split: TimeSplit | None = None
+    warnings: list[str] = Field([], description="Such as a parameter that changed nothing, or too short a budget.")
     sweep_id: int | None
     kernel: str | None = Field(description="The name of the user's kernel or the one family that it searches.")
     budget: Budget

@@ -53,6 +53,9 @@ class Trial(Message):
     error_ratio: float | None = Field(None, description="The largest error on random inputs, as a share of its bound.")
     max_error: float | None = Field(None, description="Its largest error there, over the size of the terms.")
     checks: list[Label] = Field([], max_length=64, description="The checks that it passed.")
+    same_as: ConfigValues | None = Field(
+        None, description="An earlier config with the same binary and launches. This one has its time, and no samples."
+    )
     repeatable: bool | None = None
     registers: Count | None = None
     shared_bytes: Count | None = None

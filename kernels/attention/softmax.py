@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 from tilewright.kernels import bounds
 from tilewright.kernels.dtypes import FORMATS, Array, ArrayModule
+from tilewright.kernels.masks import anywhere
 from tilewright.kernels.reference import Expected
 
 _SCORES_AT_ONCE = 2**25
+_ABSORBING = -(2.0**80)  # a mask so low that adding a logit to it changes nothing, even in float64
 _EXP_ROUNDOFFS = 16  # a fast exp, and the rescaling of partial results
 
 
@@ -43,9 +45,27 @@ def attend(xp: ArrayModule, inputs: Mapping[str, Array], scoring: Scoring) -> Ex
             future = xp.where(xp.arange(kv_len) > last_key, -math.inf, 0.0)
             bias = future if bias is None else bias + future
         block = _block(xp, q[some, :, rows], k[some], v[some], bias, sinks[some], scoring)
+        if bias is not None and "mask" in inputs:
+            block = _either_reading(xp, block, (q[some, :, rows], k[some], v[some]), bias, sinks[some], scoring)
         values[some, :, rows], bound[some, :, rows] = block.values, block.bound
     shape = (batch, q_heads, q_len, v_dim)
     return Expected(values.reshape(shape), bound.reshape(shape))
+
+
+def _either_reading(
+    xp: ArrayModule, block: Expected, qkv: tuple[Array, Array, Array], bias: Array, sink: Array, scoring: Scoring
+) -> Expected:
+    """Widen the bound of rows masked wholly by the lowest finite number, which have two right answers.
+
+    Floating point absorbs the logits and gives the mean of V. Exact arithmetic gives the softmax of the logits.
+    """
+    highest = bias.max(axis=-1, keepdims=True)
+    absorbed = (highest < _ABSORBING) & (highest > -math.inf)
+    if not anywhere(absorbed):
+        return block
+    shift = xp.where(absorbed, highest, 0.0)
+    exact = _block(xp, *qkv, bias - shift, sink - shift, scoring)
+    return Expected(block.values, xp.maximum(block.bound, xp.abs(exact.values - block.values) + exact.bound))
 
 
 def _times(rows: Array, matrix: Array) -> Array:
@@ -79,7 +99,7 @@ def _block(
     own, wide = FORMATS[dtype].roundoff, bounds.sum_roundoff(dtype)
     k_squares = (k * k).max(axis=1)[:, :, None]
     logit_terms = xp.sqrt(_times(q * q, k_squares))  # no q·k has terms with a larger root sum of squares
-    score_size = math.sqrt(width) * logit_terms + xp.abs(peak) + xp.abs(top)
+    score_size = math.sqrt(width) * logit_terms + (xp.abs(peak) + xp.abs(top)) * (peak > _ABSORBING)
     slip = xp.minimum(own * (1 + logit_terms / 3) + wide * (_EXP_ROUNDOFFS + score_size), 1.0)
     # Those errors are independent, and reach the output through the numerator and through the denominator.
     weights *= weights
@@ -88,7 +108,7 @@ def _block(
     summing = bounds.summation(keys, dtype, matrix_unit=own > wide) * (spread + xp.abs(out))
     # Weights too small for the type are lost; and where scores are too coarse to rank, any key may lead.
     lost = math.sqrt(keys) * 2.0 ** FORMATS[dtype].min_exponent * (2 * own if dtype == "f16" else 1.0) / total
-    lost *= max(1.0, math.sqrt(float((v * v).sum()) / v.size))
+    lost = lost * xp.maximum(1.0, xp.sqrt((v * v).sum(axis=1) / keys))[:, None, None]
     unranked = (slip == 1.0) * gain * xp.abs(v).max()
     independent = bounds.MARGIN * (slip * size + unmasked * (lost + unranked))
     return Expected(out, independent + summing + bounds.storing(xp, out, dtype))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from tilewright.kernels import ranges
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import FORMATS, Array
 from tilewright.kernels.problem import Operand
@@ -16,6 +17,7 @@ def inputs(operands: Sequence[Operand], kind: str, draws: Draws) -> dict[str, Ar
     overflow = 800.0 if dtype == "f64" else 100.0  # a logit beyond the range of exp
     if kind == "large logits":
         q *= overflow / 2
+        q[..., 2::5, :] = k[..., 3::7, :] = values["v"][..., 1::4, :] = 0
     elif kind == "negative logits":  # every exp underflows unless the true maximum is taken off
         q[..., 0] = 16.0
         k[..., 0] = -1.5 * overflow * root_width / 16.0
@@ -24,8 +26,14 @@ def inputs(operands: Sequence[Operand], kind: str, draws: Draws) -> dict[str, Ar
         rise = 24.0 * draws.xp.arange(k.shape[2], dtype="float64") / k.shape[2]
         rise[-1] += 4.0
         k[..., 0] = rise * (root_width / 4.0)
-    if dtype != "f16":  # the other types reach far beyond its range, both ways
-        values["v"] *= {"late maximum": 2.0**20, "large logits": 2.0**-30}.get(kind, 1.0)
+    if kind == "late maximum":  # V's columns, and so the outputs, cover the type's range
+        values["v"] *= ranges.powers(draws, values["v"].shape[-1], *((-4, 12) if dtype == "f16" else (-60, 80)))
+    elif kind == "large logits" and dtype != "f16":
+        values["v"] *= 2.0**-30
+    elif kind == "negative logits":  # the same logits from large queries and small keys, and the other way round
+        scales = ranges.powers(draws, q.shape[-1], *((-4, 4) if dtype == "f16" else (-80, 80)))
+        q *= scales
+        k /= scales
     if "mask" in values:
         values["mask"] = _mask(2 * values["mask"], kind, dtype, draws)
     if "sinks" in values:
@@ -45,10 +53,12 @@ def _mask(mask: Array, kind: str, dtype: str, draws: Draws) -> Array:
     mask = xp.where(draws.uniform(mask.shape) < 0.15, -math.inf, mask)
     if kind == "masked rows":
         # Frameworks mask with the lowest finite number too. A row that is finite but far down still has its softmax.
-        mask = xp.where(draws.uniform(mask.shape) < 0.1, -FORMATS["f32" if dtype == "f64" else dtype].largest, mask)
+        lowest = -FORMATS["f32" if dtype == "f64" else dtype].largest
+        mask = xp.where(draws.uniform(mask.shape) < 0.1, lowest, mask)
         mask[0::5] = -math.inf
         mask[1::5, : keys * 3 // 4] = -math.inf
         mask[2::5, keys // 4 + 1 :] = -math.inf
         mask[3::10] -= 200.0 * (mask[3::10] > -100)
         mask[8::10] = -10000.0
+        mask[4::10] = lowest
     return mask

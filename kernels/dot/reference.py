@@ -1,17 +1,16 @@
 """A dot product's test inputs, its float64 reference and the bound on its error."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from tilewright.kernels import bounds
+from tilewright.kernels import bounds, ranges
 from tilewright.kernels.dot.problem import Dot
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import Array, ArrayModule
-from tilewright.kernels.edges import edge_sizes
 from tilewright.kernels.masks import count_true
+from tilewright.kernels.ranges import WIDE
 from tilewright.kernels.reference import Case, Expected, Reference
 
-_PROBES = (1, 2, 3, 7, 31, 97, 255, 257, 1021, 1024, 4099, 12288, 65536, 100_003, 2**20)
 _FEW_TERMS = 16
 _LONG_BYTES = 2**25
 
@@ -19,7 +18,7 @@ _LONG_BYTES = 2**25
 class DotReference(Reference[Dot]):
     def cases(self) -> tuple[Case, ...]:
         """One number comes out of each, so it takes several draws before errors cannot cancel by luck."""
-        return Case(), Case("exact count"), Case("exact"), Case("few tiny terms"), Case("exact", 1), Case("exact", 2)
+        return Case(), Case("exact count"), Case("exact"), Case("few tiny terms"), Case(WIDE), Case(WIDE, 1)
 
     def error_cases(self) -> tuple[Case, ...]:
         """The error of one number is small by luck now and then, but seldom in several draws."""
@@ -29,6 +28,8 @@ class DotReference(Reference[Dot]):
     def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
         problem = self.problem
         shape = (problem.n,)
+        if case.kind == WIDE:
+            return self._spread(case.draw, draws)
         if case.kind == "exact":
             largest = bounds.exact_magnitude(problem.n, problem.out_dtype)
             return {"x": draws.integers(shape, largest), "y": draws.integers(shape, largest)}
@@ -47,7 +48,7 @@ class DotReference(Reference[Dot]):
     def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Mapping[str, Expected]:
         problem = self.problem
         terms = inputs["x"] * inputs["y"]
-        if case.kind.startswith("exact"):
+        if case.kind.startswith("exact") or case.kind == WIDE:
             total = terms.sum(keepdims=True)
             return {"out": Expected(total, bounds.exactly(xp, total, problem.out_dtype))}
         count = count_true(terms != 0)
@@ -57,9 +58,34 @@ class DotReference(Reference[Dot]):
         bound = share * (scale + xp.abs(total)) + bounds.storing(xp, total, problem.out_dtype)
         return {"out": Expected(total, bound, scale)}
 
-    def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:
-        yield from ({"n": n} for n in _PROBES)
-        yield from edge_sizes(tiles, longest=2**24)
+    def sharpest_case(self) -> Case:
+        return Case("exact count")
+
+    def order_slack(self, case: Case) -> float:
+        return bounds.order_slack(self.problem.n) if case.kind == "random" else 1.0
+
+    def order_free_cases(self) -> tuple[Case, ...]:
+        return (*self.cases()[1:], Case("few tiny terms", 1), Case("few tiny terms", 2))
+
+    def probe_limits(self) -> Mapping[str, int | Sequence[int]]:
+        return {"n": 2**24}
+
+    def _spread(self, draw: int, draws: Draws) -> dict[str, Array]:
+        """Integers times powers of two from the type's whole range, whose products all have one large power.
+
+        So the sum is exact and far past the range of f16. It is positive in even draws, and negative in odd ones.
+        """
+        problem, odd = self.problem, draw % 2
+        low, high = (7, 13) if problem.dtype == "f16" else ranges.exponents(problem.dtype)
+        power = low + high if problem.dtype == "f16" else (high - 26, 24)[odd]
+        largest = bounds.exact_magnitude(problem.n, problem.out_dtype)
+        x, y = (draws.integers((problem.n,), largest) for _ in "xy")
+        if odd:
+            x[1::3] = 0
+        if (float((x * y).sum()) < 0) != odd:
+            y *= -1
+        scales = ranges.powers(draws, problem.n, max(low, power - high), high)
+        return {"x": x * scales, "y": y * (2.0**power / scales)}
 
 
 def _sum_in_two_parts(terms: Array, root_sum_of_squares: float) -> Array:

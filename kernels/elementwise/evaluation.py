@@ -12,6 +12,7 @@ from tilewright.kernels.reference import Expected
 
 # The units in the last place that a step may be off by: OpenCL's limits, which CUDA's are within, and one for ours.
 _ULPS = {"divide": 4, "sqrt": 4, "exp": 4, "log": 4, "tanh": 6}
+_REORDERED = 2.0**16  # how much larger or smaller a product's partial results may be in another order
 _FOR_INTEGERS = {
     "floor_divide": "//", "remainder": "%", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^",
     "invert": "~", "left_shift": "<<", "right_shift": ">>",
@@ -38,16 +39,21 @@ def refuse_mistyped(formula: Formula, dtype: str) -> None:
                 raise ValueError(f"the constant {number} is too large for {dtype}")
 
 
-def expected(term: Term, inputs: Mapping[str, Array], shape: tuple[int, ...], dtype: str, xp: ArrayModule) -> Expected:
+def expected(
+    term: Term, inputs: Mapping[str, Array], shape: tuple[int, ...], dtype: str, xp: ArrayModule, extreme: bool = False
+) -> Expected:
+    """The formula's value and bound. `extreme` says that the inputs reach far enough for steps to overflow."""
     if dtype in INTEGERS:
         values = _exact(term, inputs, INTEGERS[dtype], xp)
         return Expected(_filling(shape, values, xp), xp.zeros(1))
-    result = _Rounding(inputs, dtype, xp).of(term)
-    values = _filling(shape, result.value, xp)
+    result = (_Overflowing if extreme else _Rounding)(inputs, dtype, xp).of(term)
+    values = _filling(shape, _exact(term, inputs, "float64", xp) if extreme else result.value, xp)
     if result.error is None:
         bound = bounds.exactly(xp, values, dtype)
     else:
         bound = result.error + bounds.storing(xp, values, dtype)
+        if extreme:  # a kernel may or may not overflow where the formula does
+            bound += xp.abs(result.value - values)
     undefined = ~(xp.abs(values) + bound <= FORMATS[dtype].largest)
     if not anywhere(undefined):
         return Expected(values, bound)
@@ -61,7 +67,7 @@ def _filling(shape: tuple[int, ...], values: Array, xp: ArrayModule) -> Array:
 def _exact(term: Term, inputs: Mapping[str, Array], storage: str, xp: ArrayModule) -> Array:
     if isinstance(term, Step):
         return getattr(xp, term.function)(*(_exact(each, inputs, storage, xp) for each in term.arguments))
-    return inputs[term] if isinstance(term, str) else xp.asarray([int(term)], storage)
+    return inputs[term] if isinstance(term, str) else xp.asarray([term if storage == "float64" else int(term)], storage)
 
 
 @dataclass(frozen=True)
@@ -83,19 +89,21 @@ class _Rounding:
             value = self._xp.asarray([float(term)])
             exact = float(value.astype(self._format.storage)[0]) == term
             return _Inexact(value, None if exact else self._rounded(self._xp.abs(value), 1))
-        arguments = [self.of(each) for each in term.arguments]
-        value = getattr(self._xp, term.function)(*(each.value for each in arguments))
+        return self._step(term.function, [self.of(each) for each in term.arguments])
+
+    def _step(self, function: str, arguments: list[_Inexact]) -> _Inexact:
+        value = getattr(self._xp, function)(*(each.value for each in arguments))
         inexact = any(each.error is not None for each in arguments)
-        carried = self._carried(term.function, value, arguments) if inexact else None
-        if term.function in ("negative", "absolute", "minimum", "maximum"):
+        carried = self._carried(function, value, arguments) if inexact else None
+        if function in ("negative", "absolute", "minimum", "maximum"):
             return _Inexact(value, carried)
         # A sum is charged by its terms, so that a kernel may add them in another order.
-        parts = [each.value for each in arguments] if term.function in ("add", "subtract") else [value]
-        error = self._rounded(sum(map(self._xp.abs, parts)), _ULPS.get(term.function, 1))
+        parts = [each.value for each in arguments] if function in ("add", "subtract") else [value]
+        error = self._rounded(sum(map(self._xp.abs, parts)), _ULPS.get(function, 1))
         return _Inexact(value, error if carried is None else error + carried)
 
     def _rounded(self, size: Array, ulps: int) -> Array:
-        """Subnormals may be flushed, and nothing can be said of an overflow."""
+        """A step's own error. Subnormals may be flushed, and nothing can be said of an overflow."""
         form = self._format
         return self._xp.where(size < form.largest, size * (2 * ulps * form.roundoff) + 2.0**form.min_exponent, math.inf)
 
@@ -114,3 +122,30 @@ class _Rounding:
                 return (dx + xp.abs(value) * dy) / xp.maximum(xp.abs(y) - dy, 0)
         rising = getattr(xp, function)
         return rising(x + dx) - rising(x - dx)
+
+
+class _Overflowing(_Rounding):
+    """The same for extreme inputs: a step that surely overflows gives an infinity, which later steps may absorb.
+
+    So 1 / (1 + exp(200)) must give about 0, and never NaN. Zeros stay exact, so that the root of one is compared.
+    """
+
+    def _step(self, function: str, arguments: list[_Inexact]) -> _Inexact:
+        xp, form, result = self._xp, self._format, super()._step(function, arguments)
+        if result.error is None:
+            return result
+        size, error = xp.abs(result.value), result.error
+        if function in ("multiply", "divide"):
+            error = xp.where(size < form.largest / _REORDERED, error + 2.0**form.min_exponent * _REORDERED, math.inf)
+        sure, zero = size / 2 > form.largest, size < 0
+        for each in arguments:
+            exact = each.value == each.value if each.error is None else each.error == 0
+            sure = sure & (exact if each.error is None else exact | (each.error < xp.abs(each.value) / 64))
+            zero = zero | (exact & (each.value == 0))
+        if function == "exp" and arguments[0].error is not None:
+            sure = sure & (arguments[0].value - arguments[0].error > math.log(form.largest))
+        if function in ("add", "subtract"):
+            zero = zero & (error <= 2.0**form.min_exponent)
+        zero = zero & (size == 0) if function in ("add", "subtract", "multiply") else size < 0
+        value = xp.where(sure, result.value * math.inf, result.value)
+        return _Inexact(value, xp.where(sure | zero, 0.0, error))

@@ -1,52 +1,47 @@
-"""An elementwise expression's test inputs, its reference and the sizes at which it is probed."""
+"""An elementwise expression's test inputs and its reference."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from tilewright.kernels import bounds
+from tilewright.kernels import ranges
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import INTEGERS, Array, ArrayModule
-from tilewright.kernels.edges import edge_sizes
 from tilewright.kernels.elementwise import evaluation
 from tilewright.kernels.elementwise.problem import Elementwise
+from tilewright.kernels.ranges import WIDE
 from tilewright.kernels.reference import Case, Expected, Reference
 
-_LENGTHS = (1, 2, 3, 7, 31, 97, 255, 257, 1021, 1024, 4099, 65536, 100_003)
-_OUTER_SIDES = (1, 2, 3, 5, 2, 7)
-_LARGEST_PROBE = 2**22
+_LONGEST_ROW, _LONGEST_OUTER_SIDE = 2**22, 80_000
 
 
 class ElementwiseReference(Reference[Elementwise]):
+    """Every step of the expression is known, so inputs can come from the type's whole range."""
+
+    pointwise = True
+
     def cases(self) -> tuple[Case, ...]:
-        problem = self.problem
-        other = Case("small integers" if problem.dtype in INTEGERS else "tiny")
-        return Case("random integers" if problem.dtype in INTEGERS else "random"), other
+        if self.problem.dtype in INTEGERS:
+            return Case("random integers"), Case("small integers"), Case(WIDE)
+        return Case(), Case(WIDE)
 
     def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
-        problem = self.problem
-
-        def values(shape: tuple[int, ...]) -> Array:
-            if case.kind == "small integers":  # with zeros, ties and quotients, which the whole range seldom has
-                return draws.xp.floor(draws.uniform(shape) * 24).astype("int8") - 8
-            if problem.dtype in INTEGERS:
-                return draws.bits(shape, problem.dtype)
-            return draws.normal(shape, problem.dtype) * (bounds.tiny_scale(problem.dtype) if case.kind == "tiny" else 1)
-
-        return {each.name: values(each.shape) for each in problem.operands() if each.name in problem.formula.inputs}
+        operands = self.problem.inputs()
+        if case.kind == WIDE:
+            return ranges.wide(operands, draws) if operands else {}
+        # Small integers have zeros, ties and quotients, which the whole range seldom has.
+        return ranges.draw("zeros" if case.kind == "small integers" else "random", operands, draws)
 
     def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Mapping[str, Expected]:
-        problem = self.problem
-        (output,) = problem.outputs()
-        return {output.name: evaluation.expected(problem.formula.term, inputs, output.shape, problem.dtype, xp)}
+        problem, (output,) = self.problem, self.problem.outputs()
+        term, extreme = problem.formula.term, case.kind == WIDE
+        return {output.name: evaluation.expected(term, inputs, output.shape, problem.dtype, xp, extreme)}
 
-    def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:
-        """The edges of each side in turn, with the others short. Sides that a view pins stay as they are."""
+    def free_inputs(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.problem.inputs())
+
+    def probe_limits(self) -> Mapping[str, int | Sequence[int]]:
+        """Sides that a view pins stay as they are."""
         problem = self.problem
-        free = [name for name in problem.sizes if problem.takes(name, 2 * getattr(problem, name))] or problem.sizes
-        for name in free:
-            edges = (each[name] for each in edge_sizes({name: tiles[name]}, _LARGEST_PROBE))
-            for turn, side in enumerate((*_LENGTHS[:: 1 if name == free[-1] else 4], *edges)):
-                short = {each: _OUTER_SIDES[(turn + at) % len(_OUTER_SIDES)] for at, each in enumerate(free)}
-                others = math.prod(short.get(each) or getattr(problem, each) for each in problem.sizes if each != name)
-                if side * others <= max(_LARGEST_PROBE, math.prod(problem.shape)):
-                    yield short | {name: side}
+        *outer, last = [
+            name for name in problem.sizes if problem.takes(name, 2 * getattr(problem, name))
+        ] or problem.sizes
+        return {**dict.fromkeys(outer, _LONGEST_OUTER_SIDE), last: _LONGEST_ROW}

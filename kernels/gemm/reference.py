@@ -1,18 +1,17 @@
 """A GEMM's test inputs, its float64 reference and the bound on its error."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from tilewright.kernels import bounds
+from tilewright.kernels import bounds, ranges
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import FORMATS, Array, ArrayModule
-from tilewright.kernels.edges import edge_sizes
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.reference import Case, Expected, Reference
 
-_PROBES = (
-    (1, 1, 1), (2, 3, 5), (1, 67, 131), (67, 1, 37), (131, 37, 1), (37, 61, 97), (33, 33, 33), (64, 64, 64),
-    (31, 65, 127), (129, 63, 257), (128, 256, 192), (263, 521, 71), (19, 23, 2053), (9, 11, 8209),
-)  # fmt: skip
+_FEW_TERMS = 16
+# The binades over which results, and the factors of equal products, are spread. f16 has few.
+_SPREADS = {"f16": (-4, 2, 9), "f64": (-400, 400, 200)}
+_USUAL_SPREAD = (-40, 40, 70)
 
 
 class GemmReference(Reference[Gemm]):
@@ -27,11 +26,12 @@ class GemmReference(Reference[Gemm]):
             values = {name: draws.integers(shape, largest) for name, shape in shapes.items()}
             if case.draw == 1:  # zeros among them
                 return {name: each * (draws.uniform(each.shape) < 0.75) for name, each in values.items()}
-            if case.draw == 2 and problem.compute != "f16":  # sums beyond the range of f16
-                return {name: each * 2.0**10 for name, each in values.items()}
-            return values
+            return self._spread(values["a"], values["b"], draws) if case.draw == 2 else values
         scale = bounds.tiny_scale(problem.compute) if case.kind == "tiny" else 1.0
-        return {name: draws.normal(shape, problem.dtype) * scale for name, shape in shapes.items()}
+        values = {name: draws.normal(shape, problem.dtype) * scale for name, shape in shapes.items()}
+        if case.kind == "few terms":  # adding zeros is exact, so the bound is tight whatever k and the order
+            values["a"] *= draws.uniform(shapes["a"]) < _FEW_TERMS / problem.k
+        return values
 
     def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Mapping[str, Expected]:
         problem = self.problem
@@ -39,7 +39,8 @@ class GemmReference(Reference[Gemm]):
         c = a @ b
         if case.kind == "exact":
             return {"c": Expected(c, bounds.exactly(xp, c, problem.dtype))}
-        share = bounds.summation(problem.k, problem.dtype, matrix_unit=problem.compute not in ("f32", "f64"))
+        count = min(problem.k, 4 * _FEW_TERMS) if case.kind == "few terms" else problem.k
+        share = bounds.summation(count, problem.dtype, matrix_unit=problem.compute not in ("f32", "f64"))
         if problem.compute != problem.dtype:
             # Both factors are cut to 11 bits. Below f16's smallest normal number that error stops shrinking.
             share += 2 * bounds.MARGIN * FORMATS["f16"].roundoff
@@ -47,9 +48,23 @@ class GemmReference(Reference[Gemm]):
         terms = xp.sqrt((a * a) @ (b * b))
         return {"c": Expected(c, (terms + xp.abs(c)) * share + bounds.storing(xp, c, problem.dtype))}
 
-    def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:
+    def sharpest_case(self) -> Case:
+        return Case("exact")
+
+    def order_slack(self, case: Case) -> float:
+        dense = case.kind in ("random", "tiny") and self.problem.compute in ("f32", "f64")
+        return bounds.order_slack(self.problem.k) if dense else 1.0
+
+    def order_free_cases(self) -> tuple[Case, ...]:
+        return Case("exact"), Case("exact", 1), Case("exact", 2), Case("few terms")
+
+    def probe_limits(self) -> Mapping[str, int | Sequence[int]]:
+        return {"m": 2400, "n": 2400, "k": 10_000, **({"batch": (1, 2, 3)} if self.problem.batch > 1 else {})}
+
+    def _spread(self, a: Array, b: Array, draws: Draws) -> dict[str, Array]:
+        """Scale by powers of two, so that inputs and results cover the type's range and every sum stays exact."""
         problem = self.problem
-        fixed = (dict(zip("mnk", sizes, strict=True)) for sizes in _PROBES)
-        edges = edge_sizes({name: tiles[name] for name in "mnk"}, longest=1100)
-        for index, sizes in enumerate((*fixed, *edges)):
-            yield {**sizes, "batch": (2, 3, 1)[index % 3]} if problem.batch > 1 else sizes
+        low, high, apart = _SPREADS.get(problem.compute, _USUAL_SPREAD)
+        rows, columns = (ranges.powers(draws, count, low, high) for count in (problem.m, problem.n))
+        inner = ranges.powers(draws, problem.k, -apart, apart)
+        return {"a": a * rows[:, None] * inner, "b": b * columns / inner[:, None]}

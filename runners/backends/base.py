@@ -84,5 +84,9 @@ class Backend(ABC):
     @abstractmethod
     def monitor(self) -> Monitor: ...
 
+    def code_digest(self, program: Any, plan: Plan) -> str | None:
+        """A hash of the machine code of a program that `load` compiled itself, or None if that cannot be had."""
+        return None
+
     def release(self) -> None:  # noqa: B027  # most back ends pool nothing
         """Give pooled memory back to the device."""

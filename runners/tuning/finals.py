@@ -6,14 +6,16 @@ import random
 from collections.abc import Sequence
 
 from tilewright.protocol.fleet import Outcome
+from tilewright.protocol.jobs import JobRequest
 from tilewright.protocol.results import Baseline, Conditions
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
+from tilewright.runners.tuning.ceiling_check import CeilingCheck
 from tilewright.runners.tuning.extra_finalists import extra_finalists, why_no_winner
 from tilewright.runners.tuning.history import TrialHistory
 from tilewright.runners.tuning.statistics import Estimate, StoppingRule
 from tilewright.runners.tuning.worker_client import Subject, WorkerClient
-from tilewright.runners.worker.worker import Verified
+from tilewright.runners.worker.verification import Verified
 
 _log = logging.getLogger(__name__)
 
@@ -28,10 +30,11 @@ _Samples = dict[Subject, list[float]]
 
 
 class Finals:
-    def __init__(self, worker: WorkerClient, history: TrialHistory, seed: int, everyone: bool = False) -> None:
-        """One finalist, or `everyone`, is always checked in full and timed ten times."""
-        self._worker, self._history, self._everyone = worker, history, everyone
-        self._random = random.Random(seed)
+    def __init__(self, worker: WorkerClient, history: TrialHistory, request: JobRequest) -> None:
+        """One finalist, or every config that the request names, is always checked in full and timed ten times."""
+        self._worker, self._history, self._everyone = worker, history, bool(request.configs)
+        self._random, self._ceilings = random.Random(request.seed), CeilingCheck(worker, request)
+        self._doubted: set[Subject] = set()
         self._verified: dict[Candidate, Verified] = {}
         self._set_aside, self._last_checks_s = 0, 0.0
 
@@ -42,9 +45,16 @@ class Finals:
 
     def check_only(self) -> Outcome:
         """The fastest config that passes every check, with its screened time."""
-        for candidate in self._history.ranking():
-            if self.verify(candidate):
-                return Outcome(state="done", winner=self._pass(candidate, self._history.latest[candidate].samples_us))
+        while ranking := self._history.ranking():
+            if self.verify(ranking[0]):
+                samples_us = self._history.latest[ranking[0]].samples_us
+                too_fast = self._ceilings.objection(Estimate.of(samples_us).median_us)
+                return Outcome(
+                    state="done",
+                    winner=self._pass(ranking[0], samples_us),
+                    conditions=Conditions(noisy=[too_fast]) if too_fast else None,
+                    ceilings=self._ceilings.measured_again,
+                )
         return self._no_winner()
 
     def run(self, seconds: float) -> Outcome:
@@ -58,9 +68,24 @@ class Finals:
                 self._worker.start_monitor()
                 left_s = max(self._deadline_s - self._worker.now_s(), self._rounds_s / 2)
                 samples = self._rounds([*finalists, *baselines], StoppingRule(_LEAST_ROUNDS, _ROUNDS_S, left_s))
-                if samples:
+                if samples and not self._doubt(finalists, samples):
                     return self._outcome(samples, baselines)
         return self._no_winner()
+
+    def _doubt(self, finalists: Sequence[Candidate], samples: _Samples) -> bool:
+        """Whether the rounds must be repeated, since a finalist's time is past a ceiling for the first time.
+
+        Such a finalist is also timed on inputs that it has never seen, and dropped if it is much slower there.
+        """
+        fresh = (each for each in finalists if each not in self._doubted)
+        doubted = [each for each in fresh if self._ceilings.objection(Estimate.of(samples[each]).median_us)]
+        for candidate in doubted:
+            self._doubted.add(candidate)
+            try:
+                self._worker.time_on_new_inputs(candidate)
+            except Fault as fault:
+                self._drop(candidate, fault)
+        return bool(doubted)
 
     def _finalists(self) -> list[Candidate]:
         if self._everyone:
@@ -181,10 +206,11 @@ class Finals:
                 if name in samples
             ],
             conditions=conditions,
+            ceilings=self._ceilings.measured_again,
         )
 
     def _flagged(self, conditions: Conditions, best: Estimate) -> Conditions:
-        noisy = list(conditions.noisy)
+        noisy = [*filter(None, [self._ceilings.objection(best.median_us)]), *conditions.noisy]
         if best.noise > _WIDE_INTERVAL:
             noisy.append(f"the median is known only to ±{best.noise:.0%}")
         if self._set_aside:

@@ -10,6 +10,7 @@ from tilewright.runners.faults import Fault
 from tilewright.runners.tuning.statistics import Estimate
 
 Stage = Literal["screen", "final"]
+_MEASURES = {"error_ratio", "max_error", "registers", "shared_bytes"}
 
 
 class TrialHistory:
@@ -19,6 +20,7 @@ class TrialHistory:
         self.latest: dict[Candidate, Trial] = {}
         self._times_us: dict[Candidate, float] = {}
         self.best_us: float | None = None
+        self._timed_as: dict[str, Candidate] = {}  # by the hash of a binary and its launches
 
     def time_us(self, candidate: Candidate) -> float | None:
         return self._times_us.get(candidate)
@@ -31,7 +33,8 @@ class TrialHistory:
         self.latest[candidate] = trial
         if self._times_us.pop(candidate, None):
             self.best_us = min(self._times_us.values(), default=None)
-        if trial.status == "ok" and trial.median_us and self.demands.met_by(trial.repeatable, trial.max_error):
+        timed = trial.status == "ok" and trial.same_as is None
+        if timed and trial.median_us and self.demands.met_by(trial.repeatable, trial.max_error):
             self._times_us[candidate] = trial.median_us
             self.best_us = min(self.best_us or trial.median_us, trial.median_us)
 
@@ -42,11 +45,41 @@ class TrialHistory:
 
     def failed(self, candidate: Candidate, stage: Stage, fault: Fault) -> None:
         failure = Failure(message=as_log(fault.message), check=fault.check, problem=fault.problem)
+        earlier = self.latest.get(candidate)
         self._add(candidate, stage, fault.status, failure=failure)
+        if earlier:
+            self._hand_over(earlier)
+
+    def repeats(self, candidate: Candidate, fingerprint: str | None) -> Trial | None:
+        """If a config with this binary and these launches has been timed, record this one with its time."""
+        if fingerprint is None:
+            return None
+        first = self._timed_as.get(fingerprint)
+        if first is None or first.family is not candidate.family or self.latest[first].status != "ok":
+            return None
+        timed = self.latest[first]
+        shared = timed.model_dump(include={*_MEASURES, "median_us", "interval_us", "repeatable"})
+        self._add(candidate, "screen", "ok", same_as=timed.config, **shared)
+        return self.latest[candidate]
+
+    def remember(self, candidate: Candidate, fingerprint: str | None) -> None:
+        """Note the hash of a timed config's binary and launches."""
+        if fingerprint:
+            self._timed_as[fingerprint] = candidate
+
+    def _hand_over(self, failed: Trial) -> None:
+        """Let a config that was the same kernel here take a failed one's place, since it may differ at other sizes."""
+        heirs = [
+            each for each, own in self.latest.items() if (own.kernel, own.same_as) == (failed.kernel, failed.config)
+        ]
+        for heir in heirs:
+            first = heir is heirs[0]
+            taken = {"same_as": None, "samples_us": failed.samples_us} if first else {"same_as": dict(heirs[0].config)}
+            self.restore(heir, self.latest[heir].model_copy(update=taken))
 
     def _add(self, candidate: Candidate, stage: Stage, status: Status, **fields: Any) -> int:
         if earlier := self.latest.get(candidate):
-            fields = earlier.model_dump(include={"error_ratio", "max_error", "registers", "shared_bytes"}) | fields
+            fields = earlier.model_dump(include=_MEASURES) | fields
         trial = Trial(
             kernel=candidate.family.name,
             kernel_digest=candidate.family.digest,

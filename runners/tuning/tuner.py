@@ -17,6 +17,7 @@ from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault, Interrupted
 from tilewright.runners.tuning.finals import Finals
 from tilewright.runners.tuning.history import TrialHistory
+from tilewright.runners.tuning.idle_parameters import idle_parameters
 from tilewright.runners.tuning.pipeline import Pipeline
 from tilewright.runners.tuning.sampler import Sampler
 from tilewright.runners.tuning.statistics import screened_enough
@@ -27,7 +28,6 @@ _WARM_UP_S, _COOLING_S = 0.25, 0.5
 _FINALS_S = 2.0
 _FINALS_SAMPLES = 100
 _FREE_TIMEOUTS = 8  # so many hung configs do not count against the budget
-_CHEAP_CHECKS = ["float64 reference", "poisoned outputs", "NaN halos", "canaries", "inputs unchanged", "timed runs"]
 
 
 class Sink(Protocol):
@@ -78,7 +78,7 @@ class Tuner:
         self._most_s = budget.seconds or (math.inf if budget.trials else DEFAULT_SECONDS)
         self._ahead_until_s = self._most_s / 3
         self._history = TrialHistory(sink.record, self._elapsed_s, request)
-        self._finals = Finals(worker, self._history, request.seed, everyone=bool(request.configs))
+        self._finals = Finals(worker, self._history, request)
         self._free_timeouts = _FREE_TIMEOUTS
         self._warm_until_s = math.inf if request.check_only else busy_until_s + _COOLING_S
         self._preparing_s = self._sample_s = 0.0
@@ -101,9 +101,13 @@ class Tuner:
             self._report_progress("finals")
             left_s = max(min(self._finals_s(), self._most_s - self._elapsed_s()), self._finals_s() / 2)
             outcome = self._finals.check_only() if request.check_only else self._finals.run(left_s)
-            return outcome.model_copy(update={"time_split": worker.phases.split()})
+            return outcome.model_copy(update={"time_split": worker.phases.split(), "warnings": self._warnings()})
         finally:
             worker.end()
+
+    def _warnings(self) -> list[str]:
+        kernel = self._request.kernel
+        return idle_parameters(kernel, self._history.latest.values()) if kernel else []
 
     def _nothing_legal(self) -> str:
         request = self._request
@@ -188,6 +192,10 @@ class Tuner:
         began_screen_s = worker.now_s()
         try:
             screened = worker.screen(candidate)
+            if not self._request.configs and (trial := self._history.repeats(candidate, screened.fingerprint)):
+                worker.unload(candidate)
+                self._pipeline.sampler.tell(candidate, trial.median_us)
+                return
             self._warm_up(candidate)
             began_s = worker.now_s()
             while not screened_enough(samples_us, best_us):
@@ -205,7 +213,8 @@ class Tuner:
         else:
             if min(samples_us) < best_us:
                 self._sample_s = (worker.now_s() - began_s) / len(samples_us)
-            self._history.passed(candidate, "screen", samples_us, checks=_CHEAP_CHECKS, **screened.trial_fields)
+            self._history.passed(candidate, "screen", samples_us, **screened.trial_fields)
+            self._history.remember(candidate, screened.fingerprint)
         worker.unload(candidate)
         self._pipeline.sampler.tell(candidate, self._history.time_us(candidate))
 

@@ -21,7 +21,8 @@ from tilewright.runners.process.process import Process
 from tilewright.runners.tuning.phase_timer import Part, PhaseTimer
 from tilewright.runners.worker.job_setup import JobSetup
 from tilewright.runners.worker.probes import Prober, plan_for
-from tilewright.runners.worker.worker import Screened, Verified, Worker
+from tilewright.runners.worker.verification import Verified
+from tilewright.runners.worker.worker import Screened, Worker
 
 R = TypeVar("R")
 
@@ -38,6 +39,7 @@ class WorkerClient:
         self._pool = CompilePool(local.device, BinaryCache(local), devices)
         self.phases = PhaseTimer(self.now_s)
         self._loaded: set[Subject] = set()
+        self.known_ceilings: Ceilings | None = None
 
     @property
     def compile_width(self) -> int:
@@ -57,11 +59,11 @@ class WorkerClient:
         self.start_in_background()
         self._empty_worker()
 
-    def ceilings(self) -> Ceilings | None:
-        """The device's ceilings, which are measured the first time. A runner can serve without them."""
+    def ceilings(self, again: bool = False) -> Ceilings | None:
+        """The device's ceilings, which are measured the first time, or `again`. A runner can serve without them."""
         with suppress(RunnerError, Fault, Interrupted):
-            return self._worker.call(Worker.ceilings)
-        return None
+            self.known_ceilings = self._worker.call(Worker.ceilings, again)
+        return self.known_ceilings
 
     def begin(self, setup: JobSetup) -> None:
         self._setup, self._begun, self.phases = setup, False, PhaseTimer(self.now_s)
@@ -107,8 +109,12 @@ class WorkerClient:
 
     def verify(self, candidate: Candidate) -> Verified:
         with self.phases("check_s"):
-            probes = Prober(candidate, self._setup.problem, self.device).probes()
+            probes = Prober(candidate, self._setup.problem, self.device, self._setup.seed).probes()
         return self._retrying("check_s", lambda: self._worker.call(Worker.verify, self._key(candidate), probes))
+
+    def time_on_new_inputs(self, candidate: Candidate) -> None:
+        """Raise Fault if the config is fast only on inputs that it has seen before."""
+        self._retrying("check_s", lambda: self._worker.call(Worker.time_on_new_inputs, self._key(candidate)))
 
     def baselines(self) -> dict[str, float | None]:
         """The names of the vendor libraries, each with its error ratio."""

@@ -18,12 +18,17 @@ _RUNS = {"cpu": 15, "gpu": 5}
 _MIB = 2**20
 
 
-def ceilings_of(backend: Backend, local: LocalDevice) -> Ceilings:
+def ceilings_of(backend: Backend, local: LocalDevice, again: bool = False) -> Ceilings:
+    """The ceilings that are stored for the environment. If there are none, or `again`, measure and store them."""
     digest = hashlib.sha256(local.environment.model_dump_json().encode()).hexdigest()[:16]
     path = Settings().home / "ceilings" / f"{digest}.json"
+    stored = None
     with suppress(OSError, ValidationError):
-        return Ceilings.model_validate_json(path.read_bytes())
+        stored = Ceilings.model_validate_json(path.read_bytes())
+    if stored and not again:
+        return stored
     ceilings = measure(backend, local.device)
+    ceilings = ceilings.raised_to(stored or ceilings)
     with suppress(OSError):  # a home that cannot be written to costs only a measurement at each start
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
@@ -33,7 +38,7 @@ def ceilings_of(backend: Backend, local: LocalDevice) -> Ceilings:
 
 
 def measure(backend: Backend, device: Device) -> Ceilings:
-    """The best of several runs of each burst. They take turns, so that a busy moment does not spoil all of one."""
+    """The best of several runs of each microbenchmark. They take turns, so that a busy moment spoils none wholly."""
     size_bytes = _streamed_bytes(device)
     data = backend.allocate(size_bytes)
     data.fill(1)
@@ -53,6 +58,6 @@ def measure(backend: Backend, device: Device) -> Ceilings:
 
 
 def _streamed_bytes(device: Device) -> int:
-    """So long that the launch does not count, yet on a CPU so short that some runs have the cores to themselves."""
+    """How much to read: enough to hide the launch, yet on a CPU so little that some runs have the cores alone."""
     wanted = min(16 * device.compute_units, 512) * _MIB if device.kind == "cpu" else 4096 * _MIB
     return min(wanted, device.memory_bytes // 8) // _MIB * _MIB

@@ -2,6 +2,8 @@
 
 from typing import NoReturn
 
+import numpy as np
+
 from tilewright.kernels.dtypes import INTEGERS, Array, decode, encode, size_of
 from tilewright.kernels.masks import anywhere, first_true
 from tilewright.kernels.plan import Scratch, round_up
@@ -21,7 +23,7 @@ _HALO_ROWS = 128
 
 
 class GuardedOperand:
-    """The gaps between padded rows are guarded like the halos."""
+    """One operand's buffer between two halos. The gaps between padded rows are guarded like them."""
 
     def __init__(self, backend: Backend, operand: Operand) -> None:
         self.operand, self._xp = operand, backend.xp
@@ -52,6 +54,17 @@ class GuardedOperand:
         self._raw[...] = image
         self._image, self._pristine = image, view(self._xp, self._inside(image), self.operand)
 
+    def stored(self, image: Array, flat: int) -> Array:
+        """A copy of one element of an image, in its storage type."""
+        return view(self._xp, self._inside(image), self.operand)[self._slices(flat)].copy()
+
+    def put(self, flat: int, element: Array) -> None:
+        """Write one element, both in the buffer and in the image that it is compared with."""
+        self._elements[self._slices(flat)] = self._pristine[self._slices(flat)] = element
+
+    def _slices(self, flat: int) -> tuple[slice, ...]:
+        return tuple(slice(index, index + 1) for index in map(int, np.unravel_index(flat, self.operand.shape)))
+
     def poison(self, byte: int) -> None:
         """Make an output ready for a run. One that is updated, or that cannot hold NaNs, gets its image's values."""
         if self.operand.updated or self.operand.dtype in INTEGERS:
@@ -73,11 +86,11 @@ class GuardedOperand:
         return int(self._raw.size) // 8
 
     def compare(self, changed: Array) -> None:
-        """Sets a flag for each of its `words`."""
+        """Set a flag for each of its `words` that differs from the image."""
         self._xp.not_equal(self._raw.view("uint64"), self._image.view("uint64"), out=changed)
 
     def blame(self) -> NoReturn:
-        """Raises the Fault of a buffer that has changed."""
+        """Raise the Fault that says where the buffer has changed."""
         operand = self.operand
         offset = (first_true(self._raw != self._image) - self._halo) // size_of(operand.dtype)
         length = operand.span_bytes // size_of(operand.dtype)
@@ -93,6 +106,8 @@ class GuardedOperand:
 
 
 class GuardedScratch:
+    """A scratch buffer between two halos. It is poisoned before every run, so that it cannot carry an answer."""
+
     def __init__(self, backend: Backend, scratch: Scratch) -> None:
         self._scratch = scratch
         self._raw = backend.allocate(scratch.size_bytes + 2 * _HALO_BYTES)

@@ -2,35 +2,52 @@
 
 import bisect
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput
-from tilewright.kernels.plan import Plan, round_up
+from tilewright.kernels.plan import Plan
 from tilewright.kernels.problem import Problem
-from tilewright.kernels.reference import Case, reference_of
+from tilewright.kernels.reference import Case, Reference, reference_of
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
+from tilewright.runners.worker.claims import LONGEST_GUESS, Claims
+from tilewright.runners.worker.lengths import Axis
+from tilewright.runners.worker.shapes import Shape, ShapePlanner
 
 _GUESSES = 5
-_FEW_PROBES = 5
-_DOUBLED_BYTES = 2**27
-_LONGEST_GUESS = 512
+_LITERAL = re.compile(r"//[^\n]*|/\*.*?\*/|(?<![\w.])([1-9]\d{0,6})[uUlL]*(?![\w.])", re.DOTALL)
 _PAST = (37, 40, 2)  # the tuned size: the first that is claimed
-# Beyond these a probe gets two kinds of input rather than all.
-_SMALL_FLOPS = 2**25
-_SMALL_BYTES = 2**21
+_PAST_BYTES = 2**27
+# Costs count elements, and floating-point operations at this rate.
+_FLOPS_AN_ELEMENT = 32
+_BUDGETS = {"cpu": 2**16, "gpu": 2**21}
+_LARGE, _MOST_LARGE = 8, 32  # a probe of so many budgets is large, and there are at most so many of those
+_LONG = 1024
 
 
 @dataclass(frozen=True)
 class Probe:
     problem: Problem
     plan: Plan
-    cases: Sequence[Case]
+    large: bool = False
+    changes: bool = False  # whether each input is also changed in place here
+
+    def cases(self, reference: Reference[Any]) -> list[Case]:
+        """One or two cases each: a fault of sizes shows on any inputs, and the tuned size has had every kind."""
+        first, *others = reference.cases()
+        sizes = [getattr(self.problem, name) for name in self.problem.sizes]
+        if self.large or max(sizes) > _LONG:
+            return list(dict.fromkeys([first, reference.sharpest_case()][self.large :]))
+        turn = hash(tuple(sizes)) % max(1, 2 * len(others))
+        return [first, *others[turn : turn + 1]]
 
 
 def plan_for(candidate: Candidate, problem: Problem, device: Device) -> Plan:
+    """The config's launches for a problem. Raises Fault if its file gives none there."""
     try:
         return candidate.family.launches(problem, candidate.config, device)
     except InvalidInput as error:
@@ -38,91 +55,116 @@ def plan_for(candidate: Candidate, problem: Problem, device: Device) -> Plan:
 
 
 class Prober:
-    def __init__(self, candidate: Candidate, problem: Problem, device: Device) -> None:
-        self._candidate, self._problem, self._device = candidate, problem, device
-        self._defines = candidate.family.defines(problem, candidate.config, device)
-        self._numbers = [value for value in candidate.config.values() if type(value) is int and value > 1]
+    """Derives the probes of one config from the problem's signature, the config's tiles and the job's seed."""
+
+    def __init__(self, candidate: Candidate, problem: Problem, device: Device, seed: int = 0) -> None:
+        self._candidate, self._problem, self._device, self._seed = candidate, problem, device, seed
+        self._claims, self._budget = Claims(candidate, problem, device), _BUDGETS[device.kind]
 
     def probes(self) -> list[Probe]:
-        """Smallest first, since most faults show at once."""
-        named = self._candidate.family.tiles(self._problem, self._candidate.config, self._device)
-        tiles = {size: named.get(size) or self._guess_tiles(size) for size in self._problem.sizes}
-        wanted = reference_of(self._problem).probe_sizes(tiles)
-        problems = dict.fromkeys(self._nearest_claimed(sizes, tiles) for sizes in wanted)
-        if len(problems) < _FEW_PROBES and self._problem.span_bytes <= _DOUBLED_BYTES:  # its steps may be that long
-            doubled = (self._claimed({size: 2 * getattr(self._problem, size)}) for size in self._problem.sizes)
-            problems |= dict.fromkeys(filter(None, doubled))
-        problems |= dict.fromkeys(self._past_the_tuned(list(problems)))
+        """The probes, smallest first, since most faults show at once."""
+        problems = dict.fromkeys(self._problems())
         problems.pop(self._problem, None)
-        return [self._probe(problem) for problem in sorted(problems, key=lambda problem: problem.flops)]
+        costs = {problem: _cost(problem) for problem in problems}
+        large = [problem for problem, cost in costs.items() if cost > _LARGE * self._budget]
+        for problem in large[_MOST_LARGE:]:  # as for a kernel that claims large sizes only
+            del costs[problem]
+        costs |= {problem: _cost(problem) for problem in self._past_the_tuned([self._problem, *costs])}
+        probes = [
+            Probe(problem, plan_for(self._candidate, problem, self._device), costs[problem] > _LARGE * self._budget)
+            for problem in sorted(costs, key=costs.__getitem__)
+        ]
+        if probes and _cost(self._problem) > costs[(middle := probes[len(probes) // 2]).problem]:
+            probes[len(probes) // 2] = replace(middle, changes=True)
+        return probes
+
+    def _problems(self) -> Iterator[Problem]:
+        reference, claims = reference_of(self._problem), self._claims
+        limits = reference.probe_limits()
+        named = self._candidate.family.tiles(self._problem, self._candidate.config, self._device)
+        tiles = {size: named.get(size) or self._guess_tiles(size) for size in limits if isinstance(limits[size], int)}
+        steps = claims.groups(list(tiles))
+        groups = {names[0]: names for names in steps}
+        groups |= {name: (name,) for name in limits if name not in tiles}
+        axes = [self._axis(names, limits[name], steps.get(names, 1)) for name, names in groups.items()]
+        if axes:
+            planner = ShapePlanner(axes, self._cost_model(axes, groups), self._budget, self._seed)
+            for shape in planner.shapes(tiles, () if named else self._literals()):
+                yield claims.nearest({groups[name]: shape[name] for name in groups}, tiles)
+        for sizes in reference.probe_sizes(tiles):
+            yield claims.nearest({(name,): size for name, size in sizes.items()}, tiles)
+
+    def _axis(self, names: Sequence[str], limit: int | Sequence[int], step: int) -> Axis:
+        tuned = [getattr(self._problem, name) for name in names]
+        if isinstance(limit, int):
+            return Axis(names[0], math.gcd(*tuned), max(1, limit * math.gcd(*tuned) // max(tuned)), step)
+        claimed = [choice for choice in limit if self._claims.problem({names[0]: choice})]
+        return Axis(names[0], tuned[0], max(limit), choices=tuple(claimed or limit))
+
+    def _cost_model(self, axes: Sequence[Axis], groups: Mapping[str, Sequence[str]]) -> Callable[[Shape], float]:
+        """The cost of a shape, without making a problem of it, which is slow and fails for sizes that do not agree.
+
+        Each operand's size and the arithmetic are taken for products of powers of the lengths.
+        """
+        own = _terms(self._problem)
+        powers: list[list[tuple[str, int]]] = [[] for _ in own]
+        for axis in axes:
+            scaled = own
+            for factor in (2, 0.5):
+                try:
+                    sizes = self._claims.scaled(groups[axis.name], int(axis.tuned * factor))
+                    scaled = _terms(self._problem.resized(sizes))
+                    break
+                except ValueError:
+                    continue
+            for index, (before, after) in enumerate(zip(own, scaled, strict=False)):
+                power = int(math.log(after / before, factor) + 0.3) if before and after else 0
+                if power := max(power, index == 0):
+                    powers[index].append((axis.name, power))
+        tuned = {axis.name: axis.tuned for axis in axes}
+        terms = [
+            (size / math.prod(tuned[name] ** power for name, power in each), each)
+            for size, each in zip(own, powers, strict=True)
+        ]
+
+        def cost(shape: Shape) -> float:
+            total = 0.0
+            for factor, each in terms:
+                for name, power in each:
+                    factor *= shape[name] ** power
+                total += factor
+            return total
+
+        return cost
 
     def _past_the_tuned(self, problems: Sequence[Problem]) -> Iterator[Problem]:
         """A fault may begin only at a panel longer than any probe. So each size in turn gets a ragged one that long."""
         sizes = self._problem.sizes
-        base = min(problems, key=lambda each: (1 in (getattr(each, size) for size in sizes), each.flops))
+        base = min(problems, key=lambda each: (1 in (getattr(each, size) for size in sizes), _cost(each)))
         own = {name: getattr(base, name) for name in sizes}
         for size in sizes:
             tuned, probed = getattr(self._problem, size), [getattr(each, size) for each in problems]
-            longer = next(filter(None, (self._claimed(own | {size: tuned + more}) for more in _PAST)), None)
-            large_only = min(probed) > _LONGEST_GUESS
-            if longer and max(probed) <= tuned and (large_only or longer.span_bytes <= _DOUBLED_BYTES):
+            longer = next(filter(None, (self._claims.problem(own | {size: tuned + more}) for more in _PAST)), None)
+            large_only = min(probed) > LONGEST_GUESS
+            if longer and max(probed) <= tuned and (large_only or longer.span_bytes <= _PAST_BYTES):
                 yield longer
 
-    def _probe(self, problem: Problem) -> Probe:
-        small = problem.flops <= _SMALL_FLOPS and problem.span_bytes <= _SMALL_BYTES
-        plan = plan_for(self._candidate, problem, self._device)
-        cases = reference_of(problem).cases()
-        return Probe(problem, plan, cases if small else cases[:2])
-
-    def _claimed(self, sizes: Mapping[str, int]) -> Problem | None:
-        """The problem at those sizes, if this very binary is offered for it."""
-        family, config, device = self._candidate.family, self._candidate.config, self._device
-        try:
-            problem = self._problem.resized(sizes)
-            offered = family.unfit(problem, device) is None and family.legal(problem, config, device)
-        except ValueError:  # no such problem, or a `where` that has no value there
-            return None
-        return problem if offered and family.defines(problem, config, device) == self._defines else None
-
-    def _nearest_claimed(self, wanted: Mapping[str, int], tiles: Mapping[str, Sequence[int]]) -> Problem:
-        """A kernel that takes only multiples of 64, or only one head size, still gets every probe, bent to fit."""
-        if exact := self._claimed(wanted):
-            return exact
-        sizes: dict[str, int] = {}
-        nearest = self._problem
-        for name, size in wanted.items():
-            for attempt in self._roundings(size, getattr(self._problem, name), tiles.get(name, ())):
-                if claimed := self._claimed(sizes | {name: attempt}):
-                    sizes[name], nearest = attempt, claimed
-                    break
-        if len(sizes) < len(wanted) or nearest == self._problem:  # sizes may be tied to each other, as in m == n
-            stuck = [name for name in wanted if getattr(nearest, name) == getattr(self._problem, name)]
-            for attempt in self._roundings(wanted[stuck[0]], wanted[stuck[0]], tiles.get(stuck[0], ())):
-                for together in (stuck, stuck[:2]):
-                    if claimed := self._claimed(sizes | dict.fromkeys(together, attempt)):
-                        return claimed
-        return nearest
-
-    def _roundings(self, size: int, tuned: int, tiles: Sequence[int]) -> Iterator[int]:
-        divisors = (step for step in range(2, _LONGEST_GUESS) if tuned % step == 0)
-        steps = {*(2**power for power in range(14)), *tiles, *self._numbers, *divisors}
-        roundings = sorted({round_up(size, step) for step in steps if step <= max(2 * tuned, 512)})
-        yield from (rounded for rounded in roundings if rounded <= _LONGEST_GUESS)
-        yield size
-        # A kernel for large sizes only must meet ragged ones too. They start small, or checking takes minutes.
-        yield from (2**power + size for power in range(9, tuned.bit_length()))
-        yield tuned + size
-        yield from roundings
+    def _literals(self) -> list[int]:
+        """The largest whole numbers in a source, which may be tiles or thresholds that are no parameters."""
+        source = self._candidate.family.source
+        texts = (source.text, *(text for _, text in source.headers))
+        numbers = {int(found) for text in texts for found in _LITERAL.findall(text) if found}
+        return sorted(number for number in numbers if number > 8)[-2 * _GUESSES :]
 
     def _guess_tiles(self, size: str) -> list[int]:
         launch = plan_for(self._candidate, self._problem, self._device).launches[0]
         group, groups = math.prod(launch.group), math.prod(launch.groups)
-        step = self._grid_step(size)
+        step, numbers = self._grid_step(size), self._claims.numbers
         if len(self._problem.sizes) > 1:
-            guesses = dict.fromkeys([*step, *sorted(self._numbers, reverse=True), *launch.group])
-            return [tile for tile in guesses if 1 < tile <= _LONGEST_GUESS][:_GUESSES]
+            guesses = dict.fromkeys([*step, *sorted(numbers, reverse=True), *launch.group])
+            return [tile for tile in guesses if 1 < tile <= LONGEST_GUESS or tile in step][:_GUESSES]
         # Along a single size, the edges are where a group, and the whole grid, have had their fill.
-        factors = list(self._numbers)
+        factors = list(numbers)
         for used in (group, groups):
             if used in factors:
                 factors.remove(used)
@@ -138,7 +180,16 @@ class Prober:
 
         config, lengths = self._candidate.config, range(1, 2**16)
         try:
-            last = bisect.bisect_right(lengths, max(groups(1), 1), key=groups)
+            least = max(groups(1), 1)
+            last = bisect.bisect_right(lengths, least, key=groups)
         except (ValueError, ArithmeticError):  # a family need not have a plan for sizes that it does not claim
             return []
-        return [last] if last < len(lengths) else []
+        return [last] if 1 < last < len(lengths) else []
+
+
+def _terms(problem: Problem) -> list[float]:
+    return [problem.flops / _FLOPS_AN_ELEMENT, *(math.prod(operand.shape) for operand in problem.operands())]
+
+
+def _cost(problem: Problem) -> float:
+    return sum(_terms(problem))

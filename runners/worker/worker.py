@@ -1,35 +1,35 @@
-"""The worker's side of a job: it runs kernels and judges them. Every run is checked, timed ones too."""
+"""The worker's side of a job: it loads configs, checks them and times them. Every run is checked, timed ones too."""
 
-import itertools
+import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
-from tilewright.kernels.draws import Draws
-from tilewright.kernels.dtypes import INTEGERS
 from tilewright.kernels.plan import Build, Plan
 from tilewright.kernels.problem import Problem
-from tilewright.kernels.reference import Case, reference_of
+from tilewright.kernels.reference import Reference, reference_of
 from tilewright.protocol.results import Conditions
 from tilewright.protocol.roofline import Ceilings
-from tilewright.runners.backends.base import Baseline, Call
+from tilewright.runners.backends.base import Baseline
 from tilewright.runners.backends.discovery import backend_type
-from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
-from tilewright.runners.process.child import begin_step
-from tilewright.runners.process.steps import COMPILE, Step
-from tilewright.runners.worker.buffers import Errors, Outputs, ProblemBuffers, identical, worst_of
+from tilewright.runners.process.steps import COMPILE, Step, begin_step
+from tilewright.runners.worker import verification
+from tilewright.runners.worker.bound_kernel import TIMED, BoundKernel
+from tilewright.runners.worker.buffer_cache import BufferCache
+from tilewright.runners.worker.buffers import ProblemBuffers
 from tilewright.runners.worker.ceilings import ceilings_of
-from tilewright.runners.worker.guards import FINITE, NAN, GuardedScratch
+from tilewright.runners.worker.comparison import Errors, identical
+from tilewright.runners.worker.guards import NAN
 from tilewright.runners.worker.job_setup import JobSetup
 from tilewright.runners.worker.probes import Probe
+from tilewright.runners.worker.verification import REPEATED, Verified
 
 _PROGRAMS_KEPT = 256
-_REPEATS = 3
 _QUICK_BYTES = 2**20  # operands so small that further runs cost a screen next to nothing
-_HOST_CACHE_BYTES = 2 * 2**30
 
 
 @dataclass(frozen=True)
@@ -38,112 +38,92 @@ class Screened:
     registers: int | None
     shared_bytes: int | None
     repeatable: bool | None = None
+    checks: Sequence[str] = ()
+    fingerprint: str | None = None  # a hash of the binary and its launches, if the binary is known
 
     @property
     def trial_fields(self) -> dict[str, Any]:
-        """As fields of a trial."""
         errors = {"error_ratio": self.errors.ratio, "max_error": self.errors.relative} if self.errors else {}
-        return errors | {"repeatable": self.repeatable, "registers": self.registers, "shared_bytes": self.shared_bytes}
-
-
-@dataclass(frozen=True)
-class Verified:
-    checks: list[str]
-    repeatable: bool
-    max_error: float | None = None
-
-    @property
-    def trial_fields(self) -> dict[str, Any]:
-        """As fields of a trial, which was timed too."""
-        return {"checks": [*self.checks, "timed runs"], "repeatable": self.repeatable, "max_error": self.max_error}
-
-
-@dataclass(frozen=True)
-class _Bound:
-    program: Any
-    operands: ProblemBuffers
-    call: Call
-    scratch: Sequence[GuardedScratch]
-    unordered: bool  # floats are added atomically, so runs that agree do so by luck
+        resources = {"registers": self.registers, "shared_bytes": self.shared_bytes}
+        return errors | resources | {"repeatable": self.repeatable, "checks": [*self.checks, TIMED]}
 
 
 class Worker:
+    """Lives in the worker process, and holds one job's buffers and loaded configs at a time."""
+
     def __init__(self, local: LocalDevice) -> None:
         self._local, self._device = local, local.device
         self._backend = backend_type(local.device.backend)(local)
-        self._programs: dict[str, Any] = {}
-        self._buffers: dict[Problem, ProblemBuffers] = {}
-        self._loaded: dict[str, _Bound] = {}
+        self._programs: LRUCache[str, Any] = LRUCache(_PROGRAMS_KEPT)
+        self._loaded: dict[str, BoundKernel] = {}
         self._baselines: dict[str, Baseline] = {}
         self._monitor = self._backend.monitor()
         np.seterr(all="ignore")  # wrong kernels give NaNs and overflows, and the checks say so
 
-    def ceilings(self) -> Ceilings:
+    def ceilings(self, again: bool = False) -> Ceilings:
+        """The device's ceilings, measured if they are not stored yet or `again` is set."""
         begin_step(Step(deadline_s=60))
         try:
-            return ceilings_of(self._backend, self._local)
+            return ceilings_of(self._backend, self._local, again)
         finally:
             self._backend.release()
 
     def begin(self, setup: JobSetup) -> None:
         """Make the inputs and the reference of a job."""
         self.end()
-        self._setup, self._draws = setup, Draws(self._backend.xp, setup.seed)
-        self._reference = reference_of(setup.problem)
-        self._stage(setup.problem, self._reference.cases()[0])
+        self._setup = setup
+        self._cache = BufferCache(self._backend, self._device, setup, self._reference_of)
+        self._load_first_case()
 
     def end(self) -> None:
-        for held in (self._buffers, self._loaded, self._baselines):
+        """Free the job's memory."""
+        vars(self).pop("_cache", None)
+        for held in (self._loaded, self._baselines):
             held.clear()
         self._backend.release()
 
     def load(self, build: Build, binary: bytes | None) -> None:
+        """Load a binary, or compile the build if there is none."""
         if build.digest not in self._programs:
             begin_step(Step(self._setup.compile_deadline_s, COMPILE))
             self._programs[build.digest] = self._backend.load(build, binary)
-            if len(self._programs) > _PROGRAMS_KEPT:
-                del self._programs[next(iter(self._programs))]
 
     def screen(self, key: str, build: Build, binary: bytes | None, plan: Plan) -> Screened:
         """Load a config under a key, and give it the cheap checks."""
-        problem, demanding = self._setup.problem, self._setup.demanding
         self.load(build, binary)
-        bound = self._bind(self._programs[build.digest], self._stage(problem, self._reference.cases()[0]), plan)
-        first = self._run(bound, _name(self._reference.cases()[0]))
-        errors = bound.operands.errors(first)
+        operands, demanding = self._cache.tuned, self._setup.demanding
+        bound, case = self._bind(self._programs[build.digest], operands, plan), operands.reference.cases()[0]
+        first = bound.run(case)
+        errors = operands.errors(first)
         repeatable = False if bound.unordered else None
-        if demanding or len(self._reference.error_cases()) > 1:
-            repeatable = not bound.unordered and identical(self._run(bound, "repeated runs"), first)
-        if demanding or problem.span_bytes <= _QUICK_BYTES:
-            errors = self._worst(bound, errors)
+        if demanding or len(operands.reference.error_cases()) > 1:
+            repeatable = not bound.unordered and identical(bound.run(case, REPEATED), first)
+        if demanding or operands.problem.span_bytes <= _QUICK_BYTES:
+            errors = verification.worst_errors(bound, errors)
         self._loaded[key] = bound
-        return Screened(errors, bound.call.registers, bound.call.shared_bytes, repeatable)
+        code = hashlib.sha256(binary).hexdigest() if binary else self._backend.code_digest(bound.program, plan)
+        fingerprint = code and hashlib.sha256(f"{code} {plan}".encode()).hexdigest()
+        return Screened(errors, bound.call.registers, bound.call.shared_bytes, repeatable, bound.checks(), fingerprint)
 
     def unload(self, key: str) -> None:
         self._loaded.pop(key, None)
 
     def verify(self, key: str, probes: Sequence[Probe]) -> Verified:
-        """Give a config all the checks: repeated runs, the other sizes, and every kind of input."""
-        tuned, problem = self._loaded[key], self._setup.problem
-        self._stage(problem, self._reference.cases()[0])
-        first = self._run(tuned, "repeated runs")
-        repeats = [identical(self._run(tuned, "repeated runs", FINITE), first) for _ in range(_REPEATS)]
-        errors = tuned.operands.errors(first)
-        del first
-        for probe in probes:
-            bound = self._bind(tuned.program, self._stage(probe.problem, probe.cases[0]), probe.plan)
-            self._run_cases(bound, probe.cases)
-        self._run_cases(tuned, self._reference.cases()[1:])
-        errors = self._worst(tuned, errors)
-        kinds = dict.fromkeys(_name(case) for case in self._reference.cases())
-        guards = ["poisoned outputs", "NaN halos", "canaries", "inputs unchanged", "repeated runs"]
-        checks = [*kinds, *guards, f"{len(probes)} other sizes"]
-        return Verified(checks, all(repeats) and not tuned.unordered, errors.relative if errors else None)
+        """Give a screened config all the other checks."""
+        tuned = self._loaded[key]
+
+        def bind(probe: Probe) -> BoundKernel:
+            return self._bind(tuned.program, self._cache.probe(probe.problem), probe.plan)
+
+        return verification.verify(tuned, probes, bind)
+
+    def time_on_new_inputs(self, key: str) -> None:
+        """Raise Fault if the config is fast only on inputs that it has seen before."""
+        verification.time_on_new_inputs(self._loaded[key])
 
     def prepare_baselines(self) -> dict[str, float | None]:
         """Prepare the baselines, and give each one's error ratio. A crash here is the vendor's, not the job's."""
-        problem = self._setup.problem
-        operands = self._stage(problem, self._reference.cases()[0])
+        problem, operands = self._setup.problem, self._load_first_case()
         begin_step(Step(check="baseline"))
         ratios = {}
         for baseline in self._backend.baselines(problem, operands.buffers):
@@ -154,25 +134,19 @@ class Worker:
         return ratios
 
     def sample_us(self, key: str) -> float:
-        """One timed run of a config or a baseline."""
-        problem, cold = self._setup.problem, self._setup.cold
-        operands = self._stage(problem, self._reference.cases()[0])
-        baseline = self._baselines.get(key)
-        step = Step(check="baseline") if baseline else self._step("timed runs", problem)
-        call, scratch = (baseline.call, ()) if baseline else (self._loaded[key].call, self._loaded[key].scratch)
-        begin_step(step)
-        for each in scratch:
-            each.poison(NAN)
+        """Time one run of a config or a baseline."""
+        cold, baseline = self._setup.cold, self._baselines.get(key)
+        return max(self._baseline_us(baseline, cold) if baseline else self._loaded[key].sample_us(cold), 0.001)
+
+    def _baseline_us(self, baseline: Baseline, cold: bool) -> float:
+        operands = self._load_first_case()
+        begin_step(Step(check="baseline"))
         if not cold:
-            call.run()
+            baseline.call.run()
             operands.poison(NAN)
-            begin_step(step)
-        time_us = call.time_us(cold)
-        if baseline:
-            operands.poison(NAN)
-        else:
-            self._judge(self._loaded[key], step)
-        return max(time_us, 0.001)
+        time_us = baseline.call.time_us(cold)
+        operands.poison(NAN)
+        return time_us
 
     def start_monitor(self) -> None:
         self._monitor = self._backend.monitor()
@@ -183,84 +157,14 @@ class Worker:
     def conditions(self) -> Conditions:
         return self._monitor.conditions()
 
-    def _stage(self, problem: Problem, case: Case) -> ProblemBuffers:
-        """The problem's buffers with the case loaded."""
-        operands = self._buffers.get(problem)
-        if operands is None or operands.case != case:
-            begin_step(Step())
-            self._make_room(problem)
-            operands = self._buffers[problem] = operands or ProblemBuffers(self._backend, problem, self._draws)
-            operands.load(case)
+    def _reference_of(self, problem: Problem) -> Reference[Any]:
+        return reference_of(problem)
+
+    def _load_first_case(self) -> ProblemBuffers:
+        operands = self._cache.tuned
+        self._cache.load(operands, operands.reference.cases()[0])
         return operands
 
-    def _make_room(self, problem: Problem) -> None:
-        """Cases are kept for the next finalist while they take a modest share of the memory."""
-        room = self._device.memory_bytes // 8
-        if self._device.kind == "cpu":
-            room = min(room, _HOST_CACHE_BYTES)
-        tuned = self._buffers.get(self._setup.problem)
-        if tuned and tuned.held_bytes > 2 * room:
-            tuned.forget()
-        if problem not in self._buffers:
-            probes = [operands for operands in self._buffers.values() if operands is not tuned]
-            for operands, total in zip(probes, itertools.accumulate(each.held_bytes for each in probes), strict=True):
-                if total > room:
-                    del self._buffers[operands.problem]
-
-    def _step(self, check: str, problem: Problem) -> Step:
-        return Step(self._setup.kernel_deadline_s(problem, self._device), check, problem.key)
-
-    def _bind(self, program: Any, operands: ProblemBuffers, plan: Plan) -> _Bound:
-        begin_step(Step(check="launch", problem=operands.problem.key))
-        try:
-            if sum(each.size_bytes for each in plan.scratch) > self._device.memory_bytes // 2:
-                raise MemoryError
-            scratch = {each.name: GuardedScratch(self._backend, each) for each in plan.scratch}
-        except MemoryError:
-            sizes = ", ".join(f"{each.name} of {each.size_bytes:,} bytes" for each in plan.scratch)
-            raise Fault("launch_error", f"no room for the scratch buffers: {sizes}") from None
-        buffers = operands.buffers | {name: each.data for name, each in scratch.items()}
-        needed = replace(plan, launches=tuple(launch for launch in plan.launches if all(launch.groups)))
-        unordered = any(each.name in plan.zeroed and each.dtype not in INTEGERS for each in operands.problem.outputs())
-        return _Bound(
-            program, operands, self._backend.bind(program, needed, buffers), list(scratch.values()), unordered
-        )
-
-    def _worst(self, bound: _Bound, first: Errors | None) -> Errors | None:
-        """The errors over all the draws, given those of the first."""
-        drawn = [first]
-        for case in bound.operands.reference.error_cases()[1:]:
-            drawn.append(self._stage(bound.operands.problem, case).errors(self._run(bound, _name(case))))
-        return worst_of(filter(None, drawn))
-
-    def _run_cases(self, bound: _Bound, cases: Sequence[Case]) -> None:
-        for case in cases:
-            self._stage(bound.operands.problem, case)
-            self._run(bound, _name(case))
-
-    def _run(self, bound: _Bound, check: str, poison: int = NAN) -> Outputs:
-        step = self._step(check, bound.operands.problem)
-        bound.operands.poison(poison)
-        for each in bound.scratch:
-            each.poison(poison)
-        begin_step(step)
-        try:
-            bound.call.run()
-        except Fault:
-            bound.operands.case = None  # some launches may have run: the next config gets the buffers loaded afresh
-            raise
-        return self._judge(bound, step)
-
-    def _judge(self, bound: _Bound, step: Step) -> Outputs:
-        begin_step(replace(step, deadline_s=Step().deadline_s))  # the kernel's deadline does not cover our comparing
-        for each in bound.scratch:
-            try:
-                each.verify()
-            except Fault:
-                bound.operands.case = None
-                raise
-        return bound.operands.judge()
-
-
-def _name(case: Case) -> str:
-    return {"random": "float64 reference", "exact": "exact integers", "tiny": "tiny values"}.get(case.kind, case.kind)
+    def _bind(self, program: Any, operands: ProblemBuffers, plan: Plan) -> BoundKernel:
+        deadline_s = self._setup.kernel_deadline_s(operands.problem, self._device)
+        return BoundKernel(self._backend, self._device, self._cache, operands, program, plan, deadline_s)

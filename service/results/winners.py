@@ -20,13 +20,17 @@ _FROM_TRIAL = {"kernel", "config", "median_us", "interval_us", "checks", "repeat
 
 def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome) -> str | None:
     """Store the outcome, and give the job's reason."""
-    job.evidence = outcome.model_dump(mode="json", include={"baselines", "conditions", "time_split"})
+    job.evidence = outcome.model_dump(mode="json", include={"baselines", "conditions", "time_split", "warnings"})
+    known = ceilings.of(attempt.environment)
+    if outcome.ceilings:
+        ceilings.store(session, attempt.environment_id, outcome.ceilings)
+        known = outcome.ceilings.raised_to(known or outcome.ceilings)
     if outcome.winner is None:
         return outcome.reason or "no config passed every check"
     passed = _passed(session, attempt, outcome.winner)
     if not passed or passed[0].number != outcome.winner:
         return f"its runner named trial {outcome.winner} as the winner, which is not a timed, `ok`, `final` trial"
-    rates = partial(Roofline.of, parse_problem(job.problem), ceilings=ceilings.of(attempt.environment))
+    rates = partial(Roofline.of, parse_problem(job.problem), ceilings=known)
     summaries = [_summary(row, outcome, rates) for row in passed]
     ties = [summary for row, summary in zip(passed[1:], summaries[1:], strict=True) if row.number in outcome.ties]
     job.best = with_ties(summaries[0], ties).model_dump(mode="json")

@@ -10,7 +10,8 @@ from tilewright.kernels.source import Source
 from tilewright.protocol.results import Conditions
 from tilewright.runners.faults import Fault
 from tilewright.runners.tuning.phase_timer import PhaseTimer
-from tilewright.runners.worker.worker import Screened, Verified
+from tilewright.runners.worker.verification import Verified
+from tilewright.runners.worker.worker import Screened
 
 _OVERHEAD_S = 0.0005  # of evicting and checking around a sample
 
@@ -45,7 +46,7 @@ class Listed(Family):
 class SimulatedWorker:
     """Config ID=i takes `times_us[i]`. Those in `wrong` fail the full checks."""
 
-    device, compile_width = H100, 0
+    device, compile_width, known_ceilings = H100, 0, None
 
     def __init__(self, times_us, seed=0, noise=0.05, slow_start=1.0, wrong=(), throttled=lambda now_s: False):
         self.times_us, self._noise, self._slow_start, self._wrong = times_us, noise, slow_start, wrong

@@ -20,6 +20,7 @@ from tilewright.runners.backends.base import ALIGNMENT, Backend, Baseline, Call,
 from tilewright.runners.backends.monitor import HostMonitor, Monitor
 from tilewright.runners.backends.sycl import baselines, microbenchmarks
 from tilewright.runners.backends.sycl.devices import usable_devices
+from tilewright.runners.backends.sycl.machine_code import code_digest
 from tilewright.runners.backends.sycl.program import build_program
 from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
@@ -105,6 +106,9 @@ class SyclBackend(Backend):
         return self.load(microbenchmarks.build(self._device), None), microbenchmarks.microbenchmarks(
             self._device, size_bytes
         )
+
+    def code_digest(self, program: Any, plan: Plan) -> str | None:
+        return code_digest(program.get_sycl_kernel(plan.launches[0].entry))
 
     def monitor(self) -> Monitor:
         return HostMonitor(self._device.kind == "cpu")

@@ -8,7 +8,7 @@ from tilewright.kernels.catalog import fitting
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.gemm.sycl.streamed import StreamedGemm
 from tilewright.runners.candidate import Candidate
-from tilewright.runners.search import STRATEGIES, Field
+from tilewright.runners.search import STRATEGIES, SearchSpace
 from tilewright.runners.worker.probes import Prober
 
 STREAMED = StreamedGemm()
@@ -26,7 +26,7 @@ def safe_here(problem):
 
 
 def first_trial(problem, device):
-    fields = [Field.of(family, problem, device, 0) for family in fitting(problem, device)]
+    fields = [SearchSpace.of(family, problem, device, 0) for family in fitting(problem, device)]
     return STRATEGIES["guided"](fields, 0).ask()
 
 

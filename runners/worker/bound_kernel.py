@@ -1,0 +1,154 @@
+"""One config bound to one problem's buffers. Every run of it is judged, and what passed is recorded."""
+
+from dataclasses import replace
+from typing import Any
+
+from tilewright.kernels.device import Device
+from tilewright.kernels.dtypes import INTEGERS
+from tilewright.kernels.plan import Plan
+from tilewright.kernels.reference import Case
+from tilewright.runners.backends.base import Backend
+from tilewright.runners.faults import Fault
+from tilewright.runners.process.steps import Step, begin_step
+from tilewright.runners.worker.buffer_cache import BufferCache
+from tilewright.runners.worker.buffers import Inputs, ProblemBuffers
+from tilewright.runners.worker.comparison import Outputs, identical
+from tilewright.runners.worker.guards import NAN, GuardedScratch
+
+CHANGED = "inputs changed in place"
+TIMED = "timed runs"
+
+_NAMES = {"random": "float64 reference", "exact": "exact integers", "tiny": "tiny values"}
+
+
+def check_name(inputs: Inputs) -> str:
+    """The name under which a run on these inputs is reported."""
+    return _NAMES.get(inputs.kind, inputs.kind) if isinstance(inputs, Case) else CHANGED
+
+
+class BoundKernel:
+    def __init__(
+        self,
+        backend: Backend,
+        device: Device,
+        cache: BufferCache,
+        operands: ProblemBuffers,
+        program: Any,
+        plan: Plan,
+        deadline_s: float,
+    ) -> None:
+        """Allocate the plan's scratch buffers and bind its launches. Raises Fault."""
+        self.operands, self.program, self._cache, self._plan = operands, program, cache, plan
+        self._step = Step(deadline_s, "launch", operands.problem.key)
+        begin_step(replace(self._step, deadline_s=Step().deadline_s))
+        try:
+            if sum(each.size_bytes for each in plan.scratch) > device.memory_bytes // 2:
+                raise MemoryError
+            self._scratch = {each.name: GuardedScratch(backend, each) for each in plan.scratch}
+        except MemoryError:
+            sizes = ", ".join(f"{each.name} of {each.size_bytes:,} bytes" for each in plan.scratch)
+            raise Fault("launch_error", f"no room for the scratch buffers: {sizes}") from None
+        buffers = operands.buffers | {name: each.data for name, each in self._scratch.items()}
+        needed = replace(plan, launches=tuple(launch for launch in plan.launches if all(launch.groups)))
+        self.call = backend.bind(program, needed, buffers)
+        self.passed: dict[str, None] = {}  # the names of the checks, in order
+        self.time_us = 0.0  # of the last run that was timed
+        self._samples, self._exact_where_order_is_free = 0, False
+
+    @property
+    def unordered(self) -> bool:
+        """Whether floats are added atomically, so that runs which agree do so by luck."""
+        return any(
+            each.name in self._plan.zeroed and each.dtype not in INTEGERS for each in self.operands.problem.outputs()
+        )
+
+    def checks(self) -> list[str]:
+        """The checks that it has passed, with those guards that this problem and plan allow."""
+        operands = self.operands.problem.operands()
+        inputs = [each for each in operands if not each.output]
+        written = [each for each in operands if each.output and not each.updated]
+        guards = {
+            "poisoned outputs": any(each.name not in self._plan.zeroed for each in written),
+            "NaN halos": any(each.dtype not in INTEGERS for each in inputs),
+            "canaries": True,
+            "inputs unchanged": bool(inputs),
+        }
+        return [*self.passed, *(name for name, applies in guards.items() if applies and self.passed)]
+
+    def run(self, inputs: Inputs, check: str | None = None, poison: int = NAN, timed: bool = False) -> Outputs:
+        """Run once on these inputs, and return the outputs if all is as it should be. Raises Fault."""
+        check = check or check_name(inputs)
+        self._cache.load(self.operands, inputs)
+        self.launch(check, poison, cold=False if timed else None)
+        return self._judged(inputs, check)
+
+    def sample_us(self, cold: bool) -> float:
+        """Time one run, on inputs that differ from those of the run before it. Raises Fault."""
+        self._samples += 1
+        before, inputs = self.operands.timed_inputs[:: 1 if self._samples % 2 or not cold else -1]
+        if not cold:
+            self._cache.load(self.operands, before)
+            self.launch(TIMED)
+        self._cache.load(self.operands, inputs)
+        self.launch(TIMED, cold=cold, poisoned=cold)
+        time_us = self.time_us
+        self._judged(inputs, TIMED)
+        return time_us
+
+    def launch(self, check: str, poison: int = NAN, cold: bool | None = None, poisoned: bool = False) -> None:
+        """Run without judging, and timed unless `cold` is None. Judging leaves the outputs `poisoned` with NaNs."""
+        if not poisoned:
+            self.operands.poison(poison)
+        for each in self._scratch.values():
+            each.poison(poison)
+        begin_step(replace(self._step, check=check))
+        try:
+            if cold is None:
+                self.call.run()
+            else:
+                self.time_us = self.call.time_us(cold)
+        except Fault:
+            self.operands.loaded = None  # some launches may have run: the next config gets the buffers loaded afresh
+            raise
+
+    def _judged(self, inputs: Inputs, check: str) -> Outputs:
+        try:
+            got = self._compared(check)
+        except Fault as fault:
+            if fault.taints or fault.check or not self._order_explains(inputs, check):
+                begin_step(Step(check=check, problem=self._step.problem))
+                raise
+            got = self.operands.rejected
+        self.passed[check] = None
+        return got
+
+    def _compared(self, check: str, slack: float = 1.0) -> Outputs:
+        begin_step(Step(check=check, problem=self._step.problem))  # the kernel's deadline does not cover our comparing
+        for each in self._scratch.values():
+            try:
+                each.verify()
+            except Fault:
+                self.operands.loaded = None
+                raise
+        return self.operands.judge(slack)
+
+    def _order_explains(self, inputs: Inputs, check: str) -> bool:
+        """Whether an error past the bound is only that of a bad order of summation, such as one sorted by sign.
+
+        Then it is within the bound for any order, it repeats to the bit, and it is gone where order does not matter.
+        """
+        operands, reference = self.operands, self.operands.reference
+        slack, rejected = reference.order_slack(inputs if isinstance(inputs, Case) else inputs.case), operands.rejected
+        if slack <= 1 or not (errors := operands.errors(rejected)) or errors.ratio > slack:
+            return False
+        try:
+            for case in () if self._exact_where_order_is_free else reference.order_free_cases():
+                self.run(case)
+            self._exact_where_order_is_free = True
+            self._cache.load(operands, inputs)
+            self.launch(check)
+            return identical(self._compared(check, slack), rejected)
+        except Fault as fault:
+            if fault.taints:
+                raise
+            return False
