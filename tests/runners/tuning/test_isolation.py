@@ -52,9 +52,9 @@ def test_a_config_is_blamed_for_a_killed_worker_only_the_second_time(worker, mon
     child, killed = worker._worker, set()
 
     def kill_in_a_run():
-        if len(killed) < kills and child.running and child._step_file.read().check == "float64 reference":
-            killed.add(child._process.pid)
-            child._process.send_signal(signal.SIGKILL)
+        if len(killed) < kills and child.running and child._process.step_file.read().check == "float64 reference":
+            killed.add(child._process)
+            child._process.kill()
         return False
 
     monkeypatch.setattr(worker, "interrupted", kill_in_a_run)
