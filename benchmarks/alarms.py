@@ -11,9 +11,9 @@ import tempfile
 from collections import Counter
 from contextlib import ExitStack
 
+from tilewright._local.hosting import hosted, private
+from tilewright._local.running import running
 from tilewright._requests import all_trials
-from tilewright.cli.hosting import hosted, private
-from tilewright.cli.running import running
 from tilewright.kernels.catalog import parse_problem
 from tilewright.protocol.client import Api
 from tilewright.protocol.jobs import Budget, Choice, Job, Sweep, SweepRequest

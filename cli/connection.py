@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tilewright._local.connection import connect as connect
 from tilewright.protocol.client import Api
 from tilewright.protocol.settings import Settings
 
@@ -12,27 +13,14 @@ def remote_server(flag: str | None) -> str | None:
 
 
 @contextmanager
-def connect(server: str | None) -> Iterator[Api]:
-    """The given server or, with none, the same service started here on the home folder's database."""
-    if server:
-        with Api(server, Settings().token) as api:
-            yield api
-        return
-    from tilewright.cli.hosting import hosted, private
-
-    with hosted(private()) as service, Api(service.url, service.token) as api:
-        yield api
-
-
-@contextmanager
 def connect_to_store(database_url: str | None, server: str | None) -> Iterator[Api]:
     """Like `connect`, but a database that is named comes before TILEWRIGHT_SERVER. It must exist."""
     if server or not database_url:
         with connect(remote_server(server)) as api:
             yield api
         return
+    from tilewright._local.hosting import hosted, private
     from tilewright.cli.databases import opened
-    from tilewright.cli.hosting import hosted, private
 
     with (
         opened(database_url, create=False),

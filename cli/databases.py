@@ -4,23 +4,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from rich.progress import Progress
-from sqlalchemy import URL
 
+from tilewright._local.hosting import home_database
 from tilewright.cli.terminal import err, say
 from tilewright.kernels.errors import InvalidInput
-from tilewright.protocol.settings import Settings
 from tilewright.service.db import copy
 from tilewright.service.db.engine import AWAY, Database
-
-
-def home_database() -> str:
-    file = Settings().database_file
-    home = file.parent
-    try:
-        home.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InvalidInput(f"cannot use {home} as TILEWRIGHT_HOME: {error.strerror}") from None
-    return URL.create("sqlite", database=str(file)).render_as_string()
 
 
 @contextmanager

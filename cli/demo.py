@@ -4,10 +4,10 @@ import socket
 from contextlib import suppress
 
 from tilewright._address import DEFAULT_HOST, DEFAULT_PORT
+from tilewright._local.hosting import hosted, listen, private
+from tilewright._local.running import running
 from tilewright._requests import job_options
 from tilewright.cli import results, tuning
-from tilewright.cli.hosting import hosted, listen, private
-from tilewright.cli.running import running
 from tilewright.cli.terminal import say
 from tilewright.cli.words import problem_from
 from tilewright.kernels.errors import InvalidInput

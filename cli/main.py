@@ -10,13 +10,13 @@ import typer
 from typer import Option
 
 import tilewright
-from tilewright.cli.commands import fleet, replay, reviews, stores, tuning
+from tilewright.cli.commands import fleet, kernels, replay, reviews, stores, tuning
 from tilewright.kernels.errors import InvalidInput
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
-for group in (tuning, reviews, replay, fleet, stores):
+for group in (tuning, kernels, reviews, replay, fleet, stores):
     app.add_typer(group.app)
 
 

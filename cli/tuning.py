@@ -1,19 +1,21 @@
 """`tune`: submit, follow, show; and cancel what is left if the user gives up."""
 
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from tilewright._requests import device_for
 from tilewright.cli import results
 from tilewright.cli.connection import connect, remote_server
 from tilewright.cli.progress import follow
 from tilewright.cli.terminal import label, out, print_json, say
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device
-from tilewright.kernels.errors import InvalidInput, explain
+from tilewright.kernels.errors import REFERENCE_FAULT, InvalidInput, explain
 from tilewright.kernels.legality import objection
 from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.jobs import NO_LEGAL_CHOICE, Job, JobOptions, JobRequest, SweepRequest
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from tilewright.runners.tuning.worker_client import WorkerClient
 
 _FAILURES_SHOWN = 3
+_SWITCH_S = 0.0005  # how long a thread that feeds a compiler or the worker waits for one that computes
 
 
 def run(
@@ -39,13 +42,14 @@ def run(
     local = worker = None
     with ExitStack() as stack:
         if not (server := remote_server(server)):
-            from tilewright.cli.running import head_start
+            from tilewright._local.running import started_worker
             from tilewright.runners.backends.discovery import choose
 
-            local = choose(options.device)
+            sys.setswitchinterval(_SWITCH_S)
+            local = choose(device_for(options))
             options = options.model_copy(update={"device": local.device.name})
             first = JobRequest(problem=_first_fit(problems, options, local.device), **dict(options))
-            worker = stack.enter_context(head_start(local, first, spare))
+            worker = stack.enter_context(started_worker(local, first, spare))
         api = stack.enter_context(connect(server))
         jobs = tune(api, submit(api, problems, options, sweep_name, counts), local, quiet=as_json, worker=worker)
         if as_json:
@@ -58,6 +62,8 @@ def run(
 
 
 def exit_code(jobs: Sequence[Job]) -> int:
+    if any((job.reason or "").startswith(REFERENCE_FAULT) for job in jobs):
+        return 2
     return 0 if all(job.best for job in jobs) else 1
 
 
@@ -84,7 +90,7 @@ def tune(
         stack.enter_context(_cancelling(api, job_ids, jobs))
         runner = None
         if local:
-            from tilewright.cli.running import running
+            from tilewright._local.running import running
             from tilewright.runners.agent.agent import Agent
 
             agent = Agent(api, local, allow_uploaded_kernels=True, job_ids=job_ids, worker=worker)

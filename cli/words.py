@@ -3,19 +3,25 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from tilewright.cli.connection import connect, remote_server
+from tilewright.cli.terminal import say
 from tilewright.cli.workloads import read_aloud
-from tilewright.kernels.catalog import AnyProblem, parse_problem
+from tilewright.kernels.catalog import OPERATIONS, AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.t1 import reader as t1
+from tilewright.kernels.user_signature import Signature, signatures_from
+from tilewright.kernels.user_spec import KernelSpec
 from tilewright.service.workloads import Counted, Options, Workload
 
 EXAMPLE = "gemm m=512 n=512 k=512 dtype=f32"
 
 
-def wanted(words: Sequence[str], path: Path | None, options: Options) -> Workload:
-    """What a command is about: a file's problems, or the one that was typed."""
+def wanted(words: Sequence[str], path: Path | None, options: Options, kernel: KernelSpec | None = None) -> Workload:
+    """Return the problems that a command is about: those of a workload file, or the one that was typed."""
     if words and path:
         raise InvalidInput("give either a problem or --workload, not both")
     if path:
@@ -24,6 +30,24 @@ def wanted(words: Sequence[str], path: Path | None, options: Options) -> Workloa
         flags = "--column, --batch, --tensor-parallel, --style, --dtype, --tokens and --context"
         raise InvalidInput(f"{flags} go with --workload; a problem looks like: {EXAMPLE}")
     return Workload([Counted(problem_from(words), 1)], skipped=[], notes=[])
+
+
+def read_t1(path: Path, reference_config: str | None) -> t1.T1Input:
+    """Read a T1 file, and say what was assumed or ignored."""
+    read = t1.read(path, config_from(reference_config or ""))
+    for note in read.notes:
+        say(f"{path}: {note}", "yellow")
+    return read
+
+
+def users_operations(kernel: KernelSpec | None, server: str | None) -> AbstractContextManager[None]:
+    """Let problems name the operation of a kernel file or, with no file, one that the service knows."""
+
+    def stored() -> list[Signature]:
+        with connect(remote_server(server)) as api:
+            return api.signatures()
+
+    return signatures_from(kernel.signatures if kernel else stored)
 
 
 def problem_from(words: Sequence[str]) -> AnyProblem:
@@ -38,10 +62,15 @@ def problem_from(words: Sequence[str]) -> AnyProblem:
             name, value = "op", word
         if not (name and value):
             raise InvalidInput(f"expected FIELD=VALUE, not {word[:60]!r}; a problem looks like: {EXAMPLE}")
-        name = name.lower().replace("-", "_")
+        name = name.replace("-", "_")
         if name in fields:
             raise InvalidInput(f"{name} is given twice")
         fields[name] = value
+    op = next((value for name, value in fields.items() if name.lower() == "op"), "")
+    if op.lower() in OPERATIONS:  # a user's operation may have both `h` and `H`
+        if len({name.lower() for name in fields}) < len(fields):
+            raise InvalidInput("a field is given twice, in different letter cases")
+        fields = {name.lower(): value for name, value in fields.items()}
     return parse_problem(fields)
 
 

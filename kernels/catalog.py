@@ -17,6 +17,8 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.family import Family
 from tilewright.kernels.problem import Problem
+from tilewright.kernels.user_problem import UserProblem, signature_for
+from tilewright.kernels.user_signature import Signature, known_signatures
 
 
 def _operation(folder: str) -> type[Problem]:
@@ -31,24 +33,41 @@ OPERATIONS: Mapping[str, type[Problem]] = {folder: _operation(folder) for folder
 if TYPE_CHECKING:
     AnyProblem: TypeAlias = Problem
 else:
-    AnyProblem = Annotated[reduce(operator.or_, OPERATIONS.values()), Field(discriminator="op")]
+    AnyProblem = Annotated[reduce(operator.or_, OPERATIONS.values()), Field(discriminator="op")] | UserProblem
 
 
 def parse_problem(fields: Mapping[str, Any]) -> AnyProblem:
-    """A problem from its fields, which may be text as on a command line."""
+    """Return the problem that has these fields, which may be text as on a command line. Raises InvalidInput.
+
+    A user's operation needs its `signature` among the fields, or among the `known_signatures`.
+    """
     op = str(fields.get("op", "")).strip().lower()
-    if op not in OPERATIONS:
-        what = f"unknown operation {op[:60]!r}" if op else "op is missing"
-        raise InvalidInput(f"{what}: choose one of {', '.join(OPERATIONS)}")
     try:
-        return OPERATIONS[op].model_validate({**fields, "op": op})
+        if op in OPERATIONS:
+            return OPERATIONS[op].model_validate({**fields, "op": op})
+        return UserProblem.model_validate({**fields, "op": op, "signature": _signature(op, fields)})
     except ValidationError as error:
-        raise InvalidInput(f"invalid {op} problem: {explain(error.errors())}") from None
+        raise InvalidInput(f"invalid {op[:60]} problem: {explain(error.errors())}") from None
+
+
+def _signature(op: str, fields: Mapping[str, Any]) -> object:
+    if op and isinstance(given := fields.get("signature"), dict | Signature):
+        return given
+    known = known_signatures()
+    if named := [each for each in known if each.name == op]:
+        return signature_for(fields, named)
+    what = f"unknown operation {op[:60]!r}" if op else "op is missing"
+    choices = [*OPERATIONS, *dict.fromkeys(each.name for each in known[:20])]
+    raise InvalidInput(f"{what}: choose one of {', '.join(choices)}" + ", or give its kernel file" * bool(op))
+
+
+def built_in(op: str, backend: str) -> tuple[Family[Any], ...]:
+    """Return an operation's built-in families for a back end. It may have none, and a user's operation has none."""
+    return _built_in(op, backend) if op in OPERATIONS else ()
 
 
 @cache
-def built_in(op: str, backend: str) -> tuple[Family[Any], ...]:
-    """An operation need not have families for every back end."""
+def _built_in(op: str, backend: str) -> tuple[Family[Any], ...]:
     module = f"{__package__}.{op}.{backend}"
     return importlib.import_module(module).FAMILIES if importlib.util.find_spec(module) else ()
 

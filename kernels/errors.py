@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+REFERENCE_FAULT = "the operation's reference is at fault, and no config is"  # starts the reason of such a job
+
 
 class InvalidInput(ValueError):
     """Something that the user supplied cannot be used; the message says what and why."""

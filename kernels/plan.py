@@ -115,6 +115,13 @@ class Plan:
     host_sum: HostSum | None = None
 
 
+@dataclass(frozen=True)
+class PlanWithConstants(Plan):
+    """A plan that first copies some inputs into the CUDA `__constant__` arrays of the same names."""
+
+    constants: tuple[str, ...] = ()
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 

@@ -96,6 +96,6 @@ class Reference(ABC, Generic[P]):
 def reference_of(problem: Problem) -> Reference[Any]:
     """The problem's reference: for `Gemm`, it is `GemmReference` in the `reference.py` beside its `problem.py`."""
     kind = type(problem)
-    module = importlib.import_module(f"{kind.__module__.rpartition('.')[0]}.reference")
+    module = importlib.import_module(f"{kind.__module__.removesuffix('problem')}reference")
     found: Reference[Any] = getattr(module, f"{kind.__name__}Reference")(problem)
     return found

@@ -1,9 +1,9 @@
 """A user's kernel as a family, and the mistakes in its file as clear errors."""
 
-import hashlib
 import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from tilewright.kernels.catalog import OPERATIONS
@@ -12,13 +12,18 @@ from tilewright.kernels.dtypes import canonical
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.expressions import Expression
 from tilewright.kernels.family import Config, Family, Params
-from tilewright.kernels.plan import Argument, Launch, LocalMemory, Plan, Pointer, Scalar, Scratch
+from tilewright.kernels.plan import Argument, Launch, LocalMemory, Plan, PlanWithConstants, Pointer, Scalar, Scratch
 from tilewright.kernels.problem import Problem
 from tilewright.kernels.source import Source
 from tilewright.kernels.space import ConfigSpace
+from tilewright.kernels.user_problem import UserProblem
 from tilewright.kernels.user_spec import KernelSpec, LaunchSpec
 
 _TYPED = re.compile(r"(.*):\s*(i32|i64|f32|f64)\s*", re.DOTALL)
+_HEADER = "tilewright.h"
+_HEADER_TEXT = (Path(__file__).parent / "include" / _HEADER).read_text(encoding="utf-8")
+_INCLUDES_HEADER = re.compile(r'#\s*include\s*"tilewright\.h"').search
+_WORD = re.compile(r"-?[A-Za-z0-9_.]+")
 _Values = Mapping[str, Any]
 
 
@@ -29,18 +34,26 @@ class UserFamily(Family[Problem]):
         """Raises InvalidInput unless the file makes sense, and some config of it claims the problem."""
         self.name, self.language, self._spec = spec.name, spec.language, spec
         self.options = tuple(spec.options)
-        self.source = Source(spec.source, spec.code, tuple(sorted(spec.headers.items())))
+        self._typed = _HEADER not in spec.headers and any(map(_INCLUDES_HEADER, (spec.code, *spec.headers.values())))
+        headers = spec.headers | ({_HEADER: _HEADER_TEXT} if self._typed else {})
+        self.source = Source(spec.source, spec.code, tuple(sorted(headers.items())))
         try:
             self._read(problem)
             self._try(problem)
         except InvalidInput as error:
             raise InvalidInput(f"kernel {spec.name}: {error}") from None
 
+    @property
+    def spec(self) -> KernelSpec:
+        return self._spec
+
     def _read(self, problem: Problem) -> None:
         spec = self._spec
         if spec.op != problem.op:
-            known = "" if spec.op in OPERATIONS else f"; the operations are {', '.join(OPERATIONS)}"
+            known = "" if spec.operation or spec.op in OPERATIONS else f"; the operations are {', '.join(OPERATIONS)}"
             raise InvalidInput(f"it is written for op = {spec.op!r}, not {problem.op}{known}")
+        if isinstance(problem, UserProblem) and problem.signature.digest != (spec.operation and spec.operation.digest):
+            raise InvalidInput(f"it needs the [operation] table of {problem.signature}")
         fields = list(problem.variables())
         operands = [operand.name for operand in problem.operands()]
         self._buffers = [*operands, *spec.scratch]
@@ -53,8 +66,11 @@ class UserFamily(Family[Problem]):
         writable = [*(each.name for each in problem.outputs()), *spec.scratch]
         if unknown := [name for name in spec.zeroed if name not in writable]:
             raise InvalidInput(f"zeroed names {unknown[0]!r}, which is neither the output nor a scratch buffer")
+        if spec.constants and (spec.language != "cuda" or not set(spec.constants) <= set(operands)):
+            raise InvalidInput("constants must name inputs of a CUDA kernel")
         self._params = {name: list(dict.fromkeys(values)) for name, values in spec.params.items()}
         self._where = [Expression(text, self._names) for text in spec.where]
+        self._defines = {name: Expression(text, self._names) for name, text in spec.defines.items()}
         self._scratch = {name: Expression(each.size, self._names) for name, each in spec.scratch.items()}
         self._launches = [self._launch(launch) for launch in spec.launch]
 
@@ -68,6 +84,7 @@ class UserFamily(Family[Problem]):
             raise InvalidInput(f"the space is empty: no config meets where = {self._spec.where} on {problem}")
         for config in sample:
             self._plan(problem, config)
+            self._macros(problem, config)
 
     def _launch(self, spec: LaunchSpec) -> Callable[[_Values], Launch]:
         groups, group = ([Expression(text, self._names) for text in extent] for extent in (spec.groups, spec.group))
@@ -125,7 +142,20 @@ class UserFamily(Family[Problem]):
             Scratch(name, size.count(values, least=0) * int(self._spec.scratch[name].dtype.lstrip("uibf")) // 8)
             for name, size in self._scratch.items()
         )
-        return Plan(tuple(launch(values) for launch in self._launches), tuple(scratch), tuple(self._spec.zeroed))
+        parts = (tuple(launch(values) for launch in self._launches), tuple(scratch), tuple(self._spec.zeroed))
+        return (
+            PlanWithConstants(*parts, constants=tuple(self._spec.constants)) if self._spec.constants else Plan(*parts)
+        )
+
+    def _macros(self, problem: Problem, config: Config) -> Config:
+        values = {**problem.variables(), **config}
+        macros = {name: expression(values) for name, expression in self._defines.items()}
+        if odd := [value for value in macros.values() if isinstance(value, str) and not _WORD.fullmatch(value)]:
+            raise InvalidInput(f"a value in [defines] is a number or one word, not {odd[0]!r}")
+        return {**macros, **config, **({f"TILEWRIGHT_{problem.dtype.upper()}": 1} if self._typed else {})}
+
+    def defines(self, problem: Problem, config: Config, device: Device) -> Config:
+        return self._macros(problem, config)
 
     def unfit(self, problem: Problem, device: Device) -> str | None:
         return self._unsupported(problem)
@@ -141,5 +171,4 @@ class UserFamily(Family[Problem]):
 
     @cached_property
     def digest(self) -> str:
-        """How it is launched and what it claims belong to a user's kernel as much as its source does."""
-        return hashlib.sha256(self._spec.model_dump_json(exclude={"params"}).encode()).hexdigest()[:16]
+        return self._spec.digest()

@@ -11,6 +11,8 @@ import httpx
 from pydantic import BaseModel, RootModel, ValidationError
 
 from tilewright.kernels.problem import Problem
+from tilewright.kernels.user_problem import typed_fields
+from tilewright.kernels.user_signature import Signature
 from tilewright.protocol.errors import ErrorReply, LeaseLost, NotFound, Rejected, ServiceError, Unreachable
 from tilewright.protocol.fleet import HELD_HEADER, MISMATCH_HEADER, Claim, DeviceStatus, Finish, Lease, Offer, Report
 from tilewright.protocol.jobs import Imported, Job, JobRequest, Page, State, Sweep, SweepRequest
@@ -129,9 +131,13 @@ class Api:
     def devices(self) -> list[DeviceStatus]:
         return self._read(RootModel[list[DeviceStatus]], self._send("GET", "/api/v1/devices")).root
 
+    def signatures(self) -> list[Signature]:
+        """Those of the users' operations that the service knows, the most recently submitted first."""
+        return self._read(RootModel[list[Signature]], self._send("GET", "/api/v1/operations")).root
+
     def best(self, problem: Problem, device: str | None = None, **question: Any) -> Best:
         """Takes the other fields of a `Question` too."""
-        return self._read(Best, self._send("GET", "/api/v1/best", device=device, **question, **problem.own_fields()))
+        return self._read(Best, self._send("GET", "/api/v1/best", device=device, **question, **typed_fields(problem)))
 
     def look_up(self, lookups: Lookups, timeout_s: float = SWEEP_TIMEOUT_S) -> list[Answer]:
         return self._read(Answers, self._send("POST", "/api/v1/best", lookups, timeout_s=timeout_s)).answers

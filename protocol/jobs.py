@@ -1,9 +1,10 @@
 """What a client asks for, and what it gets back."""
 
+from contextlib import nullcontext
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.device import Device, Label
@@ -11,6 +12,7 @@ from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.family import Family
 from tilewright.kernels.languages import user_family
 from tilewright.kernels.legality import serving_families
+from tilewright.kernels.user_signature import signatures_from
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.results import (
     Baseline,
@@ -35,9 +37,11 @@ MAX_CALLS = 10**15
 NO_LEGAL_CHOICE = "none of the given configs"  # starts the reason of a job whose `configs` are all illegal
 
 
-def _parsed(fields: object) -> object:
+def _parsed(fields: object, info: ValidationInfo) -> object:
+    kernel = (info.data or {}).get("kernel")
     try:
-        return parse_problem(fields) if isinstance(fields, dict) else fields
+        with signatures_from(kernel.signatures) if isinstance(kernel, KernelSpec) else nullcontext():
+            return parse_problem(fields) if isinstance(fields, dict) else fields
     except InvalidInput as error:  # it quotes the input, and pydantic fails on a message that is not Unicode
         raise InvalidInput(as_log(str(error))) from None
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from tilewright.kernels.device import Count, Label
-from tilewright.kernels.user_spec import Identifier, Value
+from tilewright.kernels.user_types import Identifier, Value
 
 MAX_LOG_CHARS = 20_000
 MAX_SAMPLES = 2000

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tilewright.kernels.errors import InvalidInput
+
 if TYPE_CHECKING:  # every compiler process imports this, and starts several times sooner without pydantic
     from tilewright.protocol.results import Status
 
@@ -27,6 +29,10 @@ class Fault(Exception):
 
 class RunnerError(Exception):
     """Something failed for which no config is to blame."""
+
+
+class ReferenceFault(InvalidInput):
+    """The reference of a user's operation raised, hung or returned something else than its signature says."""
 
 
 class Interrupted(Exception):

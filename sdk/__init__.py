@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilewright._client import Client
+    from tilewright._kernel.kernel import Kernel, load
     from tilewright._operations import attention, dot, gemm
     from tilewright.kernels.errors import InvalidInput
     from tilewright.protocol.client import ServiceError
 
-__all__ = ["Client", "InvalidInput", "ServiceError", "__version__", "attention", "dot", "gemm"]
+__all__ = ["Client", "InvalidInput", "Kernel", "ServiceError", "__version__", "attention", "dot", "gemm", "load"]
 __version__ = "0.1.0"
 
 _HOMES = {
     "Client": "_client",
+    "Kernel": "_kernel.kernel",
+    "load": "_kernel.kernel",
     "InvalidInput": "kernels.errors",
     "ServiceError": "protocol.client",
     **dict.fromkeys(("attention", "dot", "gemm"), "_operations"),

@@ -10,6 +10,7 @@ from tilewright._address import DEFAULT_SERVER
 from tilewright._requests import OPTION_NAMES, all_answers, all_trials, job_options
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.user_signature import signatures_from
 from tilewright.protocol.client import Api, Rejected
 from tilewright.protocol.fleet import DeviceStatus
 from tilewright.protocol.jobs import Job, JobRequest
@@ -48,7 +49,7 @@ class Client:
         """
         fields = {name: value for name, value in fields_and_options.items() if name not in OPTION_NAMES}
         options = job_options(**{name: value for name, value in fields_and_options.items() if name not in fields})
-        with _rejection_as_invalid_input():
+        with _rejection_as_invalid_input(), signatures_from(options.kernel.signatures if options.kernel else tuple):
             return self._api.submit(JobRequest(problem=_problem(problem, fields), **dict(options)), idempotency_key)
 
     def wait(self, job_id: int, timeout_s: float | None = None) -> Job:
@@ -85,7 +86,8 @@ class Client:
         """The best stored config, which may be a neighbouring problem's, or None. Options are as in `look_up`."""
         options = {name: value for name, value in fields_and_options.items() if name in Lookups.model_fields}
         fields = {name: value for name, value in fields_and_options.items() if name not in options}
-        return self.look_up([_problem(problem, fields)], **options)[0].best
+        with signatures_from(self._api.signatures):
+            return self.look_up([_problem(problem, fields)], **options)[0].best
 
     def look_up(self, problems: Iterable[ProblemLike], /, **options: Any) -> list[Answer]:
         """An answer for each problem: its `best`, or the `reason` why there is none.
@@ -93,7 +95,7 @@ class Client:
         The options are `device` (needed once the service knows several models), `cache`, `kernel`, `built_in`,
         `exact`, `deterministic`, `max_error`, and `queue_misses` with its `budget`.
         """
-        with _rejection_as_invalid_input():
+        with _rejection_as_invalid_input(), signatures_from(self._api.signatures):
             return all_answers(self._api, [_problem(problem, {}) for problem in problems], **options)
 
     def devices(self) -> list[DeviceStatus]:

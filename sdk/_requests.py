@@ -29,6 +29,11 @@ def job_options(**given: Any) -> JobOptions:
         raise InvalidInput(explain(error.errors())) from None
 
 
+def device_for(options: JobOptions) -> str | None:
+    """Return the device that was asked for. With none, an OpenCL kernel goes to SYCL, though a GPU be the default."""
+    return options.device or ("sycl" if options.kernel and options.kernel.language == "opencl" else None)
+
+
 def all_trials(api: Api, job_id: int, status: Status | None = None) -> Iterator[StoredTrial]:
     """Oldest first, fetched a page at a time."""
     cursor = None

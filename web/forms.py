@@ -6,8 +6,10 @@ from functools import cache
 
 from pydantic import ValidationError
 
-from tilewright.kernels.catalog import OPERATIONS, AnyProblem
+from tilewright.kernels.catalog import OPERATIONS, AnyProblem, parse_problem
+from tilewright.kernels.dtypes import FORMATS, INTEGERS
 from tilewright.kernels.errors import InvalidInput, explain
+from tilewright.kernels.user_signature import known_signatures
 
 
 class Mistakes(Exception):
@@ -37,10 +39,25 @@ class Input:
     hint: str
 
 
-@cache
-def inputs(op: str) -> tuple[Input, ...]:
-    if op not in OPERATIONS:
+def inputs(op: str, digest: str | None = None) -> tuple[Input, ...]:
+    """The fields of a built-in operation, or of a user's, by default in its newest signature."""
+    if op in OPERATIONS:
+        return _built_in_inputs(op)
+    named = [each for each in known_signatures() if each.name == op]
+    if not named:
         raise InvalidInput(f"unknown operation {op[:60]!r}: choose one of {', '.join(OPERATIONS)}")
+    signature = next((each for each in named if each.digest == digest), named[0])
+    digests = tuple(each.digest for each in named)
+    return (
+        *(Input(name, True, "", (), "") for name in signature.sizes),
+        *(Input(name, False, str(default), (), "") for name, default in signature.scalars.items()),
+        Input("dtype", False, "f32", (*FORMATS, *INTEGERS), ""),
+        Input("signature", False, named[0].digest, digests, str(signature)),
+    )
+
+
+@cache
+def _built_in_inputs(op: str) -> tuple[Input, ...]:
     model = OPERATIONS[op]
     schema = model.model_json_schema()
     return tuple(
@@ -61,7 +78,12 @@ def filled(fields: Mapping[str, str], *names: str) -> dict[str, str]:
 
 
 def problem(op: str, fields: Mapping[str, str]) -> AnyProblem:
-    names = [each.name for each in inputs(op)]
+    names = [each.name for each in inputs(op, fields.get("signature"))]
+    if op not in OPERATIONS:
+        try:
+            return parse_problem({**filled(fields, *names), "op": op})
+        except InvalidInput as error:
+            raise Mistakes({"problem": str(error)}) from None
     try:
         return OPERATIONS[op].model_validate({**filled(fields, *names), "op": op})
     except ValidationError as error:

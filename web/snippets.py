@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from urllib.parse import urlencode
 
 from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.user_problem import UserProblem, typed_fields
 from tilewright.protocol.lookups import Question
 from tilewright.protocol.results import Trial
 from tilewright.service.db.tables import JobRow
@@ -14,6 +15,8 @@ from tilewright.web import wording
 
 def own_fields(problem: AnyProblem) -> dict[str, object]:
     """With `op` first, and without what is at its default."""
+    if isinstance(problem, UserProblem):
+        return typed_fields(problem)
     defaults = {name: field.default for name, field in type(problem).model_fields.items()}
     fields = problem.own_fields().items()
     chosen = {name: value for name, value in fields if name in problem.derived or value != defaults[name]}

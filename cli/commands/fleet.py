@@ -44,7 +44,7 @@ def serve(
     json_log: JsonLog = False,
 ) -> None:
     """Run the service: the API, the queue and the dashboard."""
-    from tilewright.cli.hosting import serve_until_signal
+    from tilewright.cli.serving import serve_until_signal
 
     log_to_stderr(json_log)
     serve_until_signal(host, port, db, allowed_host or [], lease_seconds)

@@ -129,7 +129,9 @@ def source(
     """A problem's winner as one source file, with its launches."""
     from tilewright.cli.exporting import save
     from tilewright.cli.queries import question
-    from tilewright.cli.words import problem_from
+    from tilewright.cli.words import problem_from, users_operations
+    from tilewright.kernels.user_problem import typed_fields
 
-    asked = question(device, warm, deterministic, max_error) | problem_from(words or []).own_fields()
+    with users_operations(None, server):
+        asked = question(device, warm, deterministic, max_error) | typed_fields(problem_from(words or []))
     raise typer.Exit(save("source", asked, output, server))

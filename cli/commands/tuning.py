@@ -4,7 +4,7 @@ import os
 from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -79,6 +79,13 @@ def tune(
     trials: Annotated[int | None, option("N", "Try at most N distinct configs for each problem.")] = None,
     seconds: Annotated[float | None, option("S", "The budget for each problem; 20 without either limit.")] = None,
     kernel: Annotated[Path | None, option("FILE.toml", "Search your own kernel alone.")] = None,
+    t1: Annotated[
+        Path | None,
+        Option("--t1", metavar="FILE", help="Tune a T1 input of Kernel Tuner or KTT, in place of a problem."),
+    ] = None,
+    reference_config: Annotated[
+        str | None, option("'A=1 B=2'", "With --t1, the config whose results are taken as right; else the defaults.")
+    ] = None,
     kernel_timeout: Annotated[float | None, option("S", "The longest that one call of a kernel may take.")] = None,
     family: Annotated[str | None, option("NAME", "Search one built-in family alone.")] = None,
     config: Annotated[
@@ -102,13 +109,24 @@ def tune(
     spare = None if server or os.environ.get("TILEWRIGHT_SERVER") else command.with_resource(closing(start_early()))
     from tilewright._requests import job_options
     from tilewright.cli.tuning import run
-    from tilewright.cli.words import config_from, wanted
+    from tilewright.cli.words import config_from, read_t1, wanted
     from tilewright.cli.workloads import options_from
+    from tilewright.kernels.user_signature import signatures_from
 
+    spec: Any = kernel
+    if t1:
+        if words or workload or kernel:
+            raise InvalidInput("--t1 holds the problem and the kernel, so give neither beside it")
+        read = read_t1(t1, reference_config)
+        spec, words = read.kernel, [read.problem.op]
+        if trials is None and seconds is None:
+            trials, seconds = int(read.budget.get("trials", 0)) or None, read.budget.get("seconds")
+    elif reference_config:
+        raise InvalidInput("--reference-config goes with --t1")
     options = job_options(
         trials=trials,
         seconds=seconds,
-        kernel=kernel,
+        kernel=spec,
         kernel_timeout_s=kernel_timeout,
         family=family,
         search=search.value,
@@ -126,7 +144,8 @@ def tune(
         given = dict(options) | dict(options.budget) | {"configs": [{"kernel": owner, "config": config_from(config)}]}
         options = job_options(**{name: value for name, value in given.items() if name != "budget"})
     reading = options_from(dtype, tokens, context, batch, tensor_parallel, style, columns)
-    problems = wanted(words or [], workload, reading)
+    with signatures_from(options.kernel.signatures if options.kernel else tuple):
+        problems = wanted(words or [], workload, reading, options.kernel)
     raise typer.Exit(run(problems, name or (workload.name if workload else None), options, server, as_json, spare))
 
 
@@ -165,6 +184,7 @@ def best(
     exact: Annotated[bool, flag("--exact", "Borrow nothing from neighbouring problems.")] = False,
     queue: Annotated[bool, flag("--queue", "Queue a job, once, where there is no fresh and exact result.")] = False,
     check: Annotated[bool, flag("--check", "Check a borrowed config on this very problem, on a device.")] = False,
+    kernel: Annotated[Path | None, option("FILE.toml", "Consider this kernel alone.")] = None,
     deterministic: Deterministic = False,
     max_error: MaxError = None,
     device: Device = None,
@@ -174,12 +194,16 @@ def best(
 ) -> None:
     """Look up the best stored config for a problem, or for each one of a workload."""
     from tilewright.cli.queries import look_up, question
-    from tilewright.cli.words import wanted
+    from tilewright.cli.words import users_operations, wanted
     from tilewright.cli.workloads import options_from
+    from tilewright.kernels.user_spec import KernelSpec
 
+    spec = KernelSpec.read(kernel) if kernel else None
     asked = question(device, warm, deterministic, max_error) | {"exact": exact, "queue_misses": queue}
     reading = options_from(dtype, tokens, context, batch, tensor_parallel, style, columns)
-    problems = wanted(words or [], workload, reading).problems
+    asked["kernel"] = spec and spec.name
+    with users_operations(spec, server):
+        problems = wanted(words or [], workload, reading, spec).problems
     raise typer.Exit(look_up(problems, workload is not None, asked, server, as_json, check))
 
 

@@ -37,7 +37,7 @@ class Call(ABC):
 class Baseline:
     name: str
     call: Call
-    result: Callable[[], Array]  # the last run's first output, as float64
+    result: Callable[[], Array | Mapping[str, Array]]  # the last run's first output as float64, or all by name
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,10 @@ class Backend(ABC):
     def baselines(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Baseline]:
         """Return the vendor libraries that can solve the problem on these buffers."""
         return []
+
+    def python_call(self, routine: Callable[[], object]) -> Call:
+        """A user's function on arrays of `xp`, to be timed as the vendor libraries are."""
+        raise NotImplementedError
 
     def microbenchmarks(self, size_bytes: int) -> tuple[Any, list[Microbenchmark]]:
         """Return a program and its launches, for a buffer of so many bytes of 1. Without them there are no ceilings."""

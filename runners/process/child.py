@@ -5,9 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from tilewright.runners.faults import Fault, Interrupted, RunnerError
+from tilewright.kernels.errors import REFERENCE_FAULT
+from tilewright.runners.faults import Fault, Interrupted, ReferenceFault, RunnerError
 from tilewright.runners.process.process import Process
-from tilewright.runners.process.steps import COMPILE, Step
+from tilewright.runners.process.steps import COMPILE, REFERENCE, Step
 from tilewright.runners.process.steps import begin_step as begin_step
 
 T = TypeVar("T")
@@ -100,6 +101,10 @@ def _death(process: Process) -> Fault:
 
 
 def _blame(step: Step, fault: Fault) -> Exception:
+    if fault.check == REFERENCE:
+        return ReferenceFault(f"{REFERENCE_FAULT}: {fault.message}")
+    if step.check == REFERENCE:
+        return ReferenceFault(f"{REFERENCE_FAULT}: {step.problem}: {fault.message}")
     if step.check is None:
         return RunnerError(fault.message)
     if step.check == COMPILE:  # says nothing of the kernel's results, so it names no check

@@ -5,9 +5,12 @@ import os
 import pickle
 import struct
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 COMPILE = "compile"
+REFERENCE = "reference"  # runs the Python of a user's operation, so a failure is the job's and no config's
 
 _CLOSE_ON_EXEC = 1
 _DUE = struct.Struct("d")
@@ -67,3 +70,14 @@ def begin_step(step: Step) -> None:
     """In a child: start the next step's deadline. Elsewhere it does nothing."""
     if _own_file:
         _own_file.write(step)
+
+
+@contextmanager
+def nested_step(step: Step) -> Iterator[None]:
+    """In a child: take a step within another, whose deadline starts anew afterwards."""
+    outer = _own_file.read() if _own_file else Step()
+    begin_step(step)
+    try:
+        yield
+    finally:
+        begin_step(outer)

@@ -53,7 +53,8 @@ def compile_ahead(worker: WorkerClient, request: JobRequest) -> None:
 
 def _setup(request: JobRequest) -> JobSetup:
     demanding = request.deterministic or request.max_error is not None
-    return JobSetup(request.problem, request.cache == "cold", request.seed, request.kernel_timeout_s, demanding)
+    cold = request.cache == "cold"
+    return JobSetup(request.problem, cold, request.seed, request.kernel_timeout_s, demanding, request.kernel)
 
 
 class Tuner:

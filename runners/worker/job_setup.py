@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.problem import Problem
+from tilewright.kernels.user_spec import KernelSpec
 
 # Slower than this, a kernel is taken to hang: floating-point operations and bytes a second.
 _SLOWEST = {"cpu": (2e8, 5e7), "gpu": (2e10, 1e9)}
@@ -16,6 +17,7 @@ class JobSetup:
     seed: int = 0
     kernel_timeout_s: float | None = None
     demanding: bool = False  # every config's error and repeatability are measured in full, whatever that costs
+    kernel: KernelSpec | None = None  # needed for a user's operation, whose reference comes with it
 
     @property
     def compile_deadline_s(self) -> float:

@@ -1,7 +1,7 @@
 """The worker's side of a job: it loads configs, checks them and times them. Every run is checked, timed ones too."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +9,14 @@ import numpy as np
 from cachetools import LRUCache
 
 from tilewright.kernels.plan import Build, Plan
-from tilewright.kernels.problem import Problem
-from tilewright.kernels.reference import Reference, reference_of
+from tilewright.kernels.reference import reference_of
 from tilewright.protocol.results import Conditions
 from tilewright.protocol.roofline import Ceilings
 from tilewright.runners.backends.base import Baseline
 from tilewright.runners.backends.discovery import backend_type
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.steps import COMPILE, Step, begin_step
+from tilewright.runners.user_operation.operation import UserOperation
 from tilewright.runners.worker import verification
 from tilewright.runners.worker.bound_kernel import TIMED, BoundKernel
 from tilewright.runners.worker.buffer_cache import BufferCache
@@ -57,6 +57,7 @@ class Worker:
         self._programs: LRUCache[str, Any] = LRUCache(_PROGRAMS_KEPT)
         self._loaded: dict[str, BoundKernel] = {}
         self._baselines: dict[str, Baseline] = {}
+        self._own: UserOperation | None = None
         self._monitor = self._backend.monitor()
         np.seterr(all="ignore")  # wrong kernels give NaNs and overflows, and the checks say so
 
@@ -72,7 +73,11 @@ class Worker:
         """Make the inputs and the reference of a job."""
         self.end()
         self._setup = setup
-        self._cache = BufferCache(self._backend, self._device, setup, self._reference_of)
+        self._own = None
+        if setup.kernel and setup.kernel.operation:
+            self._own = UserOperation(self._backend, self._local, setup.kernel, setup.problem, setup.kernel_timeout_s)
+        references = self._own.reference_of if self._own else reference_of
+        self._cache = BufferCache(self._backend, self._device, setup, references)
         self._load_first_case()
 
     def end(self) -> None:
@@ -126,9 +131,11 @@ class Worker:
         problem, operands = self._setup.problem, self._load_first_case()
         begin_step(Step(check="baseline"))
         ratios = {}
-        for baseline in self._backend.baselines(problem, operands.buffers):
+        own, buffers = self._own, operands.buffers
+        for baseline in own.baselines(buffers) if own else self._backend.baselines(problem, buffers):
             baseline.call.run()
-            errors = operands.errors({problem.outputs()[0].name: baseline.result()})
+            result = baseline.result()
+            errors = operands.errors(result if isinstance(result, Mapping) else {problem.outputs()[0].name: result})
             operands.poison(NAN)
             self._baselines[baseline.name], ratios[baseline.name] = baseline, errors.ratio if errors else None
         return ratios
@@ -156,9 +163,6 @@ class Worker:
 
     def conditions(self) -> Conditions:
         return self._monitor.conditions()
-
-    def _reference_of(self, problem: Problem) -> Reference[Any]:
-        return reference_of(problem)
 
     def _load_first_case(self) -> ProblemBuffers:
         operands = self._cache.tuned

@@ -13,6 +13,7 @@ from tilewright.kernels.family import Family
 from tilewright.kernels.legality import objection, serving_families
 from tilewright.kernels.problem import Problem
 from tilewright.kernels.space import ConfigSpace
+from tilewright.kernels.user_family import UserFamily
 from tilewright.runners.faults import Fault, RunnerError
 from tilewright.runners.runtime.base import Runtime
 from tilewright.runners.runtime.binding import with_lengths
@@ -83,8 +84,9 @@ class Chooser:
     def _check(self, choice: Choice, problem: Problem) -> str | None:
         build = choice.family.build(problem, choice.config, self._device)
         plan = choice.family.launches(problem, choice.config, self._device)
+        kernel = choice.family.spec if isinstance(choice.family, UserFamily) else None
         try:
-            _checker(self._runtime).check(problem, build, self._runtime.binary(build), plan)
+            _checker(self._runtime).check(problem, build, self._runtime.binary(build), plan, kernel)
         except (Fault, RunnerError) as fault:
             trouble = f"{choice.family.name} {choice.config} did not pass: {fault}"
             _log.warning("%s: %s", problem, trouble)

@@ -22,6 +22,7 @@ from tilewright.service.http.body_limit import BodyLimits
 from tilewright.service.http.context import Context
 from tilewright.service.http.metrics import TimeRequests, create_registry
 from tilewright.service.http.routes import health, jobs, results, reviews, runners, tokens, upkeep
+from tilewright.service.http.signatures import KnownSignatures
 from tilewright.service.lookup.cache import LookupCache
 from tilewright.service.queue import leases
 
@@ -62,6 +63,7 @@ def create_app(database_url: str, lease_s: float = LEASE_S, access: Access | Non
     handle_errors(app)
     _document_scopes(app)
     # A request meets these from the last to the first.
+    app.add_middleware(KnownSignatures, database=context.database)
     app.add_middleware(BodyLimits)
     app.add_middleware(LookupCache, changes=context.database.changes)
     app.add_middleware(AuthMiddleware, database=context.database, access=access)

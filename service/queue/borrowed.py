@@ -5,7 +5,6 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.errors import InvalidInput
-from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.jobs import Choice, JobRequest
 from tilewright.protocol.lookups import Answer, Best, Lookups, Question
 from tilewright.service.auth.scopes import Caller
@@ -13,6 +12,7 @@ from tilewright.service.db.engine import Database
 from tilewright.service.db.tables import ResultRow
 from tilewright.service.errors import CannotServe, Forbidden
 from tilewright.service.queue import submission
+from tilewright.service.results import operations
 from tilewright.service.results.staleness import CurrentDevice
 
 
@@ -41,6 +41,6 @@ def _check_of(session: Session, problem: AnyProblem, borrowed: Best, question: Q
         problem=problem,
         device=model,
         check_only=True,
-        kernel=KernelSpec(**upload.spec) if upload else None,
+        kernel=operations.current_kernel(session, upload, problem) if upload else None,
         configs=[Choice(kernel=borrowed.kernel, config=borrowed.config)],
     )

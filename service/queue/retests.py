@@ -5,7 +5,6 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
-from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.jobs import MAX_PROBLEMS, Choice, Job, JobRequest, Sweep
 from tilewright.protocol.lookups import Answer, Lookups, Question
 from tilewright.protocol.reviews import RetestRequest
@@ -13,12 +12,12 @@ from tilewright.service.auth.scopes import Caller
 from tilewright.service.db.engine import Database
 from tilewright.service.db.rows import find
 from tilewright.service.db.tables import JobRow, ResultRow, fingerprint
-from tilewright.service.errors import CannotServe, NotFound
+from tilewright.service.errors import CannotServe, Forbidden, NotFound
 from tilewright.service.lookup.reader import ResultReader
 from tilewright.service.queue import submission
 from tilewright.service.queue.idempotency import IdempotencyKey
 from tilewright.service.queue.routing import request_of
-from tilewright.service.results import faults, summaries
+from tilewright.service.results import faults, operations, summaries
 from tilewright.service.results.staleness import CurrentDevice
 
 
@@ -66,43 +65,51 @@ def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest]
         for job, count in summaries.counted_jobs(session, request.sweep_id):
             result = session.scalar(select(ResultRow).filter_by(job_id=job.id, won=True))
             winners.append((parse_problem(job.problem), result, count))
-    requests = [
-        JobRequest(
-            problem=problem,
-            device=request.device or current.model,
-            cache=result.cache,
-            budget=request.budget,
-            kernel=KernelSpec(**upload.spec) if result.uploaded and (upload := current.upload(result)) else None,
-            configs=[Choice(kernel=result.kernel, config=result.summary["config"])],
-        )
-        for problem, result, _ in winners
-        if result
-    ]
-    return requests, [count for _, result, count in winners if result]
+    requests, counts = [], []
+    for problem, result, count in winners:
+        upload = current.upload(result) if result and result.uploaded else None
+        kernel = operations.current_kernel(session, upload, problem) if upload else None
+        if result and (kernel or not upload):  # a kernel that has moved on to another signature cannot run the problem
+            counts.append(count)
+            requests.append(
+                JobRequest(
+                    problem=problem,
+                    device=request.device or current.model,
+                    cache=result.cache,
+                    budget=request.budget,
+                    kernel=kernel,
+                    configs=[Choice(kernel=result.kernel, config=result.summary["config"])],
+                )
+            )
+    return requests, counts
 
 
 def queue_misses(database: Database, lookups: Lookups, answers: list[Answer], caller: Caller) -> list[Answer]:
     """One job for each problem and question, until the devices' environment or kernels change."""
     caller.require("submit")
-    device, version = database.read(_destination, lookups.device)
+    device, version, language = database.read(_destination, lookups.device)
     options = lookups.model_dump(include={"cache", "deterministic", "max_error"}) | {"family": lookups.kernel}
 
     def queued(answer: Answer) -> Answer:
         if answer.best and answer.best.verified and not (answer.best.stale or answer.best.check_only):
             return answer
-        request = JobRequest(problem=answer.problem, device=device, budget=lookups.budget, **options)
-        once = f"miss {fingerprint(answer.problem.key, device, version, options)}"
+        kernel = database.read(operations.latest_kernel, answer.problem, lookups.kernel, language)
+        own = options | ({"kernel": kernel, "family": None} if kernel else {})
+        request = JobRequest(problem=answer.problem, device=device, budget=lookups.budget, **own)
+        once = (
+            f"miss {fingerprint(answer.problem.key, device, version, options, *([kernel.digest()] if kernel else []))}"
+        )
         try:
             return answer.model_copy(update={"job_id": submission.submit_once(database, request, once, caller)})
-        except (CannotServe, InvalidInput) as error:
+        except (CannotServe, Forbidden, InvalidInput) as error:
             return answer.model_copy(update={"reason": f"no job was queued: {error}"})
 
     return [queued(answer) for answer in answers]
 
 
-def _destination(session: Session, selector: str | None) -> tuple[str | None, str | None]:
+def _destination(session: Session, selector: str | None) -> tuple[str | None, str | None, str | None]:
     try:
         current = CurrentDevice(session, selector)
     except NotFound:  # the job waits for the first runner on such a device
-        return selector, None
-    return current.model, current.version
+        return selector, None, None
+    return current.model, current.version, current.device.language

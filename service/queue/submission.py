@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.languages import user_family
+from tilewright.kernels.user_problem import UserProblem
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.jobs import Job, JobOptions, JobRequest, Sweep, SweepRequest
 from tilewright.service.auth.scopes import Caller
@@ -88,6 +89,8 @@ def _try(options: JobOptions, problems: Sequence[AnyProblem], members: Sequence[
     for number, problem in enumerate(problems, 1):
         place = f"problem {number} of {len(problems)}: " if len(problems) > 1 else ""
         try:
+            if isinstance(problem, UserProblem) and not options.kernel:
+                raise InvalidInput(f"{problem.op} is a user's operation, so a job needs its kernel")
             family = options.kernel and user_family(options.kernel, problem)
             requirements = JobRequirements(
                 problem, options.device, options.family, Upload.built(key, family) if key and family else None

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tilewright.kernels.catalog import by_name
+from tilewright.kernels.catalog import OPERATIONS, by_name
 from tilewright.protocol.fleet import Environment
 from tilewright.service.db.tables import EnvironmentRow, ResultRow, UploadRow, fingerprint
 from tilewright.service.errors import AmbiguousDevice, NotFound
 from tilewright.service.fleet import registry
+from tilewright.service.results import operations
 
 
 class CurrentDevice:
@@ -61,6 +62,10 @@ class CurrentDevice:
         if result.uploaded:
             upload = self.upload(result)
             current = upload is not None and upload.kernel_digest == result.kernel_digest
+            if upload and current and operations.newer_reference(self._session, upload):
+                return f"the reference of {result.op} has changed"
+            if not current and result.op not in OPERATIONS:
+                return f"the source of {result.kernel} or the reference of {result.op} has changed"
         else:
             # The service's own copy counts too: after an upgrade, no runner may have connected yet.
             own = by_name(result.op).get(result.kernel)

@@ -5,7 +5,7 @@ from tests.cli.commands import DOT_SOURCE, write_dot_kernel
 
 def test_a_borrowed_kernel_is_called_unchecked_and_is_checked_on_request(call, tmp_path):
     """It is wrong at one size alone, which no probe meets."""
-    source = DOT_SOURCE.replace("*out = sum;", "*out = n == 70001 ? 0 : sum;")
+    source = DOT_SOURCE.replace("*out = sum;", "*out = n == 70 * 1000 + 1 ? 0 : sum;")
     kernel = write_dot_kernel(tmp_path, [1], source=source)
     assert call("tune", "dot", "n=4099", "--kernel", kernel, "--check-only", "--device", "cpu")[0] == 0
     assert "unchecked" in call("best", "dot", "n=70001")[1]

@@ -23,7 +23,8 @@ def test_importing_the_package_loads_nothing():
 
 
 def test_the_public_names():
-    assert dir(tilewright) == ["Client", "InvalidInput", "ServiceError", "__version__", "attention", "dot", "gemm"]
+    released = ["Client", "InvalidInput", "ServiceError", "__version__", "attention", "dot", "gemm"]
+    assert dir(tilewright) == sorted([*released, "Kernel", "load"])
 
 
 def test_a_users_kernel_is_tuned_and_looked_up(client, tmp_path):

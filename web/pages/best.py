@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import OPERATIONS
 from tilewright.kernels.device import Label
+from tilewright.kernels.user_signature import known_signatures
 from tilewright.protocol.jobs import Cache
 from tilewright.protocol.lookups import Question
 from tilewright.service.db.tables import ResultRow
@@ -36,13 +37,14 @@ def best_page(
     models, latest = read(_models), read(_latest)
     op = op or (latest.op if latest else "gemm")
     question = Question(device=device or (latest.device_model if latest else next(iter(models), None)), cache=cache)
+    ops = list(dict.fromkeys([*OPERATIONS, *(each.name for each in known_signatures())]))
     values = read(_lookup, op, question, given)
     if answer := values["answer"]:
         fields, server = snippets.lookup_fields(answer.problem, question), server_of(request)
         curl, python = snippets.curl(server, fields, caller.token_id is not None), snippets.python(server, fields)
         values |= {"fields": fields, "curl": curl, "python": python}
     values |= read(_winners, op, dtype, question, page) if models else {"page": None}
-    choices = {"ops": list(OPERATIONS), "models": models, "inputs": forms.inputs(op)}
+    choices = {"ops": ops, "models": models, "inputs": forms.inputs(op, given.get("signature"))}
     return render(request, "best.html", op=op, question=question, given=given, **choices, **values)
 
 
@@ -55,7 +57,7 @@ def _latest(session: Session) -> ResultRow | None:
 
 
 def _lookup(session: Session, op: str, question: Question, given: Mapping[str, str]) -> dict[str, Any]:
-    if not forms.filled(given, *(each.name for each in forms.inputs(op) if each.required)):
+    if not forms.filled(given, *(each.name for each in forms.inputs(op, given.get("signature")) if each.required)):
         return {"answer": None, "mistakes": {}}
     try:
         problem = forms.problem(op, given)

@@ -5,6 +5,7 @@ The page posts JSON, with its files in base64, so that a mistake leaves the chos
 
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar
 
@@ -16,7 +17,10 @@ from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 from tilewright.kernels.catalog import OPERATIONS, by_name
 from tilewright.kernels.device import Label
 from tilewright.kernels.errors import InvalidInput, explain
-from tilewright.kernels.user_spec import MAX_SOURCE_BYTES, KernelSpec
+from tilewright.kernels.user_operation import with_functions_read
+from tilewright.kernels.user_signature import known_signatures, signatures_from
+from tilewright.kernels.user_spec import KernelSpec
+from tilewright.kernels.user_types import MAX_SOURCE_BYTES
 from tilewright.protocol.jobs import MAX_PROBLEMS, JobOptions, JobRequest, SweepRequest
 from tilewright.protocol.results import as_log
 from tilewright.service import workloads
@@ -58,8 +62,8 @@ def new_page(service: Service, request: Request, op: str = "gemm") -> Response:
         request,
         "new.html",
         op=op,
-        ops=[*OPERATIONS, WORKLOAD],
-        inputs=() if op == WORKLOAD else forms.inputs(op),
+        ops=list(dict.fromkeys([*OPERATIONS, *(each.name for each in known_signatures()), WORKLOAD])),
+        inputs=() if op == WORKLOAD else [each for each in forms.inputs(op) if each.name != "signature"],
         families=[] if op == WORKLOAD else list(by_name(op)),
         devices=service.database.read(runners.statuses),
         given=request.query_params,
@@ -104,9 +108,13 @@ def _queue(database: Database, form: Form, caller: Caller) -> str:
             found.update(mistakes.by_field)
             return None
 
-    workload = noting(_workload) if form.op == WORKLOAD else None
-    problem = None if form.op == WORKLOAD else noting(lambda form: forms.problem(form.op, form.fields))
     options = noting(_options)
+    of_options = {name: found.pop(name) for name in list(found)}  # they come after the problem's, as on the page
+    own = options.kernel.signatures() if options and options.kernel else []
+    with signatures_from(lambda: own) if own and form.op in (WORKLOAD, own[0].name) else nullcontext():
+        workload = noting(_workload) if form.op == WORKLOAD else None
+        problem = None if form.op == WORKLOAD else noting(lambda form: forms.problem(form.op, form.fields))
+    found |= of_options
     try:
         if options and problem:
             return f"/jobs/{submission.submit_job(database, JobRequest(problem=problem, **dict(options)), caller).id}"
@@ -176,5 +184,7 @@ def _spec(fields: dict[str, Any], texts: Mapping[str, str]) -> KernelSpec:
     source = PurePosixPath(str(fields.get("source", ""))).name
     if source not in texts:
         raise InvalidInput(f"choose its source, {source}, as well" if source else "source is missing")
-    headers = {name: text for name, text in texts.items() if name != source}
+    headers = {name: text for name, text in texts.items() if name != source and not name.endswith(".py")}
+    if "operation" in fields:
+        fields["operation"] = with_functions_read(fields["operation"], lambda path: texts.get(path.name))
     return KernelSpec.model_validate(fields | {"source": source, "code": texts[source], "headers": headers})

@@ -1,13 +1,14 @@
 """Runs and times kernels on an NVIDIA GPU. Inputs, references and comparisons stay on the card."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy
+from cuda.bindings import driver
 
 from tilewright.kernels.dtypes import Array
-from tilewright.kernels.plan import Build, Plan
+from tilewright.kernels.plan import Build, Plan, PlanWithConstants
 from tilewright.kernels.problem import Problem
 from tilewright.runners.backends.base import ALIGNMENT, Backend, Baseline, Call, Microbenchmark, baselines_in
 from tilewright.runners.backends.cuda import baselines, microbenchmarks, warmup
@@ -60,8 +61,12 @@ class CudaBackend(Backend):
         launchers = [Launcher(program, launch, addresses, self._stream.ptr) for launch in plan.launches]
         zeroed = [buffers[name] for name in plan.zeroed]
         summer = HostSummer(plan.host_sum, buffers, self._stream) if plan.host_sum else None
+        names = plan.constants if isinstance(plan, PlanWithConstants) else ()
+        constants = [(program.constant(name, buffers[name].nbytes), buffers[name]) for name in names]
 
         def enqueue() -> None:
+            for address, array in constants:
+                driver.cuMemcpyDtoDAsync(address, array.data.ptr, array.nbytes, self._stream.ptr)
             for array in zeroed:
                 array.data.memset_async(0, array.nbytes, self._stream)
             for launcher in launchers:
@@ -76,6 +81,9 @@ class CudaBackend(Backend):
 
     def baselines(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Baseline]:
         return baselines_in(baselines, problem, buffers, self._timer)
+
+    def python_call(self, routine: Callable[[], object]) -> Call:
+        return StreamCall(self._timer, routine)
 
     def microbenchmarks(self, size_bytes: int) -> tuple[Any, list[Microbenchmark]]:
         return Module(self._microbenchmarks.result()), microbenchmarks.microbenchmarks(self._device, size_bytes)

@@ -36,6 +36,13 @@ class Module:
         missing = f'the source has no kernel named {entry} (declare it extern "C" __global__)'
         return checked(driver.cuModuleGetFunction(self._handles[image], entry.encode()), missing, "compile_error")
 
+    def constant(self, name: str, size_bytes: int) -> int:
+        """Return the address of a `__constant__` array, which must hold so many bytes."""
+        status, address, held_bytes = driver.cuModuleGetGlobal(self._handles[0], name.encode())
+        if status != driver.CUresult.CUDA_SUCCESS or held_bytes < size_bytes:
+            raise Fault("launch_error", f"the source has no __constant__ array {name} of {size_bytes:,} bytes or more")
+        return int(address)
+
     def kernel(self, entry: str, argument_bytes: Sequence[int], shared_bytes: int, image: int = 0) -> Any:
         """Return the function, ready to be launched with arguments of these sizes and so much dynamic shared memory."""
         function, declared = self.function(entry, image), self._parameter_sizes(entry, image)

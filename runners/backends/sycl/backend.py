@@ -19,6 +19,7 @@ from tilewright.kernels.source import Source
 from tilewright.runners.backends.base import ALIGNMENT, Backend, Baseline, Call, Microbenchmark, baselines_in
 from tilewright.runners.backends.monitor import HostMonitor, Monitor
 from tilewright.runners.backends.sycl import baselines, microbenchmarks
+from tilewright.runners.backends.sycl.baselines.host import HostCall
 from tilewright.runners.backends.sycl.devices import usable_devices
 from tilewright.runners.backends.sycl.machine_code import code_digest
 from tilewright.runners.backends.sycl.program import build_program
@@ -101,6 +102,9 @@ class SyclBackend(Backend):
 
     def baselines(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Baseline]:
         return baselines_in(baselines, problem, buffers, self._filler) if self._device.kind == "cpu" else []
+
+    def python_call(self, routine: Callable[[], object]) -> Call:
+        return HostCall(routine, self._filler, threads=None)
 
     def microbenchmarks(self, size_bytes: int) -> tuple[Any, list[Microbenchmark]]:
         return self.load(microbenchmarks.build(self._device), None), microbenchmarks.microbenchmarks(

@@ -9,6 +9,7 @@ from fastapi.responses import PlainTextResponse
 from pydantic import ConfigDict, Field
 
 from tilewright.kernels.catalog import OPERATIONS, AnyProblem, parse_problem
+from tilewright.kernels.user_signature import Signature
 from tilewright.protocol.fleet import DeviceStatus
 from tilewright.protocol.lookups import Answers, Best, Lookups, Question
 from tilewright.service.db import invalidation
@@ -18,6 +19,7 @@ from tilewright.service.fleet import runners
 from tilewright.service.http.context import CurrentCaller, Service
 from tilewright.service.lookup import resolver
 from tilewright.service.queue import borrowed, retests
+from tilewright.service.results import operations
 
 router = APIRouter(tags=["results"])
 
@@ -83,6 +85,12 @@ def dispatch_table(service: Service, question: Annotated[_AboutAll, Query()]) ->
 def list_devices(service: Service, retired: bool = False) -> list[DeviceStatus]:
     """Every device that a runner has offered; with `retired`, those that have been retired too."""
     return service.database.read(runners.statuses, retired)
+
+
+@router.get("/operations")
+def list_operations(service: Service) -> list[Signature]:
+    """The signatures of users' operations, the most recently submitted first. A lookup needs only the name."""
+    return service.database.read(operations.signatures)
 
 
 def _problem(request: Request) -> AnyProblem:

@@ -1,32 +1,25 @@
-"""The service under uvicorn: for `serve`, and behind the commands that have no server set."""
+"""Runs the service under uvicorn: for `serve`, and for commands and programs that have no server set."""
 
-import gc
-import logging
-import re
-import resource
 import socket
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import uvicorn
+from sqlalchemy import URL
 
 from tilewright._address import DEFAULT_HOST
-from tilewright.cli.databases import home_database
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.client import is_loopback
+from tilewright.protocol.settings import Settings
 from tilewright.service.auth import tokens
 from tilewright.service.auth.middleware import Access
 from tilewright.service.http.app import LEASE_S, create_app, end_long_polls
 from tilewright.service.http.header_limit import Connection
 
 _GRACE_S = 5  # for requests in flight at shutdown
-_HOST = re.compile(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?", re.ASCII)
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,6 +27,17 @@ class Hosted:
     url: str
     token: str | None  # lets its own command in, though the database may have tokens
     thread: Future[None]
+
+
+def home_database() -> str:
+    """Return the URL of the database in the home folder, which is made if need be."""
+    file = Settings().database_file
+    home = file.parent
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInput(f"cannot use {home} as TILEWRIGHT_HOME: {error.strerror}") from None
+    return URL.create("sqlite", database=str(file)).render_as_string()
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -55,7 +59,7 @@ def hosted(
     allowed_hosts: Sequence[str] = (),
     lease_s: float = LEASE_S,
 ) -> Iterator[Hosted]:
-    """The service on a thread, which leaves signals to the caller."""
+    """Run the service on a thread, which leaves signals to the caller."""
     with listener, ThreadPoolExecutor(1, "service") as pool:
         access = Access(tuple(allowed_hosts), own_token=tokens.new_secret())
         app = create_app(database_url or home_database(), lease_s, access)
@@ -90,20 +94,3 @@ def hosted(
 
 def private() -> socket.socket:
     return listen(DEFAULT_HOST, 0)
-
-
-def serve_until_signal(
-    host: str, port: int, database_url: str | None, allowed_hosts: Sequence[str], lease_s: float
-) -> None:
-    names = [name for each in allowed_hosts for name in each.replace(",", " ").split()]
-    if odd := [name for name in names if not _HOST.fullmatch(name)]:
-        raise InvalidInput(f"--allowed-host takes a name such as tune.example.com or gateway:8443, not {odd[0]!r}")
-    # Each runner keeps a connection or two, and the usual soft limit is 1,024.
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    sys.setswitchinterval(0.001)  # a lookup waits this long for a busy thread each time that it has touched a socket
-    with suppress(KeyboardInterrupt), hosted(listen(host, port), database_url, True, names, lease_s) as service:
-        # A collection stops every request, so it leaves the libraries' objects alone, and comes seldom.
-        gc.freeze()
-        gc.set_threshold(10_000)
-        _log.info("Serving on %s (dashboard at /, API at /docs). Ctrl-C stops it.", service.url)
-        service.thread.result()

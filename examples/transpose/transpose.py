@@ -1,0 +1,5 @@
+"""The transpose of a matrix."""
+
+
+def reference(x):
+    return x.T

@@ -1,0 +1,63 @@
+"""Runs the `baseline` of a user's operation on the device's own kind of array, to be timed beside the kernel."""
+
+import importlib
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tilewright.kernels.dtypes import Array, decode, size_of
+from tilewright.kernels.problem import Operand
+from tilewright.kernels.strided import view
+from tilewright.kernels.user_operation import Function
+from tilewright.kernels.user_problem import UserProblem
+from tilewright.runners.backends.base import Backend, Baseline
+from tilewright.runners.user_operation.functions import UserFunction
+from tilewright.runners.user_operation.results import Mismatch, outputs_of
+
+_LOADING_S = 120.0  # it may import PyTorch, or compile on its first call
+
+
+def user_baseline(backend: Backend, problem: UserProblem, spec: Function, buffers: Mapping[str, Array]) -> Baseline:
+    """Prepare the function on copies of the inputs: PyTorch tensors if it names `torch`, else NumPy or CuPy arrays."""
+    function, xp = UserFunction(spec, "the baseline", _LOADING_S, check="baseline"), backend.xp
+    convert = _tensor if _names_torch(function.function) else _array
+    inputs = {
+        each.name: convert(xp, view(xp, buffers[each.name], each).reshape(problem.shape(each.name)).copy(), each)
+        for each in problem.inputs()
+    }
+    arguments = problem.variables() | inputs
+    first = function(arguments, f"on {problem}", _LOADING_S)
+    outputs = {}
+    with suppress(Mismatch):  # it can be timed all the same
+        outputs = {name: xp.asarray(each.values) for name, each in outputs_of(problem, first).items()}
+    return Baseline(spec.name, backend.python_call(function.bound(arguments)), lambda: outputs)
+
+
+def _names_torch(function: Callable[..., Any]) -> bool:
+    """Whether its annotations, or the globals and imports of its code, come from PyTorch."""
+    names = getattr(getattr(function, "__code__", None), "co_names", ())
+    used = [function, *(getattr(function, "__globals__", {}).get(name) for name in names)]
+    for cell in getattr(function, "__closure__", None) or ():
+        used.append(cell.cell_contents)
+    homes = [str(getattr(each, field, "")) for each in used for field in ("__name__", "__module__")]
+    annotations = str(getattr(function, "__annotations__", ""))
+    return "torch" in annotations or any(name.partition(".")[0] == "torch" for name in (*names, *homes))
+
+
+def _array(xp: Any, stored: Array, operand: Operand) -> Array:
+    """NumPy and CuPy have no bf16, so they get f32 copies of it, and of narrower floats."""
+    as_bits = stored.dtype.kind == "u" and not operand.dtype.startswith("u")
+    return decode(stored, operand.dtype).astype("float32").reshape(stored.shape) if as_bits else stored
+
+
+def _tensor(xp: Any, stored: Array, operand: Operand) -> Array:
+    torch = sys.modules.get("torch") or importlib.import_module("torch")
+    if xp is not np:
+        torch.cuda.set_stream(torch.cuda.ExternalStream(xp.cuda.get_current_stream().ptr, stored.device.id))
+    kinds = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+    if operand.dtype not in kinds:
+        return torch.from_dlpack(stored)
+    return torch.from_dlpack(stored.view(f"int{8 * size_of(operand.dtype)}")).view(getattr(torch, kinds[operand.dtype]))

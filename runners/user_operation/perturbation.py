@@ -1,0 +1,88 @@
+"""Disturbs a reference as rounding would: its inputs, and the inexact results of the NumPy functions that it calls.
+
+Perturbing inputs alone misses a cancellation within a formula. `1 + tanh(x)` at −5 hardly depends on `x`, yet in f32 it
+has lost every digit. So the arrays that a perturbed run gets also perturb what is computed from them, which is known as
+Monte Carlo arithmetic.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tilewright.kernels.dtypes import Array
+
+# These select or copy their operands, and so never round.
+_EXACT = frozenset(
+    {"maximum", "minimum", "fmax", "fmin", "clip", "absolute", "fabs", "negative", "positive", "copysign", "conjugate"}
+)
+_CONSTRUCTORS = ("arange", "linspace")
+
+
+class Perturbation:
+    """One run's relative errors: `size` times noise of variance 1. Equal seeds give the same noise at any size."""
+
+    def __init__(self, size: float, seed: int) -> None:
+        self._size, self._generator = size, np.random.default_rng(seed)
+
+    def of(self, values: Array) -> Array:
+        """Return a perturbed copy of float64 values."""
+        noise = self._generator.random(values.shape, dtype="float32") - np.float32(0.5)
+        return values + values * noise * (math.sqrt(12) * self._size)
+
+    def rounded(self, result: Array) -> Array:
+        """Perturb the elements that f32 cannot hold. The others are exact, like counts and indices kept as floats."""
+        return np.where(result.astype("float32") == result, result, self.of(result))
+
+    @contextmanager
+    def arithmetic(self) -> Iterator[Callable[[Any], Any]]:
+        """Yield a function that makes an array perturb all that is computed from it.
+
+        Positions and grids are built inside a reference, so within the block `np.arange` and `np.linspace` give
+        such arrays too. Nothing else in a worker runs meanwhile.
+        """
+        wrap = _wrapper(self.rounded)
+        originals = {name: getattr(np, name) for name in _CONSTRUCTORS}
+        for name, original in originals.items():
+            setattr(np, name, lambda *args, _original=original, **options: wrap(_original(*args, **options)))
+        try:
+            yield wrap
+        finally:
+            for name, original in originals.items():
+                setattr(np, name, original)
+
+
+def tilted(values: Array, size: float) -> Array:
+    """Return the values raised by a share that grows with their position, which breaks every tie the same way."""
+    return values + np.abs(values) * np.linspace(0, size, values.size).reshape(values.shape)
+
+
+def _wrapper(rounded: Callable[[Array], Array]) -> Callable[[Any], Any]:
+    def wrap(value: Any) -> Any:
+        return value.view(Perturbed) if type(value) is np.ndarray else value
+
+    def plain(value: Any) -> Any:
+        return value.view(np.ndarray) if isinstance(value, Perturbed) else value
+
+    class Perturbed(np.ndarray):
+        def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+            targets = options.pop("out", ())
+            options = {name: plain(value) for name, value in options.items()}
+            if targets:
+                options["out"] = tuple(map(plain, targets))
+            result = getattr(ufunc, method)(*map(plain, operands), **options)
+            if isinstance(result, np.ndarray) and ufunc.__name__ not in _EXACT and _holds_floats(result):
+                result[...] = rounded(result.astype("float64", copy=False))
+            return targets[0] if len(targets) == 1 else wrap(result)
+
+        def __array_function__(self, *call: Any) -> Any:
+            return wrap(super().__array_function__(*call))
+
+    return wrap
+
+
+def _holds_floats(array: Array) -> bool:
+    """`np.vectorize(math.erf)` gives an array of objects."""
+    return bool(array.dtype == "float64" or (array.dtype == object and array.size and type(array.flat[0]) is float))

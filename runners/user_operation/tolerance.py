@@ -1,0 +1,116 @@
+"""How far one output of a user's operation may lie from its reference, learnt from perturbed runs of the reference.
+
+docs/internals/users-operations.md derives the bound, and gives its limits.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.kernels import bounds
+from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array
+
+ROUNDS = 8
+SLOPE_STEP = 2.0**-40  # so small that only an exact tie jumps, yet far above float64's own rounding
+LEAST_TERMS = 16  # stands for the few roundings and the fast `exp` of even an elementwise kernel
+
+_UNDERFLOW = 2.0**46  # an intermediate that underflows may still be multiplied by a large input
+_JUMP_TERMS = 1024
+_LEAST_STEP = 2.0**-36  # in f64, where a kernel's own error is below `SLOPE_STEP`
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The arithmetic that a correct kernel may use for an output."""
+
+    sums: str  # the type of sums and of all other intermediates
+    operand_roundoff: float  # of the operands of products, if the signature lets them be rounded further
+    drift: float  # roundoffs for each term of a sum, where its errors do not cancel
+
+    def error(self, terms: int) -> float:
+        """Return the relative error of a result that depends on so many terms."""
+        walk = bounds.MARGIN * math.sqrt(terms) + self.drift * terms
+        return FORMATS[self.sums].roundoff * walk + bounds.MARGIN * self.operand_roundoff
+
+
+class Tolerance:
+    """The values that one output may take on one draw. Every perturbed run can only add to them."""
+
+    def __init__(self, exact: Array, dtype: str, precision: Precision) -> None:
+        self.exact, self._dtype, self._precision = exact, dtype, precision
+        self.terms = LEAST_TERMS
+        self._squared_slopes: Array = 0.0
+        # Where a perturbed run jumped to another value: the extremes, and whether a third value was seen.
+        self._lowest = self._highest = exact
+        self._several: Array | None = None
+
+    @property
+    def step(self) -> float:
+        """The size of a perturbation that reaches every discontinuity which a kernel's rounding could."""
+        return max(self._precision.error(min(self.terms, _JUMP_TERMS)), _LEAST_STEP)
+
+    @property
+    def jumps(self) -> bool:
+        """Whether a perturbed run has shown a discontinuity."""
+        return self._several is not None
+
+    def bound(self) -> Array:
+        """Return how far each element may lie from the reference, or from a value that it jumps to."""
+        if self._dtype in INTEGERS:
+            return np.zeros((), "float64")
+        error, floor = self._precision.error(self.terms), 2.0 ** FORMATS[self._precision.sums].min_exponent * _UNDERFLOW
+        form, magnitude = FORMATS[self._dtype], np.abs(self.exact)
+        floor += 2.0**form.min_exponent * 2 * form.roundoff
+        bound = magnitude * (error + 2 * form.roundoff)  # the second term is one unit in the last place
+        bound += floor + error * np.sqrt(self._squared_slopes / ROUNDS)
+        bound[~np.isfinite(magnitude)] = 0.0
+        return bound
+
+    def add_slope(self, near: Array | None, far: Array, step: float) -> Array:
+        """Take in two runs with the same noise, of sizes `SLOPE_STEP` and `step`, and return the slope.
+
+        A discontinuity lies between the exact run and `near`, or between `near` and `far`, but hardly in both. So the
+        lesser of the two slopes is that of the smooth part. Without `near`, a jump counts as a slope.
+        """
+        if self._dtype in INTEGERS:
+            return 0.0
+        slope = np.abs(far - (self.exact if near is None else near)) / step
+        if near is not None:
+            slope = np.fmin(slope, np.abs(near - self.exact) / SLOPE_STEP)
+        slope[~np.isfinite(slope)] = 0.0
+        self._squared_slopes = self._squared_slopes + np.minimum(slope, 1e150) ** 2
+        return slope
+
+    def add_jumps(self, values: Array, smooth: Array = 0.0) -> None:
+        """Take in the values of a perturbed run that lie further off than the bound and its `smooth` change."""
+        reach = self.bound() + smooth
+        jumped = _beyond(values, self.exact, reach)
+        if not jumped.any():
+            return
+        if self._several is None:
+            self._lowest, self._highest = self.exact.copy(), self.exact.copy()
+            self._several = np.zeros(self.exact.shape, "bool")
+        new = jumped & _beyond(values, self._lowest, reach) & _beyond(values, self._highest, reach)
+        self._several |= new & (self._lowest != self._highest)
+        np.minimum(self._lowest, values, out=self._lowest, where=jumped)
+        np.maximum(self._highest, values, out=self._highest, where=jumped)
+
+    def refuses(self, indices: Array, got: Array, bound: Array, slack: float = 1.0) -> Array:
+        """Return which of the values, found at these flat indices, are wrong by what is known so far."""
+        exact, lowest, highest = (each.ravel()[indices] for each in (self.exact, self._lowest, self._highest))
+        between = (lowest <= got) & (got <= highest) & (self._several is not None and self._several.ravel()[indices])
+        if self._dtype in INTEGERS:
+            return ~(between | (got == exact) | (got == lowest) | (got == highest))
+        bound = bound.ravel()[indices] * slack
+        accepted = between | (np.abs(got - exact) <= bound)
+        for other in (lowest, highest):
+            own = bounds.storing(np, other, self._dtype) + self._precision.error(self.terms) * np.abs(other)
+            accepted |= (other != exact) & (np.abs(got - other) <= bound + own)
+        return ~accepted
+
+
+def _beyond(values: Array, centre: Array, reach: Array) -> Array:
+    if values.dtype.kind != "f":
+        return values != centre
+    return (np.abs(values - centre) > reach) & np.isfinite(values)
