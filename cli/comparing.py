@@ -84,7 +84,7 @@ def _report(comparison: Comparison, style: Style) -> int:
 
 def _cells(change: Change) -> tuple[str, ...]:
     return (
-        str(change.problem) + (" (warm)" if change.cache == "warm" else ""),
+        str(change.problem) + (f" ({change.cache})" if change.cache != "cold" else ""),
         *(figures.duration(each.median_us) if each else "–" for each in (change.before, change.after)),
         _percent(change.ratio) if change.ratio else "–",
         " to ".join(map(_percent, change.ratio_interval or ())),

@@ -16,10 +16,10 @@ _FAILURES_SHOWN = 20
 _LARGEST_PAGE = 1000
 
 
-def question(device: str | None, warm: bool, deterministic: bool, max_error: float | None) -> dict[str, Any]:
+def question(device: str | None, cache: str, deterministic: bool, max_error: float | None) -> dict[str, Any]:
     return {
         "device": device,
-        "cache": "warm" if warm else "cold",
+        "cache": cache,
         "deterministic": deterministic,
         "max_error": max_error,
     }

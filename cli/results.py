@@ -10,7 +10,7 @@ from tilewright.cli import figures
 from tilewright.cli.terminal import out, plain, table
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.client import Api
-from tilewright.protocol.jobs import Job, Winner
+from tilewright.protocol.jobs import TIMED_WITH, Job, Winner
 from tilewright.protocol.lookups import Answer, Best
 from tilewright.protocol.results import StoredTrial
 from tilewright.protocol.reviews import SweepSummary
@@ -34,7 +34,7 @@ def print_job(job: Job) -> None:
     facts += [("warning", text) for text in job.warnings]
     if split := job.time_split:
         facts.append(("spent", ", ".join(f"{name.removesuffix('_s')} {seconds:.1f} s" for name, seconds in split)))
-    title = f"{job.problem} on {job.device or 'any device'} (job {job.id}, {job.state}, {job.cache} cache)"
+    title = f"{job.problem} on {job.device or 'any device'} (job {job.id}, {job.state}, {TIMED_WITH[job.cache]})"
     _print_facts(title, [*facts, ("trials", figures.outcomes(job.trials))])
 
 

@@ -28,7 +28,8 @@ from tilewright.protocol.results import (
 from tilewright.protocol.roofline import Roofline
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
-Cache = Literal["cold", "warm"]
+Cache = Literal["cold", "warm", "sustained"]
+TIMED_WITH = {"cold": "cold cache", "warm": "warm cache", "sustained": "sustained load"}
 Strategy = Literal["guided", "exhaustive", "random"]
 
 DEFAULT_SECONDS = 20.0
@@ -83,7 +84,7 @@ class JobOptions(Demands):
     device: Label | None = Field(None, description="A device's name, `cuda`, `sycl`, `cpu`, `gpu` or words of a model.")
     budget: Budget = Budget()
     priority: int = Field(0, ge=-1000, le=1000, description="Higher runs sooner.")
-    cache: Cache = Field("cold", description="Part of the result's key: cold and warm times are never compared.")
+    cache: Cache = Field("cold", description="How calls are timed. Part of the result's key: modes never compete.")
     check_only: bool = Field(False, description="Run every check, but skip the final timing and the baseline.")
     kernel: KernelSpec | None = Field(None, description="Search this kernel alone, instead of the built-in ones.")
     family: Label | None = Field(None, description="Search this built-in family alone.")

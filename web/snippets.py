@@ -50,5 +50,5 @@ def repeat(server: str, job: JobRow, trial: Trial, device_model: str) -> str:
         words += ["--config", wording.settings(trial.config)]
     if timeout_s := job.options["kernel_timeout_s"]:
         words += ["--kernel-timeout", f"{timeout_s:g}"]
-    words += ["--warm"] * (job.options["cache"] == "warm")
+    words += [f"--{job.options['cache']}"] * (job.options["cache"] != "cold")
     return f"tilewright tune {job.problem_key} {shlex.join([*words, '--device', device_model, '--server', server])}"

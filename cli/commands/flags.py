@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 
 def option(metavar: str, description: str, **more: Any) -> Any:
@@ -19,6 +19,7 @@ Server = Annotated[str | None, option("URL", "The service to use; by default TIL
 Device = Annotated[str | None, option("D", "A device's name, cuda, sycl, cpu, gpu, or whole words of its model.")]
 Json = Annotated[bool, flag("--json", "Print JSON alone on standard output.")]
 Warm = Annotated[bool, flag("--warm", "Times with a warm cache, instead of a cold one.")]
+Sustained = Annotated[bool, flag("--sustained", "Times of calls back to back, with the device under load.")]
 Deterministic = Annotated[bool, flag("--deterministic", "Only configs whose repeated runs give the same bits.")]
 MaxError = Annotated[
     float | None, option("E", "Only configs whose error, relative to the size of the terms, is at most E.")
@@ -37,3 +38,10 @@ Style = Annotated[
 Columns = Annotated[
     list[str] | None, Option("--column", metavar="TITLE=FIELD", help="For a table: a column's field, or `ignore`.")
 ]
+
+
+def timing_mode(warm: bool, sustained: bool) -> str:
+    """Return the `cache` option that the flags ask for."""
+    if warm and sustained:
+        raise BadParameter("--warm and --sustained are two ways of timing; choose one")
+    return "sustained" if sustained else "warm" if warm else "cold"

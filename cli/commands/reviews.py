@@ -6,7 +6,19 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tilewright.cli.commands.flags import Deterministic, Device, Json, MaxError, Server, Warm, Words, flag, option
+from tilewright.cli.commands.flags import (
+    Deterministic,
+    Device,
+    Json,
+    MaxError,
+    Server,
+    Sustained,
+    Warm,
+    Words,
+    flag,
+    option,
+    timing_mode,
+)
 from tilewright.kernels.errors import InvalidInput
 
 app = typer.Typer()
@@ -103,6 +115,7 @@ def dispatch(
     sweep: Sweep = None,
     device: Device = None,
     warm: Warm = False,
+    sustained: Sustained = False,
     deterministic: Deterministic = False,
     max_error: MaxError = None,
     output: Output = None,
@@ -112,7 +125,7 @@ def dispatch(
     from tilewright.cli.exporting import save
     from tilewright.cli.queries import question
 
-    asked = question(device, warm, deterministic, max_error) | {"sweep_id": sweep}
+    asked = question(device, timing_mode(warm, sustained), deterministic, max_error) | {"sweep_id": sweep}
     raise typer.Exit(save("dispatch", asked, output, server))
 
 
@@ -121,6 +134,7 @@ def source(
     words: Words = None,
     device: Device = None,
     warm: Warm = False,
+    sustained: Sustained = False,
     deterministic: Deterministic = False,
     max_error: MaxError = None,
     output: Output = None,
@@ -133,5 +147,7 @@ def source(
     from tilewright.kernels.user_problem import typed_fields
 
     with users_operations(None, server):
-        asked = question(device, warm, deterministic, max_error) | typed_fields(problem_from(words or []))
+        asked = question(device, timing_mode(warm, sustained), deterministic, max_error) | typed_fields(
+            problem_from(words or [])
+        )
     raise typer.Exit(save("source", asked, output, server))

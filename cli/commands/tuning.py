@@ -21,6 +21,7 @@ from tilewright.cli.commands.flags import (
     MaxError,
     Server,
     Style,
+    Sustained,
     TensorParallel,
     Tokens,
     Warm,
@@ -28,6 +29,7 @@ from tilewright.cli.commands.flags import (
     WorkloadFile,
     flag,
     option,
+    timing_mode,
 )
 from tilewright.kernels.errors import InvalidInput
 
@@ -98,6 +100,7 @@ def tune(
     deterministic: Deterministic = False,
     max_error: MaxError = None,
     warm: Warm = False,
+    sustained: Sustained = False,
     device: Device = None,
     server: Server = None,
     as_json: Json = False,
@@ -135,7 +138,7 @@ def tune(
         check_only=check_only,
         deterministic=deterministic,
         max_error=max_error,
-        cache="warm" if warm else "cold",
+        cache=timing_mode(warm, sustained),
         device=device,
     )
     if config is not None:
@@ -189,6 +192,7 @@ def best(
     max_error: MaxError = None,
     device: Device = None,
     warm: Warm = False,
+    sustained: Sustained = False,
     server: Server = None,
     as_json: Json = False,
 ) -> None:
@@ -199,7 +203,10 @@ def best(
     from tilewright.kernels.user_spec import KernelSpec
 
     spec = KernelSpec.read(kernel) if kernel else None
-    asked = question(device, warm, deterministic, max_error) | {"exact": exact, "queue_misses": queue}
+    asked = question(device, timing_mode(warm, sustained), deterministic, max_error) | {
+        "exact": exact,
+        "queue_misses": queue,
+    }
     reading = options_from(dtype, tokens, context, batch, tensor_parallel, style, columns)
     asked["kernel"] = spec and spec.name
     with users_operations(spec, server):

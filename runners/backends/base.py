@@ -2,6 +2,8 @@
 
 import importlib
 import importlib.util
+import statistics
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -31,6 +33,16 @@ class Call(ABC):
     @abstractmethod
     def time_us(self, cold: bool) -> float:
         """Time one run. If `cold`, the caches are emptied first. The call must have run before. Raises Fault."""
+
+    def sustained_us(self, seconds: float) -> float:
+        """Run back to back for about so long, and return the mean time of the later half of the runs. Raises Fault.
+
+        The first half lets the device settle at the clock that this call's use of power allows.
+        """
+        until_s, times_us = time.monotonic() + seconds, [self.time_us(cold=False)]
+        while len(times_us) < 2 or time.monotonic() < until_s:
+            times_us.append(self.time_us(cold=False))
+        return statistics.fmean(times_us[len(times_us) // 2 :])
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ _BUSY_SHARE = 0.15
 
 
 class Monitor(ABC):
+    sustained = False  # whether the device is meant to run at its power limit, so that this is no noise
+
     @abstractmethod
     def throttled(self) -> bool:
         """Take a reading after a round, and say whether the round ran at a much reduced clock."""

@@ -14,16 +14,16 @@ from tilewright.runners.tuning.ceiling_check import CeilingCheck
 from tilewright.runners.tuning.extra_finalists import extra_finalists, why_no_winner
 from tilewright.runners.tuning.history import TrialHistory
 from tilewright.runners.tuning.statistics import Estimate, StoppingRule
+from tilewright.runners.tuning.timing_mode import TimingMode, sample_us
 from tilewright.runners.tuning.worker_client import Subject, WorkerClient
 from tilewright.runners.worker.verification import Verified
 
 _log = logging.getLogger(__name__)
 
 _PLAYOFF = 12
-_FINALISTS = 5
 _CLOSE = 1.3  # within this factor of the leader, a config joins the playoff, and a finalist may still win
 _HOPELESS = 4.0
-_LEAST_ROUNDS, _ROUNDS_S = 10, 0.5
+_ROUNDS_S = 0.5
 _WIDE_INTERVAL = 0.02
 
 _Samples = dict[Subject, list[float]]
@@ -34,13 +34,14 @@ class Finals:
         """One finalist, or every config that the request names, is always checked in full and timed ten times."""
         self._worker, self._history, self._everyone = worker, history, bool(request.configs)
         self._random, self._ceilings = random.Random(request.seed), CeilingCheck(worker, request)
+        self._mode = TimingMode.of(request.cache)
         self._doubted: set[Subject] = set()
         self._verified: dict[Candidate, Verified] = {}
         self._set_aside, self._last_checks_s = 0, 0.0
 
     def unchecked_leader(self) -> Candidate | None:
         """A likely finalist that has not had its checks, for checking during the search."""
-        leaders = self._within(self._history.ranking()[:_FINALISTS], _CLOSE)
+        leaders = self._within(self._history.ranking()[: self._mode.finalists], _CLOSE)
         return next((each for each in leaders if each not in self._verified), None)
 
     def check_only(self) -> Outcome:
@@ -65,12 +66,20 @@ class Finals:
         while self._history.ranking():
             if finalists := self._finalists():
                 baselines = self._baselines() if baselines is None else baselines
-                self._worker.start_monitor()
-                left_s = max(self._deadline_s - self._worker.now_s(), self._rounds_s / 2)
-                samples = self._rounds([*finalists, *baselines], StoppingRule(_LEAST_ROUNDS, _ROUNDS_S, left_s))
+                samples = self._final_rounds([*finalists, *baselines])
                 if samples and not self._doubt(finalists, samples):
                     return self._outcome(samples, baselines)
         return self._no_winner()
+
+    def _final_rounds(self, subjects: Sequence[Subject]) -> _Samples:
+        mode = self._mode
+        if mode.heating_s:
+            subjects = list(self._rounds(subjects, StoppingRule(1, mode.heating_s, mode.heating_s), mode.final_burst_s))
+        if not subjects:
+            return {}
+        self._worker.start_monitor(mode.heating_s > 0)
+        left_s = max(self._deadline_s - self._worker.now_s(), self._rounds_s / 2)
+        return self._rounds(subjects, StoppingRule(mode.least_rounds, _ROUNDS_S, left_s), mode.final_burst_s)
 
     def _doubt(self, finalists: Sequence[Candidate], samples: _Samples) -> bool:
         """Whether the rounds must be repeated, since a finalist's time is past a ceiling for the first time.
@@ -102,9 +111,9 @@ class Finals:
         """Rank the close configs again side by side, since screened times are few and from different moments."""
         ranking = self._history.ranking()
         close = self._within(ranking[:_PLAYOFF], _CLOSE)
-        if len(close) <= _FINALISTS:
+        if len(close) <= self._mode.finalists:
             return ranking
-        samples = self._rounds(close, StoppingRule(3, 0.1, self._seconds / 8, noise=0.01))
+        samples = self._rounds(close, StoppingRule(3, 0.1, self._seconds / 8, noise=0.01), self._mode.playoff_burst_s)
         ranked = sorted((each for each in close if each in samples), key=lambda c: Estimate.of(samples[c]).median_us)
         return [*ranked, *(each for each in self._history.ranking() if each not in samples)]
 
@@ -118,7 +127,7 @@ class Finals:
         for candidate in ranked:
             if finalists:
                 # When time is short, only a close runner-up is still worth its checks.
-                most, factor = (2, _CLOSE) if self._short_of_time() else (_FINALISTS, _HOPELESS)
+                most, factor = (2, _CLOSE) if self._short_of_time() else (self._mode.finalists, _HOPELESS)
                 if self._worker.now_s() > self._deadline_s:
                     break
                 if len(finalists) >= most or candidate not in self._within([finalists[0], candidate], factor):
@@ -162,7 +171,7 @@ class Finals:
         finally:  # loading a vendor's library can take seconds, which must not come out of the samples
             self._deadline_s += self._worker.now_s() - began_s
 
-    def _rounds(self, subjects: Sequence[Subject], rule: StoppingRule) -> _Samples:
+    def _rounds(self, subjects: Sequence[Subject], rule: StoppingRule, burst_s: float) -> _Samples:
         """Take one sample of each subject in every round, in a new order, so that drift falls on all alike.
 
         Empty if a config fails: the others' samples would span two workers, and the next config moves up.
@@ -174,7 +183,7 @@ class Finals:
             self._random.shuffle(order)
             for subject in list(order):
                 try:
-                    samples[subject].append(self._worker.sample_us(subject))
+                    samples[subject].append(sample_us(self._worker, subject, burst_s))
                 except Fault as fault:
                     self._drop(subject, fault)
                     if isinstance(subject, Candidate):

@@ -21,11 +21,11 @@ from tilewright.runners.tuning.idle_parameters import idle_parameters
 from tilewright.runners.tuning.pipeline import Pipeline
 from tilewright.runners.tuning.sampler import Sampler
 from tilewright.runners.tuning.statistics import screened_enough
+from tilewright.runners.tuning.timing_mode import TimingMode, sample_us
 from tilewright.runners.tuning.worker_client import WorkerClient
 from tilewright.runners.worker.job_setup import JobSetup
 
 _WARM_UP_S, _COOLING_S = 0.25, 0.5
-_FINALS_S = 2.0
 _FINALS_SAMPLES = 100
 _FREE_TIMEOUTS = 8  # so many hung configs do not count against the budget
 
@@ -72,7 +72,7 @@ class Tuner:
     ) -> None:
         """`busy_until_s` is when the device ended its last job, by the worker client's clock."""
         self._worker, self._request, self._sink = worker, request, sink
-        self._families, self._hints = families, hints
+        self._families, self._hints, self._mode = families, hints, TimingMode.of(request.cache)
         self._began_s = worker.now_s() - max((trial.elapsed_s for trial in earlier), default=0.0)
         budget = request.budget
         self._most_trials = budget.trials or math.inf
@@ -146,7 +146,7 @@ class Tuner:
     def _finals_s(self) -> float:
         """The time to keep for the finals: for the references of the other cases, and for the samples."""
         references_s = self._preparing_s * len(reference_of(self._request.problem).cases())
-        return min(_FINALS_S + references_s + _FINALS_SAMPLES * self._sample_s, self._most_s / 2)
+        return min(self._mode.finals_s + references_s + _FINALS_SAMPLES * self._sample_s, self._most_s / 2)
 
     def _spent(self) -> float:
         """The share of the search's budget that is used."""
@@ -200,7 +200,7 @@ class Tuner:
             self._warm_up(candidate)
             began_s = worker.now_s()
             while not screened_enough(samples_us, best_us):
-                samples_us.append(worker.sample_us(candidate))
+                samples_us.append(sample_us(worker, candidate, self._mode.screen_burst_s))
         except Fault as fault:
             self._history.failed(candidate, "screen", fault)
             # A hang must not leave the other configs untried. A stated budget yields only while nothing has passed.
@@ -223,6 +223,6 @@ class Tuner:
         """Run the config for a moment if the device was idle: low clocks would make the first configs look slow."""
         cold, until_s = self._worker.now_s() > self._warm_until_s, self._worker.now_s() + _WARM_UP_S
         while cold and self._worker.now_s() < until_s:
-            self._worker.sample_us(candidate)
+            sample_us(self._worker, candidate, self._mode.screen_burst_s)
             self._pipeline.fill()
         self._warm_until_s = math.inf

@@ -123,8 +123,12 @@ class WorkerClient:
     def sample_us(self, subject: Subject) -> float:
         return self._retrying("time_s", lambda: self._worker.call(Worker.sample_us, self._key(subject)))
 
-    def start_monitor(self) -> None:
-        self._retrying("time_s", lambda: self._worker.call(Worker.start_monitor))
+    def sustained_us(self, subject: Subject, seconds: float) -> float:
+        """Run the subject back to back for about so long, and return the time of one call under that load."""
+        return self._retrying("time_s", lambda: self._worker.call(Worker.sustained_us, self._key(subject), seconds))
+
+    def start_monitor(self, sustained: bool) -> None:
+        self._retrying("time_s", lambda: self._worker.call(Worker.start_monitor, sustained))
 
     def throttled(self) -> bool:
         return self._retrying("time_s", lambda: self._worker.call(Worker.throttled))

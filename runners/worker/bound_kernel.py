@@ -1,5 +1,7 @@
 """One config bound to one problem's buffers. Every run of it is judged, and what passed is recorded."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +20,7 @@ from tilewright.runners.worker.guards import NAN, GuardedScratch
 CHANGED = "inputs changed in place"
 TIMED = "timed runs"
 
+_BURST_CALLS = 3  # the fewest runs in a burst, with the one that sizes it
 _NAMES = {"random": "float64 reference", "exact": "exact integers", "tiny": "tiny values"}
 
 
@@ -95,18 +98,50 @@ class BoundKernel:
         self._judged(inputs, TIMED)
         return time_us
 
+    def sustained_us(self, seconds: float) -> float:
+        """Time a burst of runs, on inputs that differ from those of the burst before it. Raises Fault.
+
+        The burst's last run is judged. An operand that is updated in place has drifted by then, so one more run is.
+        """
+        self._samples += 1
+        inputs = self.operands.timed_inputs[self._samples % 2]
+        self._cache.load(self.operands, inputs)
+        self._poison(NAN, outputs=True)
+        with self._running(TIMED, _BURST_CALLS * self._step.deadline_s + seconds):
+            time_us = self.call.sustained_us(seconds)
+        if any(each.updated for each in self.operands.problem.outputs()):
+            self.launch(TIMED)
+        self._judged(inputs, TIMED)
+        return time_us
+
     def launch(self, check: str, poison: int = NAN, cold: bool | None = None, poisoned: bool = False) -> None:
         """Run without judging, and timed unless `cold` is None. Judging leaves the outputs `poisoned` with NaNs."""
-        if not poisoned:
-            self.operands.poison(poison)
-        for each in self._scratch.values():
-            each.poison(poison)
-        begin_step(replace(self._step, check=check))
-        try:
+        self._poison(poison, outputs=not poisoned)
+        with self._running(check, self._step.deadline_s):
             if cold is None:
                 self.call.run()
             else:
                 self.time_us = self.call.time_us(cold)
+
+    def run_on_used_scratch(self, inputs: Inputs) -> None:
+        """Run with the scratch buffers as the last run left them, as a user's program does. Raises Fault."""
+        self._cache.load(self.operands, inputs)
+        self.operands.poison(NAN)
+        with self._running(check_name(inputs), self._step.deadline_s):
+            self.call.run()
+        self._judged(inputs, check_name(inputs))
+
+    def _poison(self, byte: int, outputs: bool) -> None:
+        if outputs:
+            self.operands.poison(byte)
+        for each in self._scratch.values():
+            each.poison(byte)
+
+    @contextmanager
+    def _running(self, check: str, deadline_s: float) -> Iterator[None]:
+        begin_step(replace(self._step, check=check, deadline_s=deadline_s))
+        try:
+            yield
         except Fault:
             self.operands.loaded = None  # some launches may have run: the next config gets the buffers loaded afresh
             raise

@@ -121,7 +121,7 @@ def _change_each_input(bound: BoundKernel) -> None:
 def _run_changes(bound: BoundKernel, changes: Iterable[Change]) -> None:
     for change in changes:
         bound.run(change.case)
-        bound.run(change)
+        bound.run_on_used_scratch(change)
 
 
 def _draw_more_values(tuned: BoundKernel, cases: Sequence[Case], probes: Sequence[Probe]) -> None:

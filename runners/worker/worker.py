@@ -155,8 +155,20 @@ class Worker:
         operands.poison(NAN)
         return time_us
 
-    def start_monitor(self) -> None:
+    def sustained_us(self, key: str, seconds: float) -> float:
+        """Run a config or a baseline back to back for about so long, and return the time of one call under load."""
+        if not (baseline := self._baselines.get(key)):
+            return max(self._loaded[key].sustained_us(seconds), 0.001)
+        operands = self._load_first_case()
+        begin_step(Step(check="baseline"))
+        time_us = baseline.call.sustained_us(seconds)
+        operands.poison(NAN)
+        return max(time_us, 0.001)
+
+    def start_monitor(self, sustained: bool) -> None:
+        """Start watching the device's clocks and load. If `sustained`, it is expected to reach its power limit."""
         self._monitor = self._backend.monitor()
+        self._monitor.sustained = sustained
 
     def throttled(self) -> bool:
         return self._monitor.throttled()

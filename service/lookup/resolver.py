@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
-from tilewright.protocol.jobs import Winner
+from tilewright.protocol.jobs import TIMED_WITH, Winner
 from tilewright.protocol.lookups import Answer, Best, Lookups, Question
 from tilewright.service.db.rows import find
 from tilewright.service.db.tables import JobRow, ResultRow, SweepRow
@@ -117,7 +117,7 @@ class _Resolver:
             return f"{what} has not been tuned; run `tilewright tune {problem}`"
         if latest.best:
             device = latest.device and latest.device.name
-            where = f"{latest.best['kernel']}, a {latest.options['cache']} cache and {device}"
-            return f"no result for {what} with a {question.cache} cache; job {latest.id} has one for {where}"
+            where = f"{latest.best['kernel']}, a {TIMED_WITH[latest.options['cache']]} and {device}"
+            return f"no result for {what} with a {TIMED_WITH[question.cache]}; job {latest.id} has one for {where}"
         cause = f" ({latest.reason})" if latest.reason else ""
         return f"no result for {what}: job {latest.id} is {latest.state}{cause}"

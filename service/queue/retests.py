@@ -1,11 +1,13 @@
 """Queues the jobs that stored results call for: retests, checks of barred winners, and what a lookup missed."""
 
+from typing import get_args
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
-from tilewright.protocol.jobs import MAX_PROBLEMS, Choice, Job, JobRequest, Sweep
+from tilewright.protocol.jobs import MAX_PROBLEMS, Cache, Choice, Job, JobRequest, Sweep
 from tilewright.protocol.lookups import Answer, Lookups, Question
 from tilewright.protocol.reviews import RetestRequest
 from tilewright.service.auth.scopes import Caller
@@ -58,7 +60,7 @@ def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest]
     winners: list[tuple[AnyProblem, ResultRow | None, int]] = []
     if request.sweep_id is None:
         for reader in (
-            ResultReader(session, Question(device=request.device, cache=cache)) for cache in ("cold", "warm")
+            ResultReader(session, Question(device=request.device, cache=cache)) for cache in get_args(Cache)
         ):
             winners += [(point.problem, reader.results_of(point.key).served, 1) for point in reader.tuned()]
     else:

@@ -8,8 +8,9 @@ import pynvml
 from tilewright.protocol.results import Conditions
 from tilewright.runners.backends.monitor import Monitor
 
+_POWER_CAP = 0x04
 _REASONS = {
-    0x04: "power cap",
+    _POWER_CAP: "power cap",
     0x08: "hardware slowdown",
     0x20: "thermal",
     0x40: "hardware thermal",
@@ -38,7 +39,7 @@ class GpuMonitor(Monitor):
         if not (clock_mhz := self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM)):
             return False
         self._clocks_mhz.append(clock_mhz)
-        return bool(clock_mhz < _THROTTLED_SHARE * max(self._clocks_mhz))
+        return not self.sustained and bool(clock_mhz < _THROTTLED_SHARE * max(self._clocks_mhz))
 
     def conditions(self) -> Conditions:
         clocks = (min(self._clocks_mhz), max(self._clocks_mhz)) if self._clocks_mhz else None
@@ -48,9 +49,9 @@ class GpuMonitor(Monitor):
         others = None if processes is None else max(0, len(processes) - 1)
         power_mw = self._ask(pynvml.nvmlDeviceGetPowerUsage)
         noisy = []
-        if throttling:
-            noisy.append(f"the GPU was throttled: {', '.join(throttling)}")
-        if clocks and clocks[0] < _STEADY_SHARE * clocks[1]:
+        if unexpected := [name for name in throttling if not (self.sustained and name == _REASONS[_POWER_CAP])]:
+            noisy.append(f"the GPU was throttled: {', '.join(unexpected)}")
+        if clocks and not self.sustained and clocks[0] < _STEADY_SHARE * clocks[1]:
             noisy.append(f"the clock moved between {clocks[0]:.0f} and {clocks[1]:.0f} MHz")
         if others:
             noisy.append(f"other processes on the GPU: {others}")

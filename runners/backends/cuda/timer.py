@@ -1,5 +1,6 @@
 """The one timing method on CUDA, for our kernels and the vendor's alike."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +14,11 @@ from tilewright.kernels.source import Source
 from tilewright.runners.backends.base import Call
 from tilewright.runners.backends.cuda.launcher import Launcher, Module
 from tilewright.runners.backends.cuda.status import checked
+from tilewright.runners.faults import Fault
 
 TIMING = Build(Source.beside(__file__, "timing.cu"), ())
 _EVICTED_CACHES = 3  # L2's replacement is not plain LRU
+_GRAPH_US, _GRAPH_CALLS = 1000, 128  # a graph holds so much work, to hide its own launch, but at most so many calls
 
 
 class EventTimer:
@@ -55,6 +58,25 @@ class EventTimer:
         self.finish()
         return float(cupy.cuda.get_elapsed_time(self._start, self._stop)) * 1000
 
+    def capture(self, enqueue: Callable[[], object], calls: int) -> Any:
+        """Return a CUDA graph of so many calls in a row. Raises Fault."""
+        self.stream.begin_capture()
+        try:
+            for _ in range(calls):
+                enqueue()
+            return self.stream.end_capture()
+        except Exception as error:  # a baseline may be any library's code, or a user's
+            raise Fault("launch_error", f"cannot be captured in a CUDA graph: {error}", taints=True) from None
+
+    def replay_us(self, graph: Any, count: int) -> float:
+        """Replay a graph twice `count` times without a pause, and return the mean time of the last `count`."""
+        for event in (self._start, self._stop):
+            for _ in range(count):
+                graph.launch(self.stream)
+            event.record(self.stream)
+        self.finish()
+        return float(cupy.cuda.get_elapsed_time(self._start, self._stop)) * 1000 / count
+
 
 class StreamCall(Call):
     """A call that queues its work on the timer's stream. `then` runs on the host after that, and is timed too."""
@@ -63,6 +85,8 @@ class StreamCall(Call):
         self, timer: EventTimer, enqueue: Callable[[], object], then: Callable[[], object] | None = None
     ) -> None:
         self._timer, self._enqueue, self._then = timer, enqueue, then
+        self._burst: tuple[Any, int] | None = None  # a graph, and the number of calls in it
+        self._burst_us = 0.0
 
     def run(self) -> None:
         try:
@@ -75,3 +99,14 @@ class StreamCall(Call):
 
     def time_us(self, cold: bool) -> float:
         return self._timer.time_us(self._enqueue, cold, self._then)
+
+    def sustained_us(self, seconds: float) -> float:
+        if self._then:  # the host's part would stop a graph
+            return super().sustained_us(seconds)
+        if not self._burst:
+            call_us = self.time_us(cold=False)
+            calls = min(math.ceil(_GRAPH_US / call_us), _GRAPH_CALLS)
+            self._burst, self._burst_us = (self._timer.capture(self._enqueue, calls), calls), calls * call_us
+        graph, calls = self._burst
+        self._burst_us = self._timer.replay_us(graph, math.ceil(seconds * 1e6 / 2 / self._burst_us))
+        return self._burst_us / calls

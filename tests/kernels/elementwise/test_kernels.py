@@ -84,7 +84,7 @@ KNOWN_VALUE = """
 import sys
 from tests.support.kernels import compile_cuda, local_device
 from tilewright.kernels.catalog import built_in, parse_problem
-from tilewright.runners.discovery import backend_type
+from tilewright.runners.backends.discovery import backend_type
 
 local, (family,) = local_device(sys.argv[1]), built_in("elementwise", sys.argv[1])
 backend, device = backend_type(sys.argv[1])(local), local.device

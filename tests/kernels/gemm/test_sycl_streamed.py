@@ -73,7 +73,7 @@ def test_is_right_with_the_tiles_of_a_wider_cpu(problem):
     ids=lambda value: getattr(value, "compute_units", value),
 )
 def test_the_first_trial_is_of_the_faster_family(device, m, n, k, layout, name):
-    assert first_trial(Gemm(m=m, n=n, k=k, layout=layout), device).field.name == name
+    assert first_trial(Gemm(m=m, n=n, k=k, layout=layout), device).space.name == name
 
 
 def test_k_is_split_only_where_cores_would_idle():
