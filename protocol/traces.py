@@ -19,6 +19,7 @@ class Call:
     input_id: int = 0  # equal for products of one input, which can be fused; 0 unless the module is a linear layer
     activation: str | None = None  # applied to its output next
     count: int = 1
+    cache_layout: str | None = None  # of a decoder's keys and values, which need not be that of its queries
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Trace:
     refusal: str | None = None
 
 
-class TraceRequest(BaseModel):
+class TraceRequest(BaseModel, ser_json_inf_nan="constants"):  # Mamba's configs hold Infinity
     config: dict[str, Any]
     dtype: str
     tokens: Sequence[int] = ()  # DEFAULT_TOKENS, as far as the model has positions, if empty

@@ -24,7 +24,10 @@ def agrees(name: str) -> bool:
     with torch.no_grad(), tilewright.torch.record() as recording:
         model(ids)
     options = Options(tokens=[ids.shape[1]], context=ids.shape[1], batch=2, style="transformers")
-    read = {entry.problem: entry.count for entry in workloads.read(Path(name), options).entries}
+    workload = workloads.read(Path(name), options)
+    if workload.skipped:
+        sys.exit(f"{name}: skipped {workload.skipped[0]}")
+    read = {entry.problem: entry.count for entry in workload.entries}
     print(f"{name}: {len(read)} problems and {sum(read.values())} calls, equal: {read == recording.counts}")
     for problem, count in read.items() ^ recording.counts.items():
         print(f"  only {'read' if read.get(problem) == count else 'recorded'}: {count} × {problem}")

@@ -230,7 +230,8 @@ class LayerRecorder(Recorder):
             fields |= {"window": mask.window} if mask.causal else {"mask": 1}
         if fields["kv_heads"] == fields["q_heads"]:  # older models repeat their KV heads before the call
             fields["kv_heads"] = getattr(module, "num_kv_heads", None) or fields["kv_heads"]
-        self._calls.append(Call(path, fields | dict(more)))
+        cache_layout = aten.attention(described(k), described(k), described(v), None)["layout"] if mask.causal else None
+        self._calls.append(Call(path, fields | dict(more), cache_layout=cache_layout))
 
 
 def _identity(tensor: Any) -> int:

@@ -23,6 +23,13 @@ _DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "
 _UNSAFE = re.compile(r"_|auto_map|custom_pipelines|quantization_config|\w*_implementation$|use_pretrained_backbone")
 _POSITION_TABLE = re.compile(r"(^|\.)(wpe|position_embeddings?|embed_positions|positions_embed)\.weight$")
 _SIZE = re.compile(r"head|dim$|layers?(_|$)(?!norm)|expert|hidden_size|intermediate|window|rank|pattern")
+# A publisher's lists of 0 and 1 for each layer, with transformers' name for each and for its two values.
+_LAYER_LISTS = {
+    "mimo_v2_flash": {
+        "hybrid_layer_pattern": ("layer_types", "full_attention", "sliding_attention"),
+        "moe_layer_freq": ("mlp_layer_types", "dense", "sparse"),
+    }
+}
 _CACHES = ("past_key_values", "cache_params")
 _IMAGE_SIDE = 224  # for a model that takes any size
 
@@ -32,12 +39,25 @@ def trace(request: TraceRequest) -> Trace:
     try:
         return _trace(request)
     except Exception:
-        # A vision tower may need another package, or an image. Its language model can still be traced.
-        text = request.config.get("text_config")
-        if not (isinstance(text, dict) and text.get("model_type") in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES):
+        if not (part := _main_part(request.config)):
             raise
-    alone = _trace(request.model_copy(update={"config": text}))
-    return Trace(alone.passes, [*alone.notes, "left out: all but its language model, as the rest cannot be traced"])
+    settings, left_out = part
+    alone = _trace(request.model_copy(update={"config": settings}))
+    return Trace(alone.passes, [*alone.notes, f"left out: {left_out}, which cannot be traced"])
+
+
+def _main_part(settings: dict[str, Any]) -> tuple[dict[str, Any], str] | None:
+    """Return the config of a model without its vision tower or its task's head, and the words for what that leaves out.
+
+    A tower may need another package, and a head may look at the tokens' values.
+    """
+    text = settings.get("text_config")
+    if isinstance(text, dict) and text.get("model_type") in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return text, "all but its language model"
+    named, base = _named_class(settings), modeling_auto.MODEL_MAPPING_NAMES.get(str(settings.get("model_type")))
+    if named and isinstance(base, str) and named.__name__ != base and not named.can_generate():
+        return settings | {"architectures": [base]}, f"the head of {named.__name__}"
+    return None
 
 
 def _trace(request: TraceRequest) -> Trace:
@@ -49,8 +69,9 @@ def _trace(request: TraceRequest) -> Trace:
 
 def _run(request: TraceRequest, operators: MetaOperators) -> Trace:
     notes: list[str] = []
-    model = build(request.config, request.dtype, notes)
-    notes += _unread_settings(request.config, model)
+    settings = _with_layer_lists(request.config)
+    model = build(settings, request.dtype, notes)
+    notes += _unread_settings(settings, model)
     inputs = Inputs(model, request.batch)
     recorder = LayerRecorder(model, inputs.generates, operators)
     passes, left_out = [], Counter[str]()
@@ -92,7 +113,18 @@ def build(settings: dict[str, Any], dtype: str, notes: list[str]) -> Any:
         return named._from_config(config, dtype=_DTYPES[dtype]).eval()
 
 
+def _with_layer_lists(settings: dict[str, Any]) -> dict[str, Any]:
+    renamed = dict(settings)
+    for theirs, (ours, *kinds) in _LAYER_LISTS.get(str(settings.get("model_type")), {}).items():
+        if isinstance(settings.get(theirs), list) and not settings.get(ours):
+            renamed[ours] = [kinds[bool(each)] for each in renamed.pop(theirs)]
+    return renamed
+
+
 def _safe(value: Any) -> Any:
+    """Return the settings without the unsafe ones, and with the floats that transformers saves as objects decoded."""
+    if isinstance(value, dict) and value.keys() == {"__float__"}:
+        return float(value["__float__"])
     if isinstance(value, dict):
         return {name: _safe(each) for name, each in value.items() if not _UNSAFE.match(str(name))}
     return list(map(_safe, value)) if isinstance(value, list) else value

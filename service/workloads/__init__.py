@@ -31,6 +31,7 @@ MAX_ENTRIES = 50_000  # distinct problems, and skipped lines that are kept with 
 
 _CHUNK_BYTES = 2**16
 _GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_FENCED_JSON = re.compile(r"\s*```\w*\s*(?=[{\[])")
 _JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
 
 
@@ -52,7 +53,13 @@ class Workload:
 
 
 def read(data: bytes, name: str, **options: Any) -> Workload:
-    """Read an uploaded file, which may unpack to MAX_FILE_BYTES. It takes the fields of Options."""
+    """Read an uploaded file, which may unpack to MAX_FILE_BYTES.
+
+    `name` is for messages, and `options` are the fields of Options. Raises InvalidInput unless it holds a problem.
+
+    >>> read(b"m,n,k\\n16,64,32", "shapes.csv", dtype="bf16").problems[0].key
+    'gemm m=16 n=64 k=32 dtype=bf16'
+    """
     return read_stream(io.BytesIO(data), name, Options(**options), MAX_FILE_BYTES)
 
 
@@ -120,6 +127,8 @@ def _entries(file: IO[bytes], options: Options, notes: list[str]) -> Iterator[En
         file.seek(0)
         data = _whole(file)
         content = logs.COLOUR.sub("", data.decode(_encoding(data), "replace"))
+        if fenced := _FENCED_JSON.match(content):
+            content = content[fenced.end() :].rstrip().removesuffix("```")
         if not (_JSON.match(content) or '"hidden_size":' in content):
             yield from text.read(content, options, notes)
         elif isinstance(document := _json(content), dict) and "problem" not in document and "op" not in document:

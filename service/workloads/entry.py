@@ -47,6 +47,7 @@ class Entry:
 
     @classmethod
     def of(cls, place: str, fields: Mapping[str, Any], count: int = 1) -> "Entry":
+        """Return the entry of the problem with these fields, or of the reason why they make none."""
         try:
             return cls(place, parse_problem(fields), count)
         except InvalidInput as error:

@@ -29,10 +29,12 @@ class _Event(NamedTuple):
 
 
 def is_trace(head: bytes) -> bool:
+    """Tell from a file's first bytes whether it is a profiler's trace."""
     return bool(_TRACE.search(head))
 
 
 def read(file: IO[bytes], notes: list[str]) -> Iterator[Entry]:
+    """Yield an entry for each distinct call. Raises InvalidInput for a trace that has no shapes."""
     threads, left_out = _events(file)
     calls = Counter(call for events in threads for call in _outermost(events))
     if calls and not any(inputs for _, inputs, _ in calls):

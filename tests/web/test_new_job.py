@@ -92,3 +92,16 @@ def test_the_form_needs_the_scopes_that_the_api_does(service, tmp_path):
         assert [service.http.post("/new", json=form, headers=headers).status_code for form in (plain, own)] == statuses
         text = service.http.get(f"/jobs/{job_id}", headers=headers).text
         assert (">Cancel<" in text, "Log out" in text) == (scope != "read", True)
+
+
+def test_a_model_is_previewed_in_the_style_that_was_chosen(service):
+    model = files(config_json='{"model_type": "llama", "num_hidden_layers": 1}')
+    fields = {"tokens": "1", "tensor_parallel": "2", "style": "transformers"}
+    assert "n=5504 k=4096" in post(service, "/new/preview", op="workload", workload=model, fields=fields).text
+    reply = post(service, "/new/preview", op="workload", workload=model, fields={"style": "other"})
+    assert list(reply.json()["mistakes"]) == ["style"]
+
+
+def test_a_list_of_configs_is_a_mistake_in_the_file(service):
+    reply = post(service, "/new/preview", op="workload", workload=files(config_json='[{"hidden_size": 64}]'))
+    assert "one object" in reply.json()["mistakes"]["workload"]

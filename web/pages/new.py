@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import PurePosixPath
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -30,6 +30,7 @@ from tilewright.service.errors import CannotServe
 from tilewright.service.fleet import runners
 from tilewright.service.http.context import CurrentCaller, Service
 from tilewright.service.queue import submission
+from tilewright.service.workloads.entry import Style
 from tilewright.web import forms
 from tilewright.web.forms import Mistakes
 from tilewright.web.rendering import page_router, render
@@ -150,12 +151,14 @@ def _workload(form: Form) -> workloads.Workload:
     if wrong := [name for name, text in sizes.items() if not (text.isdecimal() and len(text) < 10 and int(text))]:
         raise Mistakes(dict.fromkeys(wrong, "should be a whole number from 1 up"))
     options = {"tokens": list(map(int, tokens)), **{name: int(text) for name, text in sizes.items()}}
+    if (style := form.fields.get("style") or None) not in (None, *get_args(Style)):
+        raise Mistakes({"style": f"should be one of {', '.join(get_args(Style))}"})
     said = (each.rpartition("=") for each in form.fields.get("columns", "").split(",") if each.strip())
     columns = {title: field.strip() for title, _, field in said}
     (file,) = form.workload
     try:
         workload = workloads.read(
-            file.data, file.name, dtype=form.fields.get("dtype") or None, columns=columns, **options
+            file.data, file.name, dtype=form.fields.get("dtype") or None, columns=columns, style=style, **options
         )
     except InvalidInput as error:
         raise Mistakes({WORKLOAD: str(error)}) from None

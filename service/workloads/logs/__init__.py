@@ -36,10 +36,13 @@ _LONGEST_RECORD = 8000
 
 
 def is_log(text: str) -> bool:
+    """Tell whether the text holds a record of any library that is read here."""
+    text = text.replace("\xa0", " ")
     return any(mark.search(text) for _, mark, _ in _SOURCES)
 
 
 def read(file: IO[str], notes: list[str]) -> Iterator[Entry]:
+    """Yield an entry for each record that computes something, and note the number of the others."""
     ignored: Counter[str] = Counter()
     sources: dict[str, None] = {}
     for number, record in _records(file):
@@ -115,4 +118,4 @@ def _lines(file: IO[str]) -> Iterator[str]:
         rest = line
         while rest and not rest.endswith("\n"):
             rest = file.readline(2**20)
-        yield (COLOUR.sub("", line) if "\x1b" in line else line).rstrip()
+        yield (COLOUR.sub("", line) if "\x1b" in line else line).rstrip().replace("\xa0", " ")

@@ -20,6 +20,7 @@ _COMPLEX = {"C": "complex f32", "Z": "complex f64"}
 
 
 def lt_call(line: str) -> blas.Fields | str:
+    """Read a line such as `[Trace][cublasLtMatmul] Adesc=[type=R_16F rows=8 cols=8 ld=8] …`."""
     if not _LT_TRACE.search(line):
         return NO_MATMUL
     parts = {

@@ -18,6 +18,7 @@ _ARGUMENTS = {
 
 
 def call(line: str) -> blas.Fields | str:
+    """Read a line such as `MKL_VERBOSE SGEMM(T,N,8,8,8,…) 6.40us`."""
     if _BANNER.search(line):
         return ""
     if not (found := _CALL.search(line)) or not found[3]:

@@ -18,6 +18,7 @@ _FPMATH = re.compile(r"attr-fpmath:(\w+)")
 
 
 def call(line: str) -> blas.Fields | str:
+    """Read a line such as `onednn_verbose,v1,primitive,exec,cpu,matmul,…,72x640:640x1920,0.25`."""
     if not (execution := _EXECUTION.search(line)):
         return ""  # its release, or a primitive's creation
     if execution[1] not in (None, "primitive"):

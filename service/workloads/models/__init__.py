@@ -23,12 +23,14 @@ _DTYPES = ("f16", "bf16", "f32", "f64")
 
 
 def read(config: dict[str, Any], options: Options, notes: list[str]) -> Iterator[Entry]:
+    """Return the model's problems, by its rule if it has one, and otherwise by a trace."""
     request = request_for(config, options, notes)
     trace = rules.trace(request) or tracer.trace(request)
     return entries(trace, config, options, notes)
 
 
 def request_for(config: dict[str, Any], options: Options, notes: list[str]) -> TraceRequest:
+    """Return what to trace. Raises InvalidInput for a config past a limit, or of an unsupported type."""
     if len(json.dumps(config)) > MAX_CONFIG_BYTES:
         raise InvalidInput(f"as a model's config, it is larger than the limit of {MAX_CONFIG_BYTES // 2**20} MiB")
     if len(set(options.tokens)) > MAX_PASSES:

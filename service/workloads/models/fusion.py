@@ -1,12 +1,15 @@
 """The three styles in which a model's calls can be listed.
 
 transformers   as the model's own code makes them, and as `tilewright.torch.record()` sees them
-plain          Q, K and V in one GEMM, gate and up in one, a GEMM for each expert, and no epilogues
-serving        those projections too, grouped GEMMs, epilogues, and a decoder's attention ragged and paged
+plain          Q, K and V in one GEMM, gate and up in one, a GEMM for each expert, no epilogues, and a decoder's
+               attention in the layout of its KV cache
+serving        those projections too, grouped GEMMs, epilogues, a decoder's attention ragged and paged, and latent
+               attention absorbed in a decode step
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from tilewright.kernels.plan import ceil_div
 from tilewright.protocol.aten import Fields
@@ -20,9 +23,12 @@ _FUSED_WITH = {Role.QUERY: "qkv", Role.KEY_OR_VALUE: "qkv", Role.GATE_OR_UP: "ga
 
 
 def in_style(calls: Sequence[Call], style: Style, notes: list[str]) -> Iterator[Call]:
+    """Yield one pass's calls as that style lists them."""
     if style == "transformers":
         yield from calls
         return
+    if style == "serving":
+        calls = list(_with_latent_absorbed(calls, notes))
     for call in _with_projections_fused(calls, notes):
         fields = call.fields
         if style == "serving":
@@ -33,6 +39,8 @@ def in_style(calls: Sequence[Call], style: Style, notes: list[str]) -> Iterator[
             each = {name: value for name, value in fields.items() if name != "groups"}
             each |= {"op": "gemm", "m": ceil_div(fields["m"], busy), "layout": "nt"}
             yield replace(call, fields=each, count=call.count * busy)
+        elif call.cache_layout:
+            yield replace(call, fields=fields | {"layout": call.cache_layout})
         else:
             yield replace(call, fields={name: value for name, value in fields.items() if name != "bias"})
 
@@ -44,6 +52,32 @@ def _as_served(call: Call) -> Fields:
     if fields["op"] == "attention" and fields["causal"] and not fields.get("mask"):
         return {"ragged": 1, "layout": "bshd", "page_size": PAGE_SIZE if fields["kv_len"] > fields["q_len"] else 0}
     return {}
+
+
+def _with_latent_absorbed(calls: Sequence[Call], notes: list[str]) -> Iterator[Call]:
+    """Replace a decode step's expansion of the latent cache, and the attention after it, by attention on the cache.
+
+    The expanding weights then go with the queries before it, and with the output after it, a head at a time.
+    """
+    cache_width, expansion = 0, None
+    for call, following in zip_longest(calls, calls[1:]):
+        name, fields = call.layer.rpartition(".")[2], call.fields
+        if name.startswith("kv_a_proj"):
+            cache_width = fields["n"]
+        if cache_width and name == "kv_b_proj" and following and following.fields.get("q_len") == 1:
+            expansion = call
+        elif expansion:
+            notes.append("in a decode step, its latent attention reads the compressed cache as one KV head")
+            rank, heads = expansion.fields["k"], fields["q_heads"]
+            each = {"op": "gemm", "m": fields["batch"], "batch": heads, "dtype": fields["dtype"]}
+            without_rotary = expansion.fields["n"] // heads - fields["v_dim"]
+            scale = fields.get("scale", fields["head_dim"] ** -0.5)
+            yield Call(expansion.layer, each | {"n": rank, "k": without_rotary, "layout": "nn"})
+            yield replace(call, fields=fields | {"kv_heads": 1, "head_dim": cache_width, "v_dim": rank, "scale": scale})
+            yield Call(expansion.layer, each | {"n": fields["v_dim"], "k": rank, "layout": "nt"})
+            expansion = None
+        else:
+            yield call
 
 
 def _with_projections_fused(calls: Sequence[Call], notes: list[str]) -> Iterator[Call]:

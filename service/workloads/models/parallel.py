@@ -15,6 +15,7 @@ from tilewright.service.workloads.models.roles import Role, name_of, role_of
 
 
 def shard(calls: Sequence[Call], gpus: int, notes: list[str]) -> list[Call]:
+    """Return one GPU's part of each call. Raises InvalidInput where a size cannot be split evenly."""
     if gpus == 1:
         return list(calls)
     for call in calls:  # first, as this is the usual reason why a number of GPUs does not fit

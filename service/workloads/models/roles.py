@@ -43,6 +43,7 @@ _NAMES = (
 
 
 def role_of(layer: str) -> Role | None:
+    """Return the role of the layer with this path, or None if its name is unknown."""
     return _role(name_of(layer))
 
 

@@ -141,7 +141,7 @@ def trace(request: TraceRequest) -> Trace | None:
     except ValidationError as error:
         raise InvalidInput(f"it is not a decoder's config.json: {explain(error.errors())}") from None
     passes = [
-        Pass(tokens, list(_Step(decoder, request, tokens, named).calls()))
+        Pass(tokens, list(_Step(decoder, request, tokens).calls()))
         for tokens in dict.fromkeys(request.tokens or DEFAULT_TOKENS)
     ]
     return Trace(passes, notes)
@@ -186,7 +186,6 @@ class _Step:
     decoder: _Decoder
     request: TraceRequest
     tokens: int
-    known_layout: bool
 
     def calls(self) -> Iterator[Call]:
         decoder = self.decoder
@@ -216,12 +215,13 @@ class _Step:
         kv_len = self.tokens + (min(cached, window - 1) if window else cached)
         # The queries are a view of their projection, and the cache is dense by heads.
         q = aten.Tensor.dense((batch, heads, self.tokens, width), dtype)
-        if self.known_layout and not decoder.packed:
+        if not decoder.packed:
             q = aten.Tensor(q.shape, (q.strides[0], width, heads * width, 1), dtype)
         cache = aten.Tensor.dense((batch, kv_heads, kv_len, width), dtype)
         scale = decoder.query_pre_attn_scalar**-0.5 if decoder.query_pre_attn_scalar else decoder.attention_multiplier
         fields = aten.attention(q, cache, cache, scale) | {"causal": 1, "softcap": decoder.attn_logit_softcapping or 0}
-        yield Call("self_attn", fields | ({"window": window} if window and window < kv_len else {}))
+        fields |= {"window": window} if window and window < kv_len else {}
+        yield Call("self_attn", fields, cache_layout="bhsd")
         yield self._linear("self_attn.o_proj", hidden, heads * width, decoder.attention_bias)
 
     def _mlp(self, name: str, inner: int) -> Iterator[Call]:

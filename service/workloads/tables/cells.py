@@ -46,6 +46,7 @@ def number(name: str, cell: str, whole: bool, comma_separated: bool) -> str:
 
 
 def count(cell: str, comma_separated: bool) -> int:
+    """Return a cell as a number of calls. Raises InvalidInput unless it is a whole number from 1 up."""
     if whole := re.fullmatch(r"\+?([1-9]\d{0,17})(\.0*)?", number("count", cell, True, comma_separated), re.ASCII):
         return int(whole[1])
     raise InvalidInput(f"a count is a whole number from 1 up, not {cell[:60]!r}")

@@ -17,6 +17,8 @@ NO_HEADER = (
 )
 
 _RULE = re.compile(r"[-=:+| \x1a\u2500-\u257f]*")
+_ERROR_CELL = re.compile(r"#([A-Z/0Ä-Ü¡¿_]{2,20}[!?]|N/[ABD]|NV|#{2,})(?=$|[,;\t|])")  # a spreadsheet's, such as #REF!
+_UNIT = re.compile(r"[(\[]?(|-|%|[mnuµμ]?s|[GT](FLOP|B)(S|/s)?)[)\]]?", re.IGNORECASE)
 _FOOTER = re.compile(r"\[\d+ rows x \d+ columns\]")
 
 
@@ -35,10 +37,10 @@ def strength(row: Sequence[str], below: Sequence[str] | None, said: Mapping[str,
 
 
 def is_decoration(row: Sequence[str]) -> bool:
-    """Tell whether it is an empty row, a comment, a rule, a Markdown fence, or the size under a DataFrame."""
-    if _RULE.fullmatch("".join(row)) or _FOOTER.fullmatch(" ".join(row)):
+    """Tell whether it is an empty row, a comment, a rule, units, a Markdown fence, or a DataFrame's size."""
+    if _RULE.fullmatch("".join(row)) or all(map(_UNIT.fullmatch, row)) or _FOOTER.fullmatch(" ".join(row)):
         return True
-    return row[0].startswith(("#", "```")) and not row[0][1:].isdigit()
+    return row[0].startswith(("#", "```")) and not (row[0][1:].isdigit() or _ERROR_CELL.match(row[0]))
 
 
 def body(rows: Sequence[Row], more_follow: bool) -> list[Row]:

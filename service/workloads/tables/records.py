@@ -9,6 +9,7 @@ from tilewright.service.workloads.tables import cells, columns, headers, table
 
 
 def read(document: Any, options: Options, notes: list[str]) -> Iterator[Entry]:
+    """Yield an entry for each item of a parsed JSON document. Raises InvalidInput if it is no list of records."""
     items = document if isinstance(document, list) else [document]
     if len(items) > headers.MAX_LINES:
         raise InvalidInput(f"longer than the limit of {headers.MAX_LINES:,} items")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from tilewright.kernels.catalog import OPERATIONS, AnyProblem, parse_problem
 from tilewright.kernels.dtypes import canonical
@@ -14,7 +15,7 @@ from tilewright.service.workloads.tables import cells, columns
 
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 _QUANTISED = re.compile(r"[it]?q\d", re.IGNORECASE)
-_BENCH_TOOL = re.compile(r"(rocblas|hipblaslt?)\W?(gflops|gb.?s|us)|[a-d]_type|stride_[a-d]|ldd|grouped_gemm")
+_BENCH_TOOL = re.compile(r"(rocblas|hipblaslt?)[\W_]?(gflops|gb.?s|us)|[a-d]_type|stride_[a-d]|ldd|grouped_gemm")
 _SOLUTION = re.compile(r"^\[(\d+)\]:?")  # before a header of hipblaslt-bench, which times several for one problem
 _ATTENTION = {"head_dim", "q_len", "kv_len", "seq_len"}
 
@@ -31,10 +32,12 @@ class Table:
 
 
 def without_solution(title: str) -> str:
+    """Return a title without the `[0]:` by which hipblaslt-bench numbers a solution."""
     return _SOLUTION.sub("", title)
 
 
 def read(tables: Sequence[Table], options: Options, notes: list[str]) -> Iterator[Entry]:
+    """Yield an entry for each row. Raises InvalidInput for an unknown column that may change the problem."""
     said, untyped, last = columns.checked(options.columns), 0, None
     for table in tables:
         is_bench = _is_bench_output(table)
@@ -65,7 +68,20 @@ def _entries(table: Table, options: Options, said: Mapping[str, str], notes: lis
         yield Entry(f"{table.line_word} {table.line}", fault=columns.unknown_error(risky)), True
     elif unknown:
         notes.append(f"ignoring the columns {', '.join(table.titles[place] for place in unknown)}")
+    if defaulted := _defaulted(table, names, [entry for entry, _ in entries]):
+        notes.append(f"cells without a value take their field's default: {', '.join(defaulted)}")
     yield from entries
+
+
+def _defaulted(table: Table, names: Sequence[str | None], entries: Sequence[Entry]) -> list[str]:
+    """Return the columns in which a row has no value for a field of its own operation, each with its first such row."""
+    first: dict[str, str] = {}
+    for (_, row), entry in zip(table.rows, entries, strict=True):
+        own = {"count", *type(entry.problem).model_fields} - {"op", "dtype"} if entry.problem else set()
+        for name, cell in zip_longest(names, row[: len(names)], fillvalue=""):
+            if name in own and str(cell).lower() in cells.NO_VALUE and cell != "none":
+                first.setdefault(str(name), entry.place)
+    return [f"{name} (first in {place})" for name, place in first.items()]
 
 
 def _entry(table: Table, names: Sequence[str | None], row: Row, dtype: str) -> tuple[Entry, bool]:
@@ -127,15 +143,20 @@ def _likeliest_op(filled: set[str], header: set[str | None]) -> str:
 
 def _is_bench_output(table: Table) -> bool:
     """Tell whether rocblas-bench or hipblaslt-bench printed the table, which is then column-major."""
-    titles = {without_solution(title).lower() for title in table.titles}
+    titles = set(map(_bench_name, table.titles))
     is_blas = {"transa", "transb", "lda", "alpha"} <= titles
     from_tool = any(map(_BENCH_TOOL.fullmatch, titles)) and bool(titles & {"transa", "incx", "lda"})
     return (is_blas or from_tool) and "order" not in titles
 
 
+def _bench_name(title: str) -> str:
+    """Return a title as the bench tools spell it, in lower case: `Batch Count` is batch_count."""
+    return without_solution(title).lower().replace("trans ", "trans").replace(" ", "_")
+
+
 def _bench_entries(table: Table, options: Options, _: object, notes: list[str]) -> Iterator[tuple[Entry, bool]]:
     notes.append("it has the columns of rocblas-bench or hipblaslt-bench, so its rows are read as column-major")
-    titles = [without_solution(title).lower() for title in table.titles]
+    titles = list(map(_bench_name, table.titles))
     function = (
         "gemm" if "transb" in titles else "dot" if {"incx", "incy"} <= {*titles} and "alpha" not in titles else ""
     )

@@ -16,6 +16,7 @@ _WORD = re.compile(r"[^\W\d]")
 
 
 def read(text: str, options: Options, notes: list[str]) -> Iterator[Entry]:
+    """Yield an entry for each row of each table in the text. Raises InvalidInput if it has no header."""
     if max(text.count("\n"), text.count("\r")) > headers.MAX_LINES:
         raise InvalidInput(f"longer than the limit of {headers.MAX_LINES:,} lines")
     lines = re.split(r"\r\n?|\n", text.translate(_BARS))
@@ -37,9 +38,7 @@ def _headers(lines: Sequence[str], said: Mapping[str, str]) -> Iterator[tuple[in
     """Yield each header's place among the lines, with the separator that makes it name the most fields."""
     below: list[str | None] = [None] * len(lines)
     for place in range(len(lines) - 2, -1, -1):
-        below[place] = (
-            below[place + 1] if headers.is_decoration([lines[place + 1].strip(" ,;\t")]) else lines[place + 1]
-        )
+        below[place] = below[place + 1] if _is_blank(lines[place + 1]) else lines[place + 1]
     in_quotes, current = False, ""
     for place, (line, following) in enumerate(zip(lines, below, strict=True)):
         # Most lines are rows of the current table, which one look settles.
@@ -55,6 +54,11 @@ def _headers(lines: Sequence[str], said: Mapping[str, str]) -> Iterator[tuple[in
         in_quotes ^= (
             bool(current) and line.count('"') % 2 == 1 and (in_quotes or bool(re.search(r'(^|[,;\t|]) *"', line)))
         )
+
+
+def _is_blank(line: str) -> bool:
+    """Tell whether the line is a decoration, whatever the separator."""
+    return headers.is_decoration([line.strip(" ,;\t")]) or headers.is_decoration(re.split(r"[,;|\s]+", line))
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -249,3 +249,32 @@ def test_real_logs_of_mkl_and_onednn_give_the_shapes_that_ran():
     if torch.ops.mkldnn._is_mkldnn_bf16_supported():
         expected["gemm m=30 n=50 k=70 layout=nt batch=5 dtype=bf16"] = 1
     assert counts(workloads.read(log, "file")) == expected
+
+
+ON_A_GPU = """
+import torch
+with torch.device("cuda"):
+    for _ in range(2):
+        torch.nn.functional.linear(torch.ones(40, 384).bfloat16(), torch.ones(96, 384).bfloat16())
+    torch.ones(5, 32, 72).half() @ torch.ones(5, 72, 48).half()
+    torch.ones(72, 600).double()[:, :300] @ torch.ones(300, 200).double()
+torch.cuda.synchronize()
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "switches",
+    [{"CUBLAS_LOGINFO_DBG": "1", "CUBLAS_LOGDEST_DBG": "stdout"}, {"CUBLASLT_LOG_LEVEL": "2"}],
+    ids=["cuBLAS", "cuBLASLt"],
+)
+def test_real_logs_of_cublas_give_the_shapes_that_ran(switches):
+    pytest.importorskip("torch")
+    ran = subprocess.run([sys.executable, "-c", ON_A_GPU], env=os.environ | switches, capture_output=True, check=True)
+    workload = workloads.read(ran.stdout, "file")
+    assert workload.skipped == []
+    assert counts(workload) == {
+        "gemm m=40 n=96 k=384 layout=nt dtype=bf16": 2,
+        "gemm m=32 n=48 k=72 batch=5 dtype=f16": 1,
+        "gemm m=72 n=200 k=300 lda=600 dtype=f64": 1,
+    }

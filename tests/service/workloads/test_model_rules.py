@@ -49,8 +49,13 @@ def test_a_nested_mixture_whose_heads_are_wider_than_its_hidden_size_implies():
 
 
 def test_a_prompt_has_its_queries_in_the_order_of_their_projection():
-    decode, prompt = (each for each in read(NAMED, tokens=[1, 2048]).problems if each.op == "attention")
+    problems = read(NAMED, tokens=[1, 2048], style="transformers").problems
+    decode, prompt = (each for each in problems if each.op == "attention")
     assert (decode.layout, prompt.layout) == ("bhsd", "bshd")
+
+
+def test_by_default_a_decoder_has_the_layout_of_its_cache():
+    assert {each.layout for each in read(NAMED).problems if each.op == "attention"} == {"bhsd"}
 
 
 def test_what_is_fused_is_said_and_can_be_kept_apart():

@@ -331,3 +331,29 @@ def test_the_output_of_hipblaslt_bench_counts_a_problem_once_for_all_its_solutio
 def test_leading_dimensions_that_fit_only_column_major_order_ask_for_it():
     with pytest.raises(InvalidInput, match="add a column order"):
         read("transA,transB,M,N,K,lda,ldb,ldc\nN,N,300,20,100,300,100,300\n")
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#N/A", "#NAME?", "#WERT!", "#####"])
+def test_a_spreadsheets_error_in_the_first_column_is_no_comment(cell):
+    workload = workloads.read(f"m,n,k\n{cell},8,8\n# 1,2,3\n4,4,4\n".encode(), "file")
+    assert (len(workload.entries), [fault[:6] for fault in workload.skipped]) == (1, ["line 2"])
+
+
+def test_a_default_in_place_of_a_missing_value_is_said():
+    workload = workloads.read(b"op,m,n,k,batch,dtype\ndot,,8,,,f32\ngemm,4,4,4,NaN,f32\n", "file")
+    assert workload.notes == ["cells without a value take their field's default: batch (first in line 3)"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "m,n,k,time,rate\n-,-,,(us),TFLOP/s\n2,3,4,1.5,0.1\n",
+        "Trans A,Trans B,M,N,K,alpha,lda,Batch Count\nN,N,3,2,4,1,3,1\n",
+        '```json\n[{"m": 2, "n": 3, "k": 4}]\n```\n',
+        "rocblas-bench\xa0-m\xa03\xa0-n\xa02\xa0-k\xa04",
+    ],
+    ids=["units", "retyped titles", "fence", "no-break spaces"],
+)
+def test_text_that_went_through_a_document(text):
+    workload = workloads.read(text.encode(), "file")
+    assert ([each.key for each in workload.problems], workload.skipped) == (["gemm m=2 n=3 k=4 dtype=f32"], [])
