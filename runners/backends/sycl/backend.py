@@ -33,6 +33,7 @@ _SCALARS: Mapping[str, Any] = {
     "f64": ctypes.c_double,
 }
 _VECTOR_BYTES = 64
+_PAGE_BYTES = 4096
 _MOST_EVICTED_BYTES = 512 * 2**20
 
 
@@ -44,16 +45,21 @@ class _Submission:
     group: list[int] | None = None
 
 
+_Step = _Submission | Callable[[], None]
+
+
 class _SyclCall(Call):
     """A step is a launch, or a function that the host runs once the launches before it have ended."""
 
-    def __init__(self, queue: Any, steps: Sequence[_Submission | Callable[[], None]], evict: Callable[[], Any]) -> None:
-        self._queue, self._steps, self._evict = queue, steps, evict
+    def __init__(
+        self, queue: Any, steps: Sequence[_Step], touches: Sequence[_Submission], evict: Callable[[], Any]
+    ) -> None:
+        self._queue, self._steps, self._touches, self._evict = queue, steps, touches, evict
 
-    def _events(self) -> list[Any]:
+    def _events(self, steps: Sequence[_Step]) -> list[Any]:
         events = []
         try:
-            for step in self._steps:
+            for step in steps:
                 if isinstance(step, _Submission):
                     events.append(self._queue.submit_async(step.kernel, step.args, step.items, step.group))
                 else:
@@ -66,12 +72,14 @@ class _SyclCall(Call):
             self._queue.wait()
 
     def run(self) -> None:
-        self._events()
+        self._events(self._steps)
 
     def time_us(self, cold: bool) -> float:
+        if self._touches:
+            self._events(self._touches)
         if cold:
             self._evict()  # not waited for: the launches queue up behind it, so Python's cost stays outside
-        events = self._events()
+        events = self._events(self._steps)
         return float(events[-1].profiling_info_end - events[0].profiling_info_start) / 1000
 
 
@@ -98,7 +106,8 @@ class SyclBackend(Backend):
         clearing = [self._clearing(buffers[name]) for name in plan.zeroed if buffers[name].size]
         launches = [self._submission(program, launch, buffers) for launch in plan.launches]
         summing = self._summing(plan.host_sum, buffers) if plan.host_sum else ()
-        return _SyclCall(self._queue, [*clearing, *launches, *summing], self._evict)
+        on_gpu = [array for array in buffers.values() if array.size and self._device.kind == "gpu"]
+        return _SyclCall(self._queue, [*clearing, *launches, *summing], list(map(self._touch, on_gpu)), self._evict)
 
     def baselines(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Baseline]:
         return baselines_in(baselines, problem, buffers, self._filler) if self._device.kind == "cpu" else []
@@ -149,6 +158,15 @@ class SyclBackend(Backend):
     def _clearing(self, array: Array) -> _Submission:
         args = [self._pointer(array), ctypes.c_int64(array.size)]
         return _Submission(self._helpers.get_sycl_kernel("clear"), args, [ceil_div(array.size, _VECTOR_BYTES)])
+
+    def _touch(self, array: Array) -> _Submission:
+        """Return a launch that brings a buffer back to the GPU before a sample.
+
+        The checks read and write shared memory on the host, which moves it there. The first launch to use it would
+        pay for the way back, inside its time and after the caches were emptied.
+        """
+        args = [self._pointer(array), ctypes.c_int64(array.nbytes), ctypes.c_int64(_PAGE_BYTES)]
+        return _Submission(self._helpers.get_sycl_kernel("touch"), args, [ceil_div(array.nbytes, _PAGE_BYTES) + 1])
 
     def _summing(self, host_sum: HostSum, buffers: Mapping[str, Array]) -> tuple[Callable[[], None], _Submission]:
         """Return the host's sum, and an empty launch after it, whose event ends the time."""

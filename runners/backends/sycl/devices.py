@@ -10,10 +10,11 @@ import dpctl
 
 from tilewright.kernels.device import Device
 from tilewright.protocol.fleet import Environment
+from tilewright.runners.backends.sycl import opencl_api
 from tilewright.runners.local_device import LocalDevice
 
 _TIMING = "device events, caches evicted by a read pass"
-_XMX_MODELS = ("Data Center GPU Max", "Data Center GPU Flex", "Arc(TM) A", "Arc(TM) B", "Arc(TM) Pro")
+_XMX_EXTENSION = "cl_intel_subgroup_matrix_multiply_accumulate"  # which `matrix.clh` calls
 
 
 def usable_devices() -> list[Any]:
@@ -34,7 +35,7 @@ def _describe(sycl: Any, index: int) -> LocalDevice:
     # A CPU with half its cores taken away is another device, as far as any timing goes.
     cores = f"{sycl.max_compute_units} core{'s' * (sycl.max_compute_units > 1)}"
     model = f"{sycl.name.strip()} ({cores})" if sycl.is_cpu else sycl.name.strip()
-    xmx = any(name in model for name in _XMX_MODELS)
+    xmx = not sycl.is_cpu and _XMX_EXTENSION in opencl_api.extensions(sycl.name)
     features = {"fp16": sycl.has_aspect_fp16, "fp64": sycl.has_aspect_fp64, "xmx": xmx}
     device = Device(
         name=f"{socket.gethostname()}/sycl:{index}",

@@ -1,4 +1,4 @@
-// What timing needs on the device: a pass that empties the caches, and the clearing that a plan asks for.
+// What timing needs on the device: emptying the caches, the clearing that a plan asks for, and fetching buffers.
 
 // Reads a buffer larger than the last-level cache. The buffer holds ones, so the store never happens.
 __kernel void evict(__global const uint16* data, long vectors_each, long item_stride, long step,
@@ -16,4 +16,9 @@ __kernel void clear(__global uchar* data, long size) {
   } else {
     for (long i = start; i < size; ++i) data[i] = 0;
   }
+}
+
+// Reads a byte of every page, which makes the driver move a shared allocation to the device.
+__kernel void touch(volatile __global const uchar* data, long size, long page_bytes) {
+  (void)data[min((long)get_global_id(0) * page_bytes, size - 1)];
 }
