@@ -5,7 +5,7 @@ from functools import cache
 from typing import Literal
 
 Feature = Literal[
-    "fp16", "fp64", "xmx", "mma", "cp_async", "fp8", "tma", "clusters", "pdl", "bf16_math", "wgmma", "triton"
+    "fp16", "fp64", "xmx", "mma", "cp_async", "fp8", "tma", "clusters", "pdl", "bf16_math", "wgmma", "tcgen05", "triton"
 ]
 
 
@@ -31,6 +31,7 @@ _FEATURES: dict[Feature, _Availability] = {
     "pdl": _since(90, "programmatic dependent launch"),
     "bf16_math": _since(90, "bf16 arithmetic"),
     "wgmma": _Availability("sm_90 for wgmma", range(90, 91)),  # Blackwell dropped it
+    "tcgen05": _Availability("sm_100 to sm_110 for tcgen05", range(100, 120)),  # GeForce's sm_120 lacks it
     "triton": _Availability("a runner that has Triton, which the extra triton installs"),
 }
 

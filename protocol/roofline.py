@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from tilewright.kernels.device import Label
+from tilewright.kernels.device import Device, Label
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.results import Message
 
@@ -26,6 +26,16 @@ class Ceilings(Message):
             traffic_gb_s=max(self.traffic_gb_s, other.traffic_gb_s),
             tflop_s=self.tflop_s | peaks,
         )
+
+    def valid_on(self, device: Device) -> Self:
+        """Return them without the tensor cores' rates, where our kernels cannot reach the device's peak.
+
+        On a B200 that takes tcgen05. `mma.sync` reaches about a quarter of it, which would flatter every share.
+        """
+        if not device.has("tcgen05"):
+            return self
+        plain = {kind: rate for kind, rate in self.tflop_s.items() if kind in ("f32", "f64")}
+        return self.model_copy(update={"tflop_s": plain})
 
 
 class Roofline(Message):

@@ -24,7 +24,7 @@ def ceilings_of(backend: Backend, local: LocalDevice, again: bool = False) -> Ce
     path = Settings().home / "ceilings" / f"{digest}.json"
     stored = None
     with suppress(OSError, ValidationError):
-        stored = Ceilings.model_validate_json(path.read_bytes())
+        stored = Ceilings.model_validate_json(path.read_bytes()).valid_on(local.device)
     if stored and not again:
         return stored
     ceilings = measure(backend, local.device)
@@ -54,7 +54,7 @@ def measure(backend: Backend, device: Device) -> Ceilings:
         per_us |= {name: max(rate, per_us.get(name, 0.0)) for name in microbenchmark.ceilings}
     read, traffic = per_us.pop("read"), per_us.pop("traffic")
     tflop_s = {kind: rate / 1e6 for kind, rate in per_us.items()}
-    return Ceilings(read_gb_s=read / 1e3, traffic_gb_s=traffic / 1e3, tflop_s=tflop_s)
+    return Ceilings(read_gb_s=read / 1e3, traffic_gb_s=traffic / 1e3, tflop_s=tflop_s).valid_on(device)
 
 
 def _streamed_bytes(device: Device) -> int:

@@ -59,7 +59,7 @@ def register(session: Session, claim: Claim, token_id: int | None, live_s: float
     environment_id = environment_id_of(session, runner.environment)
     device_id = devices.register(session, runner, token_id, environment_id)
     if runner.ceilings:
-        ceilings.store(session, environment_id, runner.ceilings)
+        ceilings.store(session, environment_id, runner.ceilings, runner.device)
     others = (RunnerRow.device_id == device_id) & (RunnerRow.id != runner.id)
     session.connection().execute(delete(RunnerRow).where(others, RunnerRow.live_until < seen_at))
     fields = {

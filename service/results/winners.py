@@ -7,6 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import parse_problem
+from tilewright.kernels.device import Device
 from tilewright.protocol.fleet import Outcome
 from tilewright.protocol.jobs import Demands, Tie, Winner
 from tilewright.protocol.roofline import Roofline
@@ -22,9 +23,8 @@ def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome)
     """Store the outcome, and give the job's reason."""
     job.evidence = outcome.model_dump(mode="json", include={"baselines", "conditions", "time_split", "warnings"})
     known = ceilings.of(attempt.environment)
-    if outcome.ceilings:
-        ceilings.store(session, attempt.environment_id, outcome.ceilings)
-        known = outcome.ceilings.raised_to(known or outcome.ceilings)
+    if outcome.ceilings and job.device:
+        known = ceilings.store(session, attempt.environment_id, outcome.ceilings, Device(**job.device.description))
     if outcome.winner is None:
         return outcome.reason or "no config passed every check"
     passed = _passed(session, attempt, outcome.winner)
