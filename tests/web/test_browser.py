@@ -188,3 +188,15 @@ def test_a_sweep_is_cancelled_and_deleted_and_a_device_retired(page, service):
     page.goto(f"{service.url}/devices/{service.api.devices()[0].id}")
     page.get_by_role("button", name="Retire").click()
     expect(page.locator("h1 .badge")).to_have_text("retired")
+
+
+def test_counting_and_pruning_old_trials(page, service):
+    job = service.runner().tune(trial(1), trial(2), final(3), winner=2)
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(f"{service.url}/jobs")
+    page.get_by_text("Prune old trials").click()
+    page.get_by_label("Jobs that ended more than").fill("0")
+    for button, said, left in (("Count", "Would drop 2 trials", 3), ("Prune", "Dropped 2 trials", 1)):
+        page.get_by_role("button", name=button).click()
+        expect(page.locator("#pruned")).to_contain_text(said)
+        assert len(service.api.trials(job.id).items) == left

@@ -1,0 +1,28 @@
+// Sends the form that prunes old trials, and follows the service's cursor to the end.
+const form = document.getElementById("prune");
+const status = document.getElementById("pruned");
+const counted = (count, thing) => `${count.toLocaleString("en")} ${thing}${count === 1 ? "" : "s"}`;
+
+async function prune(days, dryRun) {
+  const total = { jobs: 0, trials: 0, sample_sets: 0 };
+  for (let cursor = 0; cursor !== null; ) {
+    const body = JSON.stringify({ older_than_days: days, dry_run: dryRun, cursor });
+    const reply = await fetch("/api/v1/prunes", { method: "POST", headers: { "content-type": "application/json" }, body });
+    const answer = await reply.json();
+    if (!reply.ok) return answer.error.message;
+    for (const name in total) total[name] += answer[name];
+    cursor = answer.next_cursor;
+    status.textContent = `${counted(total.trials, "trial")} so far…`;
+  }
+  const lost = `${counted(total.trials, "trial")} and the samples of ${counted(total.sample_sets, "former finalist")}`;
+  return `${dryRun ? "Would drop" : "Dropped"} ${lost}, from ${counted(total.jobs, "job")}.`;
+}
+
+form?.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const [days, dryRun] = [form.days.valueAsNumber, event.submitter.value === "count"];
+  if (!dryRun && !confirm(`Drop the losing trials of jobs older than ${counted(days, "day")}? This cannot be undone.`)) return;
+  form.inert = true;
+  status.textContent = await prune(days, dryRun).catch(() => "The service stopped answering. It is safe to try again.");
+  form.inert = false;
+});
