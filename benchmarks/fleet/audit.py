@@ -31,24 +31,33 @@ def audit(
     job_ids: Collection[int],
     acknowledged: Mapping[Place, dict[str, Any]],
     at_waking: Mapping[tuple[int, int], int],
+    made_up: Collection[int],
 ) -> Audit:
-    """`at_waking` has, for each attempt whose runner slept through its lease, the trials that it had stored by then."""
-    jobs = {job.id: job for job in session.scalars(select(JobRow))}
-    rows = session.scalars(select(TrialRow)).all()
+    """Check the jobs that were not deleted on purpose, apart from those that were `made_up` for removals.
+
+    `at_waking` has, for each attempt whose runner slept through its lease, the trials that it had stored by then.
+    """
+    jobs = {job.id: job for job in session.scalars(select(JobRow).where(JobRow.id.not_in(made_up)))}
+    rows = session.scalars(select(TrialRow).where(TrialRow.job_id.in_(jobs))).all()
+    acknowledged = {at: sent for at, sent in acknowledged.items() if at[0] in job_ids}
     stored = {(row.job_id, row.attempt, row.number): Trial(**dict(trials.message(row))) for row in rows}
     # By content, so that a copy under another number or attempt shows too: no two trials end at the same instant.
     contents = {(row.job_id, row.candidate, row.stage, row.elapsed_s) for row in rows}
     per_attempt = Counter((row.job_id, row.attempt) for row in rows)
-    attempts = session.scalars(select(AttemptRow).order_by(AttemptRow.device_id, AttemptRow.started_at)).all()
-    winners = session.scalars(select(ResultRow.job_id).where(ResultRow.won)).all()
+    own = select(AttemptRow).where(AttemptRow.job_id.in_(jobs))
+    attempts = session.scalars(own.order_by(AttemptRow.device_id, AttemptRow.started_at)).all()
+    winners = session.scalars(select(ResultRow.job_id).where(ResultRow.won, ResultRow.job_id.in_(jobs))).all()
     violations = {
         "jobs lost or unfinished": sum(each not in jobs or jobs[each].finished_at is None for each in job_ids),
+        "jobs queued twice": len(jobs.keys() - job_ids),
         "acknowledged trials lost or changed": sum(
             stored.get(at) != Trial(**sent) for at, sent in acknowledged.items()
         ),
         "trials stored twice": len(rows) - len(contents),
         "winners stored twice": len(winners) - len(set(winners)),
-        "trials taken from a runner that woke too late": sum(per_attempt[at] - had for at, had in at_waking.items()),
+        "trials taken from a runner that woke too late": sum(
+            per_attempt[at] - had for at, had in at_waking.items() if at[0] in jobs
+        ),
         "leases that overlapped on a device": sum(map(_overlap, attempts, attempts[1:])),
     }
     return Audit(

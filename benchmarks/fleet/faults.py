@@ -1,6 +1,6 @@
-"""Tunes many small jobs on the SYCL CPU device while its runners, workers, services and PostgreSQL are struck.
+"""Tunes many small jobs on the SYCL CPU device while its runners, workers, services and database are struck.
 
-    python -m benchmarks.fleet.faults [--jobs 1000] [--rounds 10] [--seed 0] [--logs FOLDER]
+    python -m benchmarks.fleet.faults [--jobs 1000] [--rounds 10] [--seed 0] [--sqlite] [--logs FOLDER]
 
 Every part is a real process. It exits with 1 if anything was lost or stored twice.
 """
@@ -13,8 +13,8 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict
+from contextlib import ExitStack, closing, nullcontext, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import psutil
@@ -29,6 +29,7 @@ from .audit import Audit, audit
 from .postgres import Postgres, running_postgres
 from .processes import Program, Service, new_token, wait_for
 from .relay import Relay
+from .removals import Removals
 
 # One round. Each name is a method of Storm, or a route whose reply is lost.
 ROUND = {
@@ -37,6 +38,9 @@ ROUND = {
     "kill_service": 2,
     "restart_postgres": 1,
     "pause_runner": 1,
+    "delete_running_job": 1,
+    "kill_deletion": 1,
+    "kill_prune": 1,
     "claims": 4,
     "reports": 5,
     "finish": 4,
@@ -59,17 +63,21 @@ _KERNEL = {
 
 
 class Storm(ExitStack):
-    """Two services and two devices. Two runners share the first device, and one steps in when the other is struck."""
+    """Two services and two devices. Two runners share the first device, and one steps in when the other is struck.
 
-    def __init__(self, postgres: Postgres, folder: Path, lease_s: int, seed: int) -> None:
+    Without `postgres`, the services share a SQLite file.
+    """
+
+    def __init__(self, postgres: Postgres | None, folder: Path, lease_s: int, seed: int) -> None:
         super().__init__()
         self._postgres, self._folder, self._lease_s, self._random = postgres, folder, lease_s, random.Random(seed)
         self._at_waking: dict[tuple[int, int], int] = {}
         self._job_ids: list[int] = []
+        self._deleted: list[int] = []
         self.struck: Counter[str] = Counter()
 
     def start(self, hosts: str = "aab") -> None:
-        url = self._postgres.new_database()
+        url = self._postgres.new_database() if self._postgres else f"sqlite:///{self._folder}/faults.db"
         self._services = [
             self.enter_context(
                 closing(Service(self._folder / f"service{n}.log", url, "--lease-seconds", self._lease_s))
@@ -77,11 +85,11 @@ class Storm(ExitStack):
             for n in range(2)
         ]
         self._database = self.enter_context(closing(Database(url)))
-        self._token, runner_token = new_token(url, "upload"), new_token(url, "runner")
+        self._token, runner_token = new_token(url, "admin"), new_token(url, "runner")
+        self._removals = Removals(self._database, self._token)
         self.relay = self.enter_context(closing(Relay([service.url for service in self._services])))
         self._runners = [self._runner(number, host, runner_token) for number, host in enumerate(hosts)]
-        for service in self._services:
-            service.wait_until_up()
+        self._services_up()
 
     def _runner(self, number: int, host: str, token: str) -> Program:
         command = ["tilewright", "runner", "--server", self.relay.url, "--device", "cpu", "--allow-uploaded-kernels"]
@@ -90,7 +98,7 @@ class Storm(ExitStack):
         return self.enter_context(closing(Program(log, [*command, "--name", host], **variables)))
 
     def run(self, jobs: int, faults: Mapping[str, int]) -> Audit:
-        plan = list(Counter(faults).elements())
+        plan = [fault for fault in Counter(faults).elements() if self._postgres or fault != "restart_postgres"]
         self._random.shuffle(plan)
         for step, fault in enumerate(plan, 1):
             wait_for(lambda: self._unfinished() <= _BACKLOG, "the fleet to catch up")
@@ -106,7 +114,27 @@ class Storm(ExitStack):
         wait_for(lambda: self._keep_busy() and self.relay.lost == self.relay.to_lose, "the last replies to be lost")
         wait_for(lambda: not self._unfinished(), "the last jobs")
         self.struck.update({f"lost_reply_to_{route}": lost for route, lost in self.relay.lost.items()})
-        return self._database.read(audit, self._job_ids, self.relay.acknowledged, self._at_waking)
+        self._removals.expect_gone(self._deleted)
+        kept = set(self._job_ids) - set(self._deleted)
+        found = self._database.read(audit, kept, self.relay.acknowledged, self._at_waking, self._removals.job_ids)
+        return replace(found, violations=found.violations | self._removals.violations)
+
+    def delete_running_job(self) -> None:
+        _, (job_id, _) = wait_for(self._busy_runner, "a busy runner")
+        with Api(self._services_up()[0].url, self._token) as api:
+            api.delete_job(job_id)
+        self._deleted.append(job_id)
+
+    def kill_deletion(self) -> None:
+        wait_for(lambda: self._keep_busy() and self._removals.delete(*self._services_up()), "a deletion cut in two")
+
+    def kill_prune(self) -> None:
+        wait_for(lambda: self._keep_busy() and self._removals.prune(*self._services_up()), "a prune cut in two")
+
+    def _services_up(self) -> list[Service]:
+        for service in self._services:
+            service.wait_until_up()
+        return self._random.sample(self._services, len(self._services))
 
     def kill_runner(self) -> None:
         runner, _ = wait_for(self._busy_runner, "a busy runner")
@@ -131,11 +159,11 @@ class Storm(ExitStack):
         service.start()
 
     def restart_postgres(self) -> None:
+        assert self._postgres
         self._postgres.crash()
         time.sleep(self._random.uniform(0, self._lease_s * 1.2))
         self._postgres.start()
-        for service in self._services:
-            service.wait_until_up()
+        self._services_up()
 
     def pause_runner(self) -> None:
         """Until its lease has gone. If the job ended just before the pause, another is tried."""
@@ -182,7 +210,7 @@ class Storm(ExitStack):
 
         def offer() -> int | None:
             with suppress(Unreachable), Api(self._random.choice(self._services).url, self._token) as api:
-                return api.submit(request).id
+                return api.submit(request, idempotency_key=str(len(self._job_ids))).id
             return None
 
         self._job_ids.append(wait_for(offer, "a service to take a job"))
@@ -193,11 +221,12 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=10, help=f"of {sum(ROUND.values())} faults each")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sqlite", action="store_true", help="instead of PostgreSQL")
     parser.add_argument("--logs", type=Path, help="an empty folder in which to keep the processes' logs")
     options, began = parser.parse_args(), time.monotonic()
     with (
         tempfile.TemporaryDirectory() as scratch,
-        running_postgres() as postgres,
+        nullcontext() if options.sqlite else running_postgres() as postgres,
         Storm(postgres, options.logs or Path(scratch), lease_s=4, seed=options.seed) as storm,
     ):
         storm.start()
