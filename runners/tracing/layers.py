@@ -26,6 +26,8 @@ _ACTIVATIONS = {
     **dict.fromkeys(("GELUTanh", "NewGELUActivation", "FastGELUActivation", "AccurateGELUActivation"), "gelu_tanh"),
 }
 _SCAN = re.compile(r"(DeltaAttention|LinearAttention|LightningAttention|Rglru|RwkvSelfAttention|mLSTMLayer)$")
+_WRITTEN_OUT = "it writes attention as two products and a softmax, which are taken as one call with no bias or window"
+_SPARSE = "left out: the sparsity of its attention, which is given as masked attention over all keys"
 _NOT_CAUSAL = re.compile(r"cross|encoder_attn|EncDec|(^|\.)encoder\.")
 
 
@@ -95,7 +97,7 @@ class LayerRecorder(Recorder):
     def _forward(self, path: str, module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self.entered.add(path)
         if (activation := _ACTIVATIONS.get(type(module).__name__)) and args:
-            call, output = self._outputs.get(_identity(args[0]), (None, None))
+            call, output = self._outputs.get(_identity(args[0]), (None, args[0]))
             if call and args[0].numel() == output.numel():
                 call.activation = activation
             elif call and activation == "silu" and 2 * args[0].numel() == output.numel():
@@ -141,9 +143,7 @@ class LayerRecorder(Recorder):
         ]:
             return fields
         self._calls = [call for call in self._calls if call is not scores]
-        self.assumed["it writes attention as two products and a softmax, which are taken as one call with no bias"] = (
-            None
-        )
+        self.assumed[_WRITTEN_OUT] = None
         q, k, v = (
             torch.empty(*self._scores_batch, *sides, dtype=b.dtype, device="meta")
             for sides in (
@@ -225,6 +225,8 @@ class LayerRecorder(Recorder):
         else:
             fields["mask"] = int(given_mask is not None)
             mask = _Mask(bool(causal) or (given_mask is not None and self._seems_causal()), window)
+        if getattr(module, "indexer", None) is not None:
+            self.assumed[_SPARSE] = None
         fields["causal"] = int(mask.causal)
         if isinstance(mask.window, int) and 0 < mask.window < fields["kv_len"]:
             fields |= {"window": mask.window} if mask.causal else {"mask": 1}

@@ -52,7 +52,7 @@ def _signature(value: Any) -> Hashable:
         return value.shape, value.stride(), value.dtype, value.is_meta
     if isinstance(value, list | tuple):
         return tuple(map(_signature, value))
-    return type(value), value
+    return type(value).__name__, value
 
 
 def _compute(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -140,7 +140,7 @@ def _unread_settings(settings: dict[str, Any], model: Any) -> list[str]:
         name[:60]
         for level in levels
         for name, value in level.items()
-        if value and _SIZE.search(name) and name not in words
+        if value and _SIZE.search(name) and name not in words and (name, value) != ("moe_layer_freq", 1)
     ]
     return [f"transformers does not read its {', '.join(unread[:20])}, and follows its own class"] if unread else []
 

@@ -44,7 +44,7 @@ def request_for(config: dict[str, Any], options: Options, notes: list[str]) -> T
     if dtype not in _DTYPES:
         raise InvalidInput(f"its dtype is {str(dtype)[:60]}; name one of {', '.join(_DTYPES)} with --dtype")
     lengths = {"tokens": options.tokens, "context": options.context, "batch": options.batch or 1}
-    return TraceRequest(config=config, dtype=str(dtype), **lengths)  # type: ignore[arg-type]
+    return TraceRequest(config=config, dtype=str(dtype), **lengths)
 
 
 def entries(trace: Trace, config: dict[str, Any], options: Options, notes: list[str]) -> Iterator[Entry]:
@@ -55,7 +55,7 @@ def entries(trace: Trace, config: dict[str, Any], options: Options, notes: list[
         calls = parallel.shard(step.calls, options.tensor_parallel or 1, notes)
         calls = [scheme.applied(call) for call in calls] if scheme else calls
         counts: Counter[tuple[tuple[str, Any], ...]] = Counter()
-        layers = {}
+        layers: dict[object, str] = {}
         styled = fusion.in_style(calls, options.style or "plain", notes)
         for call in sorted(styled, key=lambda each: each.fields["op"] == "attention"):
             counts[key := tuple(call.fields.items())] += call.count

@@ -88,7 +88,7 @@ def _with_projections_fused(calls: Sequence[Call], notes: list[str]) -> Iterator
             same = [call.fields.get(name) for name in ("m", "k", "dtype", "layout")]
             key = (call.layer.rpartition(".")[0], call.input_id, _FUSED_WITH[role], *same)
         groups.setdefault(key, []).append(call)
-    fused = {}
+    fused: dict[str, None] = {}
     for group in groups.values():
         if len(group) == 1:
             yield group[0]
