@@ -17,7 +17,7 @@ MAX_SIZE = 2**31 - 1
 MAX_PROBLEM_BYTES = 2**42
 
 
-def _no_bool(value: object) -> object:
+def no_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number, not true or false")
     return value
@@ -27,13 +27,13 @@ def lowercase(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _flag(value: object) -> object:
+def flag_words(value: object) -> object:
     words = {"true": 1, "yes": 1, "false": 0, "no": 0}
     return words.get(value.strip().lower(), value) if isinstance(value, str) else value
 
 
-Size = Annotated[int, Field(ge=1, le=MAX_SIZE), BeforeValidator(_no_bool)]
-Flag = Annotated[int, Field(ge=0, le=1), BeforeValidator(_flag)]
+Size = Annotated[int, Field(ge=1, le=MAX_SIZE), BeforeValidator(no_bool)]
+Flag = Annotated[int, Field(ge=0, le=1), BeforeValidator(flag_words)]
 
 
 @dataclass(frozen=True)
@@ -159,6 +159,10 @@ class Problem(BaseModel):
     def resized(self, sizes: Mapping[str, int]) -> Self:
         """The problem with other sizes and the same options."""
         return self.model_validate({**self.own_fields(), **sizes})
+
+    def stand_in(self) -> Self:
+        """The problem on which a built-in config is checked before a direct call first runs it on this one."""
+        return self
 
 
 P = TypeVar("P", bound=Problem)

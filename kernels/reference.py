@@ -57,8 +57,12 @@ class Reference(ABC, Generic[P]):
         """
 
     def cases(self) -> tuple[Case, ...]:
-        """The inputs that a winner must get right. Every candidate gets the first, and is timed on it."""
+        """The inputs that a winner must get right. Every candidate gets the first."""
         return tuple(Case(kind) for kind in ranges.KINDS)
+
+    def timed_case(self) -> Case:
+        """The inputs on which configs and baselines are timed."""
+        return self.cases()[0]
 
     def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
         """Values in each input's shape. The caller rounds them to the input's type."""

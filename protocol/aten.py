@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.kernels.attention.problem import mask_fields
 from tilewright.kernels.errors import InvalidInput
 
 Fields = dict[str, Any]
@@ -112,13 +113,16 @@ def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Fields:
     q, k, v = (_with_four_axes(each) for each in (q, k, v))
     fields = dict(zip(("batch", "q_heads", "q_len", "head_dim"), q.shape, strict=True))
     fields |= {"kv_heads": k.shape[1], "kv_len": k.shape[2], "v_dim": v.shape[3]}
-    layout = min(("bhsd", "bshd"), key=lambda name: sum(_copied(each, name) for each in (q, k, v)))
+    orders = {"bhsd": ("bhsd",) * 3, "bshd": ("bshd",) * 3, "mixed": ("bshd", "bhsd", "bhsd")}
+    layout = min(orders, key=lambda name: sum(map(_copied, (q, k, v), orders[name])))
     scaled = scale is not None and not math.isclose(scale, q.shape[3] ** -0.5, rel_tol=1e-6)
     return {"op": "attention", **fields, "layout": layout, "dtype": q.dtype} | ({"scale": scale} if scaled else {})
 
 
 def _sdpa(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool | None, scale: float | None) -> Fields:
-    fields = attention(q, k, v, scale) | {"causal": int(bool(causal)), "mask": int(mask is not None)}
+    fields = attention(q, k, v, scale) | {"causal": int(bool(causal)), "mask": 0}
+    if mask:
+        fields |= mask_fields(mask.shape, mask.strides, mask.dtype, fields["q_len"])
     if causal and fields["q_len"] > fields["kv_len"]:
         raise InvalidInput("a causal mask aligned top-left over fewer keys than queries is not supported")
     # PyTorch aligns its causal mask top-left, so the keys past the last query are never read.

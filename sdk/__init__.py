@@ -9,11 +9,23 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tilewright._client import Client
     from tilewright._kernel.kernel import Kernel, load
-    from tilewright._operations import attention, dot, gemm
+    from tilewright._operations import attention, dot, gemm, paged_attention, ragged_attention
     from tilewright.kernels.errors import InvalidInput
     from tilewright.protocol.client import ServiceError
 
-__all__ = ["Client", "InvalidInput", "Kernel", "ServiceError", "__version__", "attention", "dot", "gemm", "load"]
+__all__ = [
+    "Client",
+    "InvalidInput",
+    "Kernel",
+    "ServiceError",
+    "__version__",
+    "attention",
+    "dot",
+    "gemm",
+    "load",
+    "paged_attention",
+    "ragged_attention",
+]
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -22,7 +34,7 @@ _HOMES = {
     "load": "_kernel.kernel",
     "InvalidInput": "kernels.errors",
     "ServiceError": "protocol.client",
-    **dict.fromkeys(("attention", "dot", "gemm"), "_operations"),
+    **dict.fromkeys(("attention", "dot", "gemm", "paged_attention", "ragged_attention"), "_operations"),
 }
 
 

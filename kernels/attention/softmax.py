@@ -2,59 +2,84 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from tilewright.kernels import bounds
+from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.dtypes import FORMATS, Array, ArrayModule
 from tilewright.kernels.masks import anywhere
-from tilewright.kernels.reference import Expected
 
 _SCORES_AT_ONCE = 2**25
 _ABSORBING = -(2.0**80)  # a mask so low that adding a logit to it changes nothing, even in float64
+_SQUARABLE = -460  # the exponent below which the bound, a root of squares, would underflow
 _EXP_ROUNDOFFS = 16  # a fast exp, and the rescaling of partial results
 
 
 @dataclass(frozen=True)
-class Scoring:
-    dtype: str
-    causal: bool
-    softcap: float
-    slopes: Sequence[float]
+class Results:
+    """The output and the log-sum-exp, each with its bound. The last axis of the log-sum-exp has one element."""
+
+    out: Array
+    out_bound: Array
+    lse: Array
+    lse_bound: Array
+
+    @classmethod
+    def zeros(cls, xp: ArrayModule, rows: tuple[int, ...], v_dim: int) -> Self:
+        return cls(*xp.zeros((2, *rows, v_dim)), *xp.zeros((2, *rows, 1)))
+
+    def arrays(self) -> tuple[Array, ...]:
+        return self.out, self.out_bound, self.lse, self.lse_bound
 
 
-def attend(xp: ArrayModule, inputs: Mapping[str, Array], scoring: Scoring) -> Expected:
-    """Works through blocks of KV heads and query rows, so that the scores fit in memory at any size."""
-    batch, q_heads, q_len, width = inputs["q"].shape
-    _, kv_heads, kv_len, v_dim = inputs["v"].shape
-    stacks, group = batch * kv_heads, q_heads // kv_heads
-    q = inputs["q"].reshape(stacks, group, q_len, width)
-    k, v = inputs["k"].reshape(stacks, kv_len, width), inputs["v"].reshape(stacks, kv_len, v_dim)
+def attend(
+    xp: ArrayModule, problem: Attention, q: Array, k: Array, v: Array, mask: Array | None, sinks: Array
+) -> Results:
+    """Compute a rectangular batch with the problem's options. `mask` is additive, and has four axes that broadcast.
+
+    It works through blocks of KV heads and query rows, so that the scores fit in memory at any size.
+    """
+    batch, q_heads, q_len, width = q.shape
+    _, kv_heads, kv_len, v_dim = v.shape
+    stacks, group = batch * kv_heads, problem.group
+    q, k, v = q.reshape(stacks, group, q_len, width), k.reshape(stacks, kv_len, width), v.reshape(stacks, kv_len, v_dim)
     slopes, sinks = (
-        xp.tile(per_head, batch).reshape(stacks, group, 1, 1)
-        for per_head in (xp.asarray(scoring.slopes), inputs.get("sinks", xp.full(q_heads, -math.inf)))
+        xp.tile(each, batch).reshape(stacks, group, 1, 1) for each in (xp.asarray(problem.slopes()), sinks)
     )
-    values, bound = xp.empty((2, stacks, group, q_len, v_dim))
+    results = Results.zeros(xp, (stacks, group, q_len), v_dim)
     rows_at_once = max(1, min(q_len, _SCORES_AT_ONCE // (group * kv_len)))
     stacks_at_once = max(1, _SCORES_AT_ONCE // (group * rows_at_once * kv_len))
     for stack, row in itertools.product(range(0, stacks, stacks_at_once), range(0, q_len, rows_at_once)):
-        some, rows = slice(stack, stack + stacks_at_once), slice(row, row + rows_at_once)
-        bias = slopes[some] * inputs["mask"][rows] if "mask" in inputs else None
-        if scoring.causal:
-            last_key = xp.arange(q_len)[rows, None] + (kv_len - q_len)
-            future = xp.where(xp.arange(kv_len) > last_key, -math.inf, 0.0)
-            bias = future if bias is None else bias + future
-        block = _block(xp, q[some, :, rows], k[some], v[some], bias, sinks[some], scoring)
-        if bias is not None and "mask" in inputs:
-            block = _either_reading(xp, block, (q[some, :, rows], k[some], v[some]), bias, sinks[some], scoring)
-        values[some, :, rows], bound[some, :, rows] = block.values, block.bound
-    shape = (batch, q_heads, q_len, v_dim)
-    return Expected(values.reshape(shape), bound.reshape(shape))
+        some, rows = slice(stack, min(stacks, stack + stacks_at_once)), slice(row, row + rows_at_once)
+        bias = None if mask is None else slopes[some] * _mask_of(xp, mask, some, rows, kv_heads)
+        if problem.causal:
+            behind = xp.arange(q_len)[rows, None] + (kv_len - q_len) - xp.arange(kv_len)
+            hidden = xp.where((behind < 0) | (behind >= (problem.window or kv_len)), -math.inf, 0.0)
+            bias = hidden if bias is None else bias + hidden
+        qkv = (q[some, :, rows], k[some], v[some])
+        block = _block(xp, *qkv, bias, sinks[some], problem)
+        if mask is not None:
+            block = _either_reading(xp, block, qkv, bias, sinks[some], problem)
+        for whole, part in zip(results.arrays(), block.arrays(), strict=True):
+            whole[some, :, rows] = part
+    return Results(*(each.reshape(batch, q_heads, q_len, -1) for each in results.arrays()))
+
+
+def _mask_of(xp: ArrayModule, mask: Array, stacks: slice, rows: slice, kv_heads: int) -> Array:
+    """The mask of some KV heads and query rows, which broadcasts against [stack, group, row, key]."""
+    mask = mask[:, :, rows] if mask.shape[2] > 1 else mask
+    entries, heads = mask.shape[:2]
+    if entries == heads == 1:
+        return mask
+    mask = mask.reshape(entries, kv_heads if heads > 1 else 1, -1, *mask.shape[2:])
+    places = (divmod(stack, kv_heads) for stack in range(stacks.start, stacks.stop))
+    return xp.stack([mask[entry % entries, head % mask.shape[1]] for entry, head in places])
 
 
 def _either_reading(
-    xp: ArrayModule, block: Expected, qkv: tuple[Array, Array, Array], bias: Array, sink: Array, scoring: Scoring
-) -> Expected:
+    xp: ArrayModule, block: Results, qkv: tuple[Array, Array, Array], bias: Array, sink: Array, problem: Attention
+) -> Results:
     """Widen the bound of rows masked wholly by the lowest finite number, which have two right answers.
 
     Floating point absorbs the logits and gives the mean of V. Exact arithmetic gives the softmax of the logits.
@@ -64,8 +89,8 @@ def _either_reading(
     if not anywhere(absorbed):
         return block
     shift = xp.where(absorbed, highest, 0.0)
-    exact = _block(xp, *qkv, bias - shift, sink - shift, scoring)
-    return Expected(block.values, xp.maximum(block.bound, xp.abs(exact.values - block.values) + exact.bound))
+    exact = _block(xp, *qkv, bias - shift, sink - shift, problem)
+    return replace(block, out_bound=xp.maximum(block.out_bound, xp.abs(exact.out - block.out) + exact.out_bound))
 
 
 def _times(rows: Array, matrix: Array) -> Array:
@@ -74,13 +99,13 @@ def _times(rows: Array, matrix: Array) -> Array:
 
 
 def _block(
-    xp: ArrayModule, q: Array, k: Array, v: Array, bias: Array | None, sink: Array, scoring: Scoring
-) -> Expected:
-    width, keys, dtype = q.shape[-1], k.shape[1], scoring.dtype
-    q = q / math.sqrt(width)
+    xp: ArrayModule, q: Array, k: Array, v: Array, bias: Array | None, sink: Array, problem: Attention
+) -> Results:
+    width, keys, dtype = q.shape[-1], k.shape[1], problem.dtype
+    q = q * problem.scale
     scores = _times(q, k.transpose(0, 2, 1))
-    if scoring.softcap:
-        scores = scoring.softcap * xp.tanh(scores / scoring.softcap)
+    if problem.softcap:
+        scores = problem.softcap * xp.tanh(scores / problem.softcap)
     if bias is not None:
         scores += bias
     # Weights are taken against the best key rather than the sink, under which their squares could all underflow.
@@ -104,11 +129,24 @@ def _block(
     # Those errors are independent, and reach the output through the numerator and through the denominator.
     weights *= weights
     spread = xp.sqrt(_times(weights, v * v)) * share
-    size = spread + xp.abs(out) * xp.sqrt(weights.sum(axis=-1, keepdims=True)) * share
-    summing = bounds.summation(keys, dtype, matrix_unit=own > wide) * (spread + xp.abs(out))
+    weight_norm = xp.sqrt(weights.sum(axis=-1, keepdims=True)) * share
+    size = spread + xp.abs(out) * weight_norm
+    summing = bounds.summation(keys, dtype, matrix_unit=own > wide)
     # Weights too small for the type are lost; and where scores are too coarse to rank, any key may lead.
-    lost = math.sqrt(keys) * 2.0 ** FORMATS[dtype].min_exponent * (2 * own if dtype == "f16" else 1.0) / total
+    lost = (
+        math.sqrt(keys)
+        * 2.0 ** max(FORMATS[dtype].min_exponent, _SQUARABLE)
+        * (2 * own if dtype == "f16" else 1.0)
+        / total
+    )
     lost = lost * xp.maximum(1.0, xp.sqrt((v * v).sum(axis=1) / keys))[:, None, None]
     unranked = (slip == 1.0) * gain * xp.abs(v).max()
     independent = bounds.MARGIN * (slip * size + unmasked * (lost + unranked))
-    return Expected(out, independent + summing + bounds.storing(xp, out, dtype))
+    out_bound = independent + summing * (spread + xp.abs(out)) + bounds.storing(xp, out, dtype)
+
+    # The logarithm turns the denominator's relative error into an absolute one.
+    lse = xp.where(unmasked, top + xp.log(total), sink)
+    finite = lse > -math.inf
+    rounding = wide * (_EXP_ROUNDOFFS + xp.abs(xp.where(finite, lse, 0.0)) + (slip == 1.0) * score_size)
+    lse_bound = finite * (bounds.MARGIN * (slip * weight_norm + rounding) + 2 * summing)
+    return Results(out, out_bound, lse, lse_bound)

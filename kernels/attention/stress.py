@@ -1,31 +1,34 @@
-"""Inputs that break a careless softmax."""
+"""Values that show faults in a softmax: large, negative and rising logits, and masks of several kinds."""
 
 import math
-from collections.abc import Sequence
 
 from tilewright.kernels import ranges
+from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import FORMATS, Array
-from tilewright.kernels.problem import Operand
+
+_SHARP_DEVIATION = 6.0  # of the scores of a trained model
 
 
-def inputs(operands: Sequence[Operand], kind: str, draws: Draws) -> dict[str, Array]:
-    dtype = operands[0].dtype
-    values = {each.name: draws.normal(each.shape, dtype) for each in operands if not each.output}
+def inputs(problem: Attention, kind: str, progress: Array, draws: Draws) -> dict[str, Array]:
+    """Draw Q, K, V, the mask and the sinks. `progress` is each key's place in its sequence, up to 1 for the last."""
+    dtype = problem.dtype
+    operands = (each for each in problem.inputs() if each.name in ("q", "k", "v", "mask", "sinks"))
+    values = {each.name: draws.normal(each.shape, dtype) for each in operands}
     q, k = values["q"], values["k"]
-    root_width = math.sqrt(q.shape[-1])
+    unit = min(1 / problem.scale, 1000.0)  # the q·k of a score of 1, as far as f16 allows
     overflow = 800.0 if dtype == "f64" else 100.0  # a logit beyond the range of exp
-    if kind == "large logits":
+    if kind == "sharp logits":
+        q *= _SHARP_DEVIATION * unit / math.sqrt(problem.head_dim)
+    elif kind == "large logits":
         q *= overflow / 2
         q[..., 2::5, :] = k[..., 3::7, :] = values["v"][..., 1::4, :] = 0
     elif kind == "negative logits":  # every exp underflows unless the true maximum is taken off
         q[..., 0] = 16.0
-        k[..., 0] = -1.5 * overflow * root_width / 16.0
+        k[..., 0] = -1.5 * overflow * unit / 16.0
     elif kind == "late maximum":  # the running maximum keeps growing, and jumps at the very last key
         q[..., 0] = 4.0
-        rise = 24.0 * draws.xp.arange(k.shape[2], dtype="float64") / k.shape[2]
-        rise[-1] += 4.0
-        k[..., 0] = rise * (root_width / 4.0)
+        k[..., 0] = (24.0 * progress + 4.0 * (progress == 1)) * (unit / 4.0)
     if kind == "late maximum":  # V's columns, and so the outputs, cover the type's range
         values["v"] *= ranges.powers(draws, values["v"].shape[-1], *((-4, 12) if dtype == "f16" else (-60, 80)))
     elif kind == "large logits" and dtype != "f16":
@@ -35,13 +38,15 @@ def inputs(operands: Sequence[Operand], kind: str, draws: Draws) -> dict[str, Ar
         q *= scales
         k /= scales
     if "mask" in values:
-        values["mask"] = _mask(2 * values["mask"], kind, dtype, draws)
+        mask = _mask(2 * values["mask"].reshape(-1, problem.kv_len), kind, dtype, draws).reshape(values["mask"].shape)
+        values["mask"] = mask > -1000 if problem.mask_type == "bool" else mask
     if "sinks" in values:
         values["sinks"] = 2 * values["sinks"] + 1
     return values
 
 
 def _mask(mask: Array, kind: str, dtype: str, draws: Draws) -> Array:
+    """Turn a matrix of normal values into an additive mask of this kind."""
     xp, keys = draws.xp, mask.shape[1]
     if kind == "masked blocks":  # as padding or a sliding window gives: whole tiles of −inf, then whole tiles of 0
         mask[...] = 0.0

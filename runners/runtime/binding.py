@@ -47,7 +47,8 @@ def with_lengths(problem: Problem, lengths: Sequence[int]) -> Problem:
         raise ValueError(f"{', '.join(problem.lengths)} must lie between 1 and {MAX_SIZE}")
     resized = problem.model_copy(update=dict(zip(problem.lengths, lengths, strict=True)))
     for name in following:
-        resized.__dict__[name] = resized.follows(name)
+        if name not in problem.lengths:
+            resized.__dict__[name] = resized.follows(name)
     resized.verify()
     return resized
 

@@ -66,8 +66,8 @@ class ProblemBuffers:
     @property
     def timed_inputs(self) -> tuple[Case, Change]:
         """The two sets of inputs that timed runs take in turn."""
-        first = self.reference.cases()[0]
-        return first, Change(first, self.reference.free_inputs())
+        case = self.reference.timed_case()
+        return case, Change(case, self.reference.free_inputs())
 
     def load(self, inputs: Inputs) -> None:
         """Put these inputs into the buffers. Going from a case to a change of it writes the changed elements only."""
@@ -85,14 +85,15 @@ class ProblemBuffers:
 
     def load_unjudged(self, case: Case) -> None:
         """Load new inputs without computing their reference, for a run that is only timed."""
-        self.load(self.reference.cases()[0])
+        self.load(self.reference.timed_case())
         self.loaded = None
         for name, image in self._images(case).items():
             self._guarded[name].load(image)
 
     def forget(self) -> None:
-        """Free all inputs but those on which kernels are timed."""
-        self._prepared = {inputs: held for inputs, held in self._prepared.items() if inputs in self.timed_inputs}
+        """Free all inputs but those on which kernels are screened and timed."""
+        kept = (self.reference.cases()[0], *self.timed_inputs)
+        self._prepared = {inputs: held for inputs, held in self._prepared.items() if inputs in kept}
 
     def poison(self, byte: int) -> None:
         """Make the outputs ready for a run."""

@@ -74,7 +74,7 @@ def time_on_new_inputs(bound: BoundKernel) -> None:
 
     Such a kernel may be right, if it compares all its inputs with those that it has kept, but its time is not.
     """
-    operands, first, slower, exceptions = bound.operands, bound.operands.reference.cases()[0], [], 0
+    operands, first, slower, exceptions = bound.operands, bound.operands.reference.timed_case(), [], 0
     for _ in range(_PAIRS):
         begin_step(Step())
         operands.load_unjudged(first)

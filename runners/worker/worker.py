@@ -78,7 +78,7 @@ class Worker:
             self._own = UserOperation(self._backend, self._local, setup.kernel, setup.problem, setup.kernel_timeout_s)
         references = self._own.reference_of if self._own else reference_of
         self._cache = BufferCache(self._backend, self._device, setup, references)
-        self._load_first_case()
+        self._load_timed_case()
 
     def end(self) -> None:
         """Free the job's memory."""
@@ -128,7 +128,7 @@ class Worker:
 
     def prepare_baselines(self) -> dict[str, float | None]:
         """Prepare the baselines, and give each one's error ratio. A crash here is the vendor's, not the job's."""
-        problem, operands = self._setup.problem, self._load_first_case()
+        problem, operands = self._setup.problem, self._load_timed_case()
         begin_step(Step(check="baseline"))
         ratios = {}
         own, buffers = self._own, operands.buffers
@@ -146,7 +146,7 @@ class Worker:
         return max(self._baseline_us(baseline, cold) if baseline else self._loaded[key].sample_us(cold), 0.001)
 
     def _baseline_us(self, baseline: Baseline, cold: bool) -> float:
-        operands = self._load_first_case()
+        operands = self._load_timed_case()
         begin_step(Step(check="baseline"))
         if not cold:
             baseline.call.run()
@@ -159,7 +159,7 @@ class Worker:
         """Run a config or a baseline back to back for about so long, and return the time of one call under load."""
         if not (baseline := self._baselines.get(key)):
             return max(self._loaded[key].sustained_us(seconds), 0.001)
-        operands = self._load_first_case()
+        operands = self._load_timed_case()
         begin_step(Step(check="baseline"))
         time_us = baseline.call.sustained_us(seconds)
         operands.poison(NAN)
@@ -176,9 +176,9 @@ class Worker:
     def conditions(self) -> Conditions:
         return self._monitor.conditions()
 
-    def _load_first_case(self) -> ProblemBuffers:
+    def _load_timed_case(self) -> ProblemBuffers:
         operands = self._cache.tuned
-        self._cache.load(operands, operands.reference.cases()[0])
+        self._cache.load(operands, operands.reference.timed_case())
         return operands
 
     def _bind(self, program: Any, operands: ProblemBuffers, plan: Plan) -> BoundKernel:

@@ -82,6 +82,7 @@ class Chooser:
         self._runtime.load(choice.family.build(problem, choice.config, self._device))
 
     def _check(self, choice: Choice, problem: Problem) -> str | None:
+        problem = problem if self._family else problem.stand_in()
         build = choice.family.build(problem, choice.config, self._device)
         plan = choice.family.launches(problem, choice.config, self._device)
         kernel = choice.family.spec if isinstance(choice.family, UserFamily) else None

@@ -22,6 +22,7 @@ _PROBLEMS = [
     "attention q_heads=8 kv_heads=2 q_len=1000 kv_len=1000 head_dim=128 causal=1 dtype=bf16",
     "attention q_heads=32 kv_heads=8 q_len=1 kv_len=8000 head_dim=128 batch=2 dtype=f16 layout=bshd",
     "attention q_heads=4 q_len=70 kv_len=300 head_dim=40 mask=1 sinks=1",
+    "attention batch=5 q_heads=8 kv_heads=2 q_len=2 kv_len=900 head_dim=64 page_size=16 window=300 dtype=bf16",
     "dot n=1000003 dtype=f64",
     "dot n=4096 incx=-2 dtype=bf16",
     "elementwise expr=c=a+b shape=1000x1001",

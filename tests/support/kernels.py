@@ -3,6 +3,7 @@
 import atexit
 import random
 from functools import cache
+from unittest import mock
 
 import pytest
 
@@ -14,6 +15,7 @@ from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
 from tilewright.runners.tuning.worker_client import WorkerClient
 from tilewright.runners.worker.job_setup import JobSetup
+from tilewright.runners.worker.probes import Prober
 
 
 def _nvidia(model, capability, units, shared_bytes, cache_mib, memory_gib):
@@ -95,3 +97,12 @@ def assert_correct(family, problem, configs, full=True, kernel_timeout_s=None):
             failures.append(f"{candidate.key}: {fault}")
     worker.end()
     assert not failures, f"{len(failures)} of {len(candidates)} configs failed on {problem}:\n" + "\n".join(failures)
+
+
+def assert_right_at_its_size(family, problem, config):
+    """Every kind of input, but no other sizes."""
+    worker = shared_worker("cuda" if family.language == "cuda" else "sycl")
+    worker.begin(JobSetup(problem, cold=False, kernel_timeout_s=3 if family.language == "cuda" else None))
+    with mock.patch.object(Prober, "probes", return_value=[]):
+        worker.verify(Candidate(family, config))
+    worker.end()

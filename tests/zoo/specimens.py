@@ -137,7 +137,7 @@ FAULTY = [
     attention("Strides V by head_dim", "WRONG_V_STRIDE", REFERENCE, v_dim=48),
     attention("Takes no maximum off the scores", "NO_MAXIMUM", "large logits|negative logits"),
     attention("Starts the maximum at 0", "MAXIMUM_FROM_ZERO", "large logits|negative logits"),
-    attention("Forgets to rescale when the maximum jumps", "FORGETS_RESCALING", "late maximum|large logits"),
+    attention("Forgets to rescale when the maximum jumps", "FORGETS_RESCALING", "late maximum|large logits|timed runs"),
     attention("Gives NaN for a fully masked row", "DIVIDES_BY_ZERO", f"masked rows|{REFERENCE}", mask=1),
     attention("Aligns the causal mask top-left", "TOP_LEFT", REFERENCE, causal=1),
     attention("Picks the KV head by modulo", "HEADS_MODULO", REFERENCE, kv_heads=1),

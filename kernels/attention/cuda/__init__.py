@@ -4,7 +4,8 @@ from tilewright.kernels.attention.cuda.decode import Decode
 from tilewright.kernels.attention.cuda.hopper import Hopper
 from tilewright.kernels.attention.cuda.mma import Mma
 from tilewright.kernels.attention.cuda.simt import Simt
+from tilewright.kernels.attention.cuda.stream_k import StreamK
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.family import Family
 
-FAMILIES: tuple[Family[Attention], ...] = (Hopper(), Decode(), Mma(), Simt())
+FAMILIES: tuple[Family[Attention], ...] = (Hopper(), Decode(), Mma(), Simt(), StreamK())

@@ -1,10 +1,10 @@
-"""What the CUDA attention families share: the host's side of problem.cuh and softmax.cuh."""
+"""The base classes of the CUDA attention families, and the macros and arguments of problem.cuh."""
 
 import math
-import statistics
 from functools import lru_cache
 from typing import Literal
 
+from tilewright.kernels.attention.lengths import Lengths
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Family
@@ -25,7 +25,7 @@ class CudaAttention(Family[Attention]):
         return None
 
     def safe(self, problem: Attention, device: Device) -> Config | None:
-        """The cheapest by the estimate, of those with f32 exponentials. Narrowing the others only saves time."""
+        """The config with the lowest estimate. Parameters whose largest value is always estimated best are fixed."""
         params = {
             name: (max(values),) if name in ("exp_bits", "lazy", "skip_masked") else values
             for name, values in self.params(problem, device).items()
@@ -44,29 +44,54 @@ class TensorCoreAttention(CudaAttention):
 
 
 def problem_macros(problem: Attention) -> Config:
-    alibi = bool(problem.mask and problem.max_bias)
-    return {"T": problem.dtype, "MASK": problem.mask, "ALIBI": alibi, "SOFTCAP": problem.softcap > 0}
+    """The macros of problem.cuh."""
+    return {
+        "T": problem.dtype,
+        "MASK": problem.mask,
+        "BOOL_MASK": problem.mask_type == "bool",
+        **{f"MASK_{axis.upper()}": axis in problem.mask_dims for axis in "bhq"},
+        "ALIBI": bool(problem.mask and problem.max_bias),
+        "SOFTCAP": problem.softcap > 0,
+        "WINDOW": problem.window > 0,
+        "LSE": problem.lse,
+        "RAGGED": problem.ragged > 0,
+        "PACKED": problem.packed,
+        "PAGED": problem.page_size > 0,
+    }
 
 
 def problem_arguments(problem: Attention) -> tuple[Argument, ...]:
-    """In the order of PROBLEM_PARAMETERS."""
+    """The kernels' leading arguments, in the order of PROBLEM_PARAMETERS."""
     real: Literal["f32", "f64"] = "f64" if problem.dtype == "f64" else "f32"
-    scale = 1 / math.sqrt(problem.head_dim)
-    scale_over_softcap = min(scale / problem.softcap, 1e38) if problem.softcap else 0.0  # 0 × inf would be NaN
+    present = {operand.name for operand in problem.operands()}
+
+    def pointers(*names: str) -> list[Argument]:
+        return [Pointer(name) if name in present else ABSENT for name in names]
+
+    scale_over_softcap = min(problem.scale / problem.softcap, 1e38) if problem.softcap else 0.0  # 0 × inf is NaN
     slope_step = problem.max_bias / (1 << (problem.q_heads.bit_length() - 1))
     counts = (problem.q_heads, problem.kv_heads, problem.group, problem.q_len, problem.kv_len)
+    capacities = (problem.q_tokens, problem.kv_tokens, problem.pages)
     return (
-        *map(Pointer, "qkv"),
-        Pointer("mask") if problem.mask else ABSENT,
-        Pointer("sinks") if problem.sinks else ABSENT,
-        Pointer("out"),
-        *map(Scalar, (*counts, problem.head_dim, problem.v_dim, problem.causal, int(problem.layout == "bshd"))),
-        *(Scalar(value, real) for value in (scale, problem.softcap, scale_over_softcap, slope_step)),
+        *pointers("q", "k", "v", "mask", "sinks", "out"),
+        *map(Scalar, (*counts, problem.head_dim, problem.v_dim, problem.causal, problem.layout_bits)),
+        *(Scalar(value, real) for value in (problem.scale, problem.softcap, scale_over_softcap, slope_step)),
+        *pointers("lse", "q_starts", "kv_starts", "kv_lens", "page_table"),
+        *map(Scalar, (problem.batch, problem.window, *capacities, problem.page_size, problem.table_width)),
     )
 
 
+def needs_balancing(problem: Attention) -> str | None:
+    """Why a family that cannot split a long sequence by its length on the device must leave the problem alone.
+
+    Such a family may tie on the even lengths that are timed, and then take ten times as long on uneven ones.
+    """
+    decoding = problem.ragged and problem.batch > 1 and problem.q_len * problem.group <= 16
+    return "leaves decoding in a ragged batch to attention_stream_k" if decoding else None
+
+
 def exponent_legal(problem: Attention, config: Config, device: Device) -> bool:
-    """Packed exponents are too coarse for a top that lags, and need sm_90 in bf16."""
+    """Whether `exp_bits` is usable: 16 is too coarse for a lazy maximum, and needs sm_90 in bf16."""
     exists = problem.dtype == "f16" or device.has("bf16_math")
     return config["exp_bits"] == 32 or (exists and not config["lazy"])
 
@@ -77,33 +102,54 @@ def rows_aligned(problem: Attention) -> bool:
 
 
 def kv_head_bytes(problem: Attention) -> int:
-    return 2 * problem.kv_len * (problem.head_dim + problem.v_dim)
+    """The size of the K and V of one KV head that blocks running at the same time read."""
+    return 2 * most_keys(problem, 1024) * (problem.head_dim + problem.v_dim)
 
 
 def qk_width(problem: Attention) -> int:
+    """`head_dim`, padded to whole steps of the tensor cores."""
     return round_up(problem.head_dim, 16)
 
 
 def v_width(problem: Attention, most: int, multiple: int) -> int:
-    """The width of the fewest equal slices of the output."""
+    """The width of the fewest equal tiles of at most `most` columns that cover the output."""
     return round_up(ceil_div(problem.v_dim, ceil_div(problem.v_dim, most)), multiple)
 
 
-def packed_units(problem: Attention, rows: int, columns: int) -> int:
-    """How many tiles of PackedRows cover the output."""
+def output_tiles(problem: Attention, rows: int, columns: int) -> int:
+    """How many tiles of GroupedRows cover the output."""
     row_tiles = ceil_div(problem.q_len * problem.group, rows)
     return problem.batch * problem.kv_heads * row_tiles * ceil_div(problem.v_dim, columns)
 
 
+def busy_share(problem: Attention, positions: float) -> float:
+    """The share of the tiles of this many query positions that hold a query, on the timed lengths."""
+    return _tile_counts(problem, positions, 1)[0] / (problem.batch * ceil_div(problem.q_len, math.ceil(positions)))
+
+
 def mean_key_tiles(problem: Attention, positions: float, keys: int) -> float:
-    """The tiles of keys that a tile of this many query positions visits."""
-    if not problem.causal:
-        return ceil_div(problem.kv_len, keys)
-    return _mean_causal_tiles(problem.q_len, problem.kv_len, math.ceil(positions), keys)
+    """How many tiles of keys a tile of this many query positions visits, on average."""
+    query_tiles, key_tiles = _tile_counts(problem, positions, keys)
+    return key_tiles / max(1, query_tiles)
+
+
+def most_keys(problem: Attention, positions: int) -> int:
+    """The most keys that a tile of this many query positions sees."""
+    return min(problem.kv_len, problem.window + positions - 1) if problem.window else problem.kv_len
+
+
+def _tile_counts(problem: Attention, positions: float, keys: int) -> tuple[int, float]:
+    return _count_tiles(problem.timed_lengths(), problem.causal, problem.window, math.ceil(positions), keys)
 
 
 @lru_cache(maxsize=1024)
-def _mean_causal_tiles(q_len: int, kv_len: int, positions: int, keys: int) -> float:
-    firsts = range(0, q_len, positions)
-    seen = (min(kv_len, first + positions + kv_len - q_len) for first in firsts[:: 1 + len(firsts) // 256])
-    return statistics.fmean(max(1, ceil_div(count, keys)) for count in seen)
+def _count_tiles(lengths: Lengths, causal: int, window: int, positions: int, keys: int) -> tuple[int, float]:
+    """The tiles of queries in a batch, and the tiles of keys that they visit, from a sample of each sequence's."""
+    query_tiles, key_tiles = 0, 0.0
+    for (q_len, kv_len), count in lengths:
+        firsts = range(kv_len - q_len, kv_len, positions)
+        sample = firsts[:: 1 + len(firsts) * len(lengths) // 256] if causal else firsts[-1:]
+        seen = (min(kv_len, first + positions) - (max(0, first + 1 - window) if window else 0) for first in sample)
+        query_tiles += count * len(firsts)
+        key_tiles += count * len(firsts) * sum(max(1, ceil_div(each, keys)) for each in seen) / max(1, len(sample))
+    return query_tiles, key_tiles

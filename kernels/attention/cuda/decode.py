@@ -8,12 +8,15 @@ from tilewright.kernels.family import Config, Params
 from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, ceil_div
 from tilewright.kernels.source import Source
 
-_ROWS = 16
+ROWS = 16
 
 
 class Decode(base.TensorCoreAttention):
     name = "attention_decode"
     source = Source.beside(__file__, "decode.cu")
+
+    def unfit(self, problem: Attention, device: Device) -> str | None:
+        return super().unfit(problem, device) or base.needs_balancing(problem)
 
     def params(self, problem: Attention, device: Device) -> Params:
         return {
@@ -26,36 +29,36 @@ class Decode(base.TensorCoreAttention):
         }
 
     def legal(self, problem: Attention, config: Config, device: Device) -> bool:
-        records_fit = _ring_bytes(problem, config) >= _ROWS * _record_bytes(problem, config)
-        return records_fit and _shared_bytes(problem, config) <= device.shared_bytes
+        partials_fit = _ring_bytes(problem, config) >= ROWS * partial_bytes(problem, config)
+        return partials_fit and _shared_bytes(problem, config) <= device.shared_bytes
 
     def defines(self, problem: Attention, config: Config, device: Device) -> Config:
         return {**tile_macros(problem, config), "STAGES": config["stages"]}
 
     def tiles(self, problem: Attention, config: Config, device: Device) -> Params:
         turn = config["keys"] * config["warps"]
-        return {"q_len": (max(1, _ROWS // problem.group),), "kv_len": (config["keys"], turn, turn * config["stages"])}
+        return {"q_len": (max(1, ROWS // problem.group),), "kv_len": (config["keys"], turn, turn * config["stages"])}
 
     def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
-        units, splits = _units(problem, config), _splits(problem, config, device)
+        tiles, splits = _tiles(problem, config), _splits(problem, config, device)
         arguments = (*base.problem_arguments(problem), Scalar(splits), Pointer("partials"))
-        records = units * splits * _ROWS if splits > 1 else 1
-        scratch = [Scratch("partials", records * _record_bytes(problem, config))]
+        partials = tiles * splits * ROWS if splits > 1 else 1
+        scratch = [Scratch("partials", partials * partial_bytes(problem, config))]
         arrivals: Argument = base.ABSENT
         merging = []
         if splits > 1 and config["merge_launch"]:
-            merging.append(Launch("merge_splits", (units * _ROWS,), (256,), arguments, overlaps=device.has("pdl")))
+            merging.append(Launch("merge_splits", (tiles * ROWS,), (256,), arguments, overlaps=device.has("pdl")))
         elif splits > 1:
             arrivals = Pointer("arrivals")
-            scratch.append(Scratch("arrivals", 4 * units, counter=True))
+            scratch.append(Scratch("arrivals", 4 * tiles, counter=True))
         threads, shared_bytes = 32 * config["warps"], _shared_bytes(problem, config)
-        launch = Launch(self.name, (units * splits,), (threads,), (*arguments, arrivals), shared_bytes)
+        launch = Launch(self.name, (tiles * splits,), (threads,), (*arguments, arrivals), shared_bytes)
         return Plan((launch, *merging), tuple(scratch))
 
     def cost_us(self, problem: Attention, config: Config, device: Device) -> float:
         warps, keys, splits = config["warps"], config["keys"], _splits(problem, config, device)
         columns = slice_width(problem, config)
-        blocks, step_bytes = _units(problem, config) * splits, 2 * keys * (base.qk_width(problem) + columns)
+        blocks, step_bytes = _tiles(problem, config) * splits, 2 * keys * (base.qk_width(problem) + columns)
         resident = machine.resident_blocks(device, 32 * warps, _shared_bytes(problem, config), columns // 2 + 80)
         blocks_per_sm = ceil_div(blocks, device.compute_units)
         steps = ceil_div(round(base.mean_key_tiles(problem, 1, keys)), splits * warps)
@@ -71,24 +74,25 @@ class Decode(base.TensorCoreAttention):
 
 
 def _merge_us(problem: Attention, config: Config, splits: int) -> float:
-    values = min(_ROWS, problem.q_len * problem.group) * slice_width(problem, config)
+    values = min(ROWS, problem.q_len * problem.group) * slice_width(problem, config)
     rounds = ceil_div(values, 128 * config["warps"])
     if splits == 1:  # merge_launch then changes nothing
         return 0.07 * rounds + 2.0 * int(config["merge_launch"])
     return 0.07 * rounds + (1.5 if config["merge_launch"] else 0.2 + 1.1 * rounds * ceil_div(splits, 16))
 
 
-def _units(problem: Attention, config: Config) -> int:
-    return base.packed_units(problem, _ROWS, slice_width(problem, config))
+def _tiles(problem: Attention, config: Config) -> int:
+    return base.output_tiles(problem, ROWS, slice_width(problem, config))
 
 
 def _splits(problem: Attention, config: Config, device: Device) -> int:
-    """As many as give each SM `blocks_per_sm` blocks, while every warp still has keys."""
-    wanted: int = config["blocks_per_sm"] * device.compute_units // _units(problem, config)
-    return max(1, min(wanted, ceil_div(problem.kv_len, config["keys"] * config["warps"])))
+    """The number of splits that gives each SM `blocks_per_sm` blocks, while every warp still has keys."""
+    wanted: int = config["blocks_per_sm"] * device.compute_units // _tiles(problem, config)
+    return max(1, min(wanted, ceil_div(base.most_keys(problem, 1), config["keys"] * config["warps"])))
 
 
-def _record_bytes(problem: Attention, config: Config) -> int:
+def partial_bytes(problem: Attention, config: Config) -> int:
+    """The size of one row's partial result in partials.cuh."""
     return 4 * (slice_width(problem, config) + 8)
 
 
@@ -98,4 +102,4 @@ def _ring_bytes(problem: Attention, config: Config) -> int:
 
 
 def _shared_bytes(problem: Attention, config: Config) -> int:
-    return int(config["warps"] * _ring_bytes(problem, config) + tile_bytes(_ROWS, base.qk_width(problem)))
+    return int(config["warps"] * _ring_bytes(problem, config) + tile_bytes(ROWS, base.qk_width(problem)))

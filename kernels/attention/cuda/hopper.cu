@@ -1,11 +1,15 @@
 // Attention for Hopper in the manner of FlashAttention-3: persistent blocks, a TMA producer and wgmma consumers.
-// Each of CONSUMERS warpgroups owns 64 queries of the block's work, and walks its keys KEYS at a time. One step
+// Each of CONSUMERS warpgroups owns 64 queries of the block's work tile, and walks its keys KEYS at a time. One step
 // multiplies Q by a tile of K, and the weights of the tile before by V. With OVERLAP the softmax runs under the second
 // product, and with PING_PONG the warpgroups take turns at the tensor cores, so that it runs under the others' too.
-// The steps run on from one work to the next: a work's output is stored in the first step of its successor.
+// The steps run on from one work tile to the next: each one's output is stored in the first step of its successor.
 #include "hopper_pipeline.cuh"
 #include "output.cuh"
 #include "wgmma.cuh"
+
+// What setmaxnreg shares out. A ragged batch's producer needs more for its scheduling.
+constexpr int PRODUCER_REGISTERS = CONSUMERS == 3 ? 32 : RAGGED ? 40 : 24;
+constexpr int CONSUMER_REGISTERS = CONSUMERS == 3 ? 160 : RAGGED ? 232 : 240;
 
 // A descriptor's address never carries into its upper half.
 __device__ __forceinline__ u64 advanced(u64 descriptor, int bytes) {
@@ -22,22 +26,23 @@ struct Consumer {
   KRing keys;
   VRing values;
 
-  Work work;
+  WorkTile work;
   Softmax softmax;
   float slope[2];
-  int seen_by_all;
+  KeyRange seen_by_all;
   u32 q[Q_REGISTERS ? QK_WIDTH / 16 : 1][4];
   float s[KEYS / 2];
   u32 weights[KEYS / 16][4];
-  float sum[V_WIDTH / 2];
+  float accum[V_WIDTH / 2];
 
   __device__ int warp_row() const { return 64 * index + threadIdx.x / 32 % 4 * 16; }
   __device__ int own_row(int row) const { return warp_row() + threadIdx.x % 32 / 4 + 8 * row; }
 
   // Where a lane points ldmatrix at 16 rows and the 16 columns of this step, in a tile of Rows rows.
-  template <int Rows>
+  // With Broadcast, the first row stands for all.
+  template <int Rows, bool Broadcast = false>
   __device__ u32 fragment_offset(int step) const {
-    const u32 lane = threadIdx.x % 32, row = (warp_row() + lane % 16) % Rows;
+    const u32 lane = threadIdx.x % 32, row = Broadcast ? 0 : (warp_row() + lane % 16) % Rows;
     return step / 4 * Rows * 128 + (swizzled(row * 128 + lane / 16 * 16) ^ step % 4 * 32);
   }
 
@@ -49,10 +54,16 @@ struct Consumer {
     if constexpr (PING_PONG) barrier_arrive(index + 1 == CONSUMERS ? 1 : 2 + index, 256);
   }
 
-  __device__ __forceinline__ Work next_work() {
+  __device__ __forceinline__ WorkTile next_work() {
     queries.wait_full();
     const uint4 slot = load_shared(work_slot(queries));
-    const Work next{uniform(slot.x), uniform(slot.y), uniform(slot.z), uniform(slot.w)};
+    WorkTile next{{uniform(slot.x), 0, p.q_len, 0, p.kv_len}, uniform(slot.y), uniform(slot.z), 0, uniform(slot.w)};
+    if constexpr (RAGGED || WINDOW) {
+      const uint4 more = load_shared(work_slot(queries) + 16);
+      if constexpr (WINDOW) next.first_key = uniform(more.x);
+      if constexpr (PACKED) next.sequence.q_start = uniform(more.y), next.sequence.q_len = uniform(more.z);
+      if constexpr (RAGGED) next.sequence.kv_len = uniform(more.w);
+    }
     if (Q_REGISTERS && next.key_tiles) {
 #pragma unroll
       for (int i = 0; i < (Q_REGISTERS ? QK_WIDTH / 16 : 0); ++i) {
@@ -65,10 +76,12 @@ struct Consumer {
     return next;
   }
 
-  __device__ __forceinline__ void begin(const Work& next) {
+  __device__ KeyRange keys_seen(int row) const { return p.keys_seen(work.sequence, work[row].position); }
+
+  __device__ __forceinline__ void begin(const WorkTile& next) {
     work = next;
     softmax.reset(p);
-    seen_by_all = p.keys_seen(work.position);
+    seen_by_all = {keys_seen(POSITIONS - 1).begin, keys_seen(0).end};
     slope[0] = p.slope(work[own_row(0)].head), slope[1] = p.slope(work[own_row(1)].head);
   }
 
@@ -93,26 +106,26 @@ struct Consumer {
     wgmma_fence();
 #pragma unroll
     for (int i = 0; i < KEYS / 16; ++i) {
-      wgmma_from_registers<T, V_WIDTH, true>(sum, weights[i], advanced(b, 16 * i * 128), true);
+      wgmma_from_registers<T, V_WIDTH, true>(accum, weights[i], advanced(b, 16 * i * 128), true);
     }
     wgmma_commit();
   }
 
   __device__ __forceinline__ void finish_values() {
     wgmma_wait<0>();
-    pin_registers(sum);
+    pin_registers(accum);
     values.release();
   }
 
-  // From the finished product of Q and a tile of K to that tile's weights.
-  __device__ __forceinline__ void weigh(int tile, bool first) {
+  // Turns the finished product of Q and a tile of K into that tile's weights.
+  __device__ __forceinline__ void compute_weights(int tile, bool first) {
     pin_registers(s);
     if constexpr (!MASK) keys.release();
     if (!Q_REGISTERS && tile + 1 == work.key_tiles) queries.release();
 #pragma unroll
     for (int step = 0; step < (SCORED ? KEYS / 16 : 0); ++step) {
       u32 mask[4] = {};
-      if constexpr (MASK) ldmatrix(mask, keys.tile() + MASK_OFFSET + fragment_offset<POSITIONS>(step));
+      if constexpr (MASK) ldmatrix(mask, keys.tile() + MASK_OFFSET + fragment_offset<MASK_ROWS, !MASK_Q>(step));
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         const float2 bias = unpack2<T>(mask[j]);
@@ -121,10 +134,11 @@ struct Consumer {
         pair[1] = p.score(pair[1], bias.y, slope[j % 2]);
       }
     }
-    if (const int key = tile * KEYS; key + KEYS > seen_by_all) {
-      hide_unseen(s, p.keys_seen(work[own_row(0)].position) - key, p.keys_seen(work[own_row(1)].position) - key);
+    const int key = work.first_key + tile * KEYS;
+    if (key + KEYS > seen_by_all.end || (WINDOW && key < seen_by_all.begin)) {
+      hide_unseen(s, key, keys_seen(own_row(0)), keys_seen(own_row(1)));
     }
-    softmax.weigh(s, first);
+    softmax.exponentiate(s, first);
     if constexpr (MASK) keys.release();  // only now, when every lane has used its part of the mask
     pin_registers(s);
   }
@@ -132,7 +146,7 @@ struct Consumer {
   // Runs both products and the softmax. `meanwhile` runs before the softmax, under the products.
   template <class Meanwhile>
   __device__ __forceinline__ void step(int tile, bool first, Meanwhile meanwhile) {
-    pin_registers(sum), pin_registers(weights);
+    pin_registers(accum), pin_registers(weights);
     keys.wait_full();
     take_turn();
     if constexpr (OVERLAP > 0) {
@@ -146,7 +160,7 @@ struct Consumer {
     pass_turn();
     meanwhile();
     wgmma_wait<(OVERLAP > 0)>();
-    weigh(tile, first);
+    compute_weights(tile, first);
     // Passes at once. But it ends the basic block, in which ptxas would lift the next wait above the exponentials.
     if constexpr (OVERLAP == 2) values.wait_full();
     if constexpr (OVERLAP > 0) finish_values();
@@ -154,45 +168,47 @@ struct Consumer {
   }
 
   __device__ float2 normalisers() const {
-    return {softmax.normaliser(p, 0, work[own_row(0)].head), softmax.normaliser(p, 1, work[own_row(1)].head)};
+    return {softmax.finish(p, work.sequence, work[own_row(0)], 0),
+            softmax.finish(p, work.sequence, work[own_row(1)], 1)};
   }
 
-  __device__ __forceinline__ void store(const Work& done, float2 factors) const {
-    store_row(p, done[own_row(0)], sum, 0, factors.x);
-    store_row(p, done[own_row(1)], sum, 1, factors.y);
+  __device__ __forceinline__ void store(const WorkTile& done, float2 factors) const {
+    store_row(p, done.sequence, done[own_row(0)], accum, 0, factors.x);
+    store_row(p, done.sequence, done[own_row(1)], accum, 1, factors.y);
   }
 
-  __device__ __forceinline__ void clear_sum() {
+  __device__ __forceinline__ void clear_accum() {
 #pragma unroll
-    for (int i = 0; i < V_WIDTH / 2; ++i) sum[i] = 0;
+    for (int i = 0; i < V_WIDTH / 2; ++i) accum[i] = 0;
   }
 
   __device__ __forceinline__ void run() {
-    if (index == CONSUMERS - 1) pass_turn();
-    clear_sum();
+    clear_accum();
     begin(next_work());
+    if (RAGGED && !work.key_tiles) return;
+    if (index == CONSUMERS - 1) pass_turn();
     keys.wait_full();
     take_turn();
     multiply_keys();
     pass_turn();
     wgmma_wait<0>();
-    weigh(0, true);
+    compute_weights(0, true);
     pack_weights(weights, s);
 
     while (true) {
 #pragma unroll 1
       for (int tile = 1; tile < work.key_tiles; ++tile) {
         step(tile, false, [] {});
-        softmax.rescale(sum);
+        softmax.rescale(accum);
       }
-      const Work done = work, next = next_work();
+      const WorkTile done = work, next = next_work();
       if (!next.key_tiles) break;
       float2 factors;
       step(0, true, [&] { factors = normalisers(), begin(next); });
       store(done, factors);
-      clear_sum();
+      clear_accum();
     }
-    pin_registers(sum), pin_registers(weights);
+    pin_registers(accum), pin_registers(weights);
     multiply_values();
     const float2 factors = normalisers();
     finish_values();
@@ -203,7 +219,7 @@ struct Consumer {
 extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
     attention_hopper(const __grid_constant__ TensorMap q_map, const __grid_constant__ TensorMap k_map,
                      const __grid_constant__ TensorMap v_map, const __grid_constant__ TensorMap mask_map,
-                     PROBLEM_PARAMETERS, int streams, int section, int spans, int skip_masked, u32* counter) {
+                     PROBLEM_PARAMETERS, int packs, int section, int skip_masked, u32* counter) {
   const Problem p{PROBLEM_ARGUMENTS};
   extern __shared__ __align__(1024) uint4 shared[];
   const u32 base = shared_address(shared);
@@ -213,27 +229,35 @@ extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
     QRing{base}.init(4 * CONSUMERS);
     KRing{base}.init(4 * CONSUMERS);
     VRing{base}.init(4 * CONSUMERS);
+    if constexpr (RAGGED) TailRing{base}.init(1);
     mbarrier_init_fence();
   }
   __syncthreads();
 
   if (warp < 4) {
-    if constexpr (CONSUMERS > 1) release_registers<CONSUMERS == 2 ? 24 : 32>();
-    if (warp == 0 && elect_one()) {
-      produce(p, {q_map, k_map, v_map, mask_map}, {streams, section, spans, skip_masked, counter}, base);
+    if constexpr (CONSUMERS > 1) release_registers<PRODUCER_REGISTERS>();
+    if (warp == 0 && (RAGGED || elect_one())) {
+      const Maps maps{q_map, k_map, v_map, mask_map};
+      Producer{p, maps, {base}, {base}, {base}, {base}}.run(Scheduler::of(p, packs, section, skip_masked, counter));
+    } else if (RAGGED && warp == 1) {
+      clear_tails(base);
     }
   } else {
-    if constexpr (CONSUMERS > 1) acquire_registers<CONSUMERS == 2 ? 240 : 160>();
+    if constexpr (CONSUMERS > 1) acquire_registers<CONSUMER_REGISTERS>();
     Consumer{p, warp / 4 - 1, {base}, {base}, {base}}.run();
   }
 }
 
 #if MASK
-// TMA needs rows that start at multiples of 16 bytes. Each thread copies 16 bytes of a mask whose rows do not.
-extern "C" __global__ void pad_mask(const T* mask, uint4* padded, int q_len, int kv_len) {
+// Copies a mask into additive rows that start at multiples of 16 bytes, as TMA needs. Each thread writes 16 bytes.
+extern "C" __global__ void pad_mask(const Mask* mask, uint4* padded, i64 rows, int kv_len) {
   const int chunks = ceil_div(kv_len, 8);
   const i64 chunk = i64(blockIdx.x) * blockDim.x + threadIdx.x, row = chunk / chunks;
   const int column = chunk % chunks * 8;
-  if (row < q_len) padded[chunk] = gather_chunk(mask + row * kv_len + column, kv_len - column);
+  if (row >= rows) return;
+  const Mask* from = mask + row * kv_len + column;
+  const auto bias = [&](int i) { return column + i < kv_len ? bias_of(from[i]) : 0.0f; };
+  const auto pair = [&](int i) { return pack2<T>(bias(i), bias(i + 1)); };
+  padded[chunk] = {pair(0), pair(2), pair(4), pair(6)};
 }
 #endif

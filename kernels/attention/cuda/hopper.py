@@ -21,7 +21,9 @@ class Hopper(base.TensorCoreAttention):
             return reason
         if not base.rows_aligned(problem) or max(problem.head_dim, problem.v_dim) > 256:
             return "takes head sizes in multiples of 8 up to 256"
-        return super().unfit(problem, device)
+        if problem.page_size % 8:
+            return "takes pages in multiples of 8 tokens"
+        return super().unfit(problem, device) or base.needs_balancing(problem)
 
     def params(self, problem: Attention, device: Device) -> Params:
         widest = max(problem.head_dim, problem.v_dim)
@@ -29,20 +31,20 @@ class Hopper(base.TensorCoreAttention):
             "consumers": (1, 2, 3),
             "keys": (64, 128, 192) if widest <= 64 else (64, 96, 128, 176) if widest <= 128 else (64, 80, 96),
             "stages": (2, 3, 4),
-            "pack": sorted({1, max(heads for heads in (1, 2, 4, 8) if problem.group % heads == 0)}),
+            "pack": sorted({1, max(heads for heads in (1, 2, 4, 8) if _packs(problem, heads))}),
             "q_registers": (0, 1),
             "ping_pong": (1, 0),
             "overlap": (2, 1, 0),
             "lazy": (0, 1, 2),
             "exp_bits": (32, 16),
             "section_mb": (16, 4, 0) if problem.causal else (0,),
-            "skip_masked": (1, 0) if problem.causal else (1,),
+            "skip_masked": (1, 0) if problem.causal and not problem.window else (1,),
         }
 
     def legal(self, problem: Attention, config: Config, device: Device) -> bool:
         if not base.exponent_legal(problem, config, device):
             return False
-        if problem.group % config["pack"] or (config["ping_pong"] and config["consumers"] == 1):
+        if not _packs(problem, config["pack"]) or (config["ping_pong"] and config["consumers"] == 1):
             return False
         tiling = Tiling.of(problem, config, device)
         return tiling.q_stages > 0 and tiling.spare_registers >= 0
@@ -56,27 +58,34 @@ class Hopper(base.TensorCoreAttention):
             "QK_WIDTH": base.qk_width(problem),
             "V_WIDTH": tiling.v_width,
             "Q_STAGES": tiling.q_stages,
+            "BOX_KEYS": tiling.box_keys,
         }
 
     def tiles(self, problem: Attention, config: Config, device: Device) -> Params:
         positions, keys = Tiling.of(problem, config, device).positions, config["keys"]
-        return {"q_len": (positions,), "kv_len": (keys, keys * config["stages"])}
+        return {"q_len": (positions,), "kv_len": (keys, keys * config["stages"]), "window": (keys,)}
 
     def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
         tiling, padding = Tiling.of(problem, config, device), _mask_padding(problem)
         operands = {operand.name: operand for operand in problem.operands()}
         q_map = _tensor_map(operands["q"], (tiling.positions, config["pack"], 1))
-        k_map, v_map = (_tensor_map(operands[name], (config["keys"], 1, 1)) for name in "kv")
-        mask_map = _tensor_map(_aligned_mask(problem), (tiling.positions,)) if problem.mask else k_map
-        schedule = (tiling.streams, _section(problem, config, tiling.streams), tiling.spans, config["skip_masked"])
+        k_map, v_map = (_tensor_map(operands[name], (tiling.box_keys, 1, 1)) for name in "kv")
+        mask_map = _tensor_map(_aligned_mask(problem), (tiling.mask_rows, 1)) if problem.mask else k_map
+        packs = problem.q_heads // config["pack"] if problem.ragged else tiling.packs
+        schedule = (packs, _section(problem, config, packs), config["skip_masked"])
         arguments: tuple[Argument, ...] = (q_map, k_map, v_map, mask_map, *base.problem_arguments(problem))
         arguments += (*map(Scalar, schedule), Pointer("counter"))
-        blocks = min(tiling.streams * tiling.spans, device.compute_units)
+        blocks = min(tiling.packs * tiling.position_tiles, device.compute_units)
         launch = Launch(self.name, (blocks,), (128 * (config["consumers"] + 1),), arguments, tiling.shared_bytes)
         return Plan((*padding.launches, launch), (*padding.scratch, Scratch("counter", 4, counter=True)))
 
     def cost_us(self, problem: Attention, config: Config, device: Device) -> float:
         return hopper_cost.estimate_us(problem, config, device)
+
+
+def _packs(problem: Attention, heads: int) -> bool:
+    """Whether this many heads can share a tile: they need the same keys and the same mask."""
+    return problem.group % heads == 0 and (heads == 1 or "h" not in problem.mask_dims)
 
 
 def _tensor_map(operand: Operand, outer_box: tuple[int, ...]) -> TensorMap:
@@ -85,20 +94,26 @@ def _tensor_map(operand: Operand, outer_box: tuple[int, ...]) -> TensorMap:
 
 
 def _aligned_mask(problem: Attention) -> Operand:
-    name = "padded_mask" if problem.kv_len % 8 else "mask"
-    return Operand(name, problem.dtype, (problem.q_len, problem.kv_len), (round_up(problem.kv_len, 8), 1))
+    """The mask as TMA reads it: additive matrices whose rows start at multiples of 16 bytes."""
+    dims, pitch = problem.mask_dims, round_up(problem.kv_len, 8)
+    name = "padded_mask" if problem.kv_len % 8 or problem.mask_type == "bool" else "mask"
+    matrices = (problem.batch if "b" in dims else 1) * (problem.q_heads if "h" in dims else 1)
+    rows = problem.q_len if "q" in dims else 1
+    return Operand(name, problem.dtype, (matrices, rows, problem.kv_len), (rows * pitch, pitch, 1))
 
 
 def _mask_padding(problem: Attention) -> Plan:
-    """Copies a mask whose rows TMA cannot address."""
-    if not (problem.mask and problem.kv_len % 8):
+    """The launch that copies a mask which TMA cannot read as it is, or none."""
+    if not problem.mask or (aligned := _aligned_mask(problem)).name == "mask":
         return Plan(())
-    name, chunks = _aligned_mask(problem).name, problem.q_len * ceil_div(problem.kv_len, 8)
-    arguments = (Pointer("mask"), Pointer(name), Scalar(problem.q_len), Scalar(problem.kv_len))
-    return Plan((Launch("pad_mask", (ceil_div(chunks, 256),), (256,), arguments),), (Scratch(name, 16 * chunks),))
+    rows = aligned.shape[0] * aligned.shape[1]
+    chunks = rows * ceil_div(problem.kv_len, 8)
+    arguments = (Pointer("mask"), Pointer(aligned.name), Scalar(rows, "i64"), Scalar(problem.kv_len))
+    launch = Launch("pad_mask", (ceil_div(chunks, 256),), (256,), arguments)
+    return Plan((launch,), (Scratch(aligned.name, 16 * chunks),))
 
 
-def _section(problem: Attention, config: Config, streams: int) -> int:
-    """The streams in each of the fewest equal sections whose K and V stay within `section_mb`."""
+def _section(problem: Attention, config: Config, packs: int) -> int:
+    """The head packs in each of the fewest equal sections whose K and V stay within `section_mb`."""
     most = max(1, config["section_mb"] * 2**20 // base.kv_head_bytes(problem)) * (problem.group // config["pack"])
-    return ceil_div(streams, ceil_div(streams, most))
+    return ceil_div(packs, ceil_div(packs, most))

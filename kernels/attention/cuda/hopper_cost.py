@@ -12,24 +12,25 @@ from tilewright.kernels.plan import ceil_div
 
 def estimate_us(problem: Attention, config: Config, device: Device) -> float:
     tiling, keys = Tiling.of(problem, config, device), config["keys"]
-    longest = ceil_div(problem.kv_len, keys)
+    longest = ceil_div(base.most_keys(problem, tiling.positions), keys)
     mean = base.mean_key_tiles(problem, tiling.positions, keys) if config["skip_masked"] else longest
     step = _step_clocks(problem, config, tiling)
     between = 5 * max(2, config["consumers"]) * tiling.v_width + (
         300 if tiling.q_stages + config["q_registers"] > 1 else 800
     )
-    works_per_sm = tiling.streams * tiling.spans / device.compute_units
+    work_tiles = tiling.packs * tiling.position_tiles * base.busy_share(problem, tiling.positions)
+    tiles_per_sm = work_tiles / device.compute_units
     if mean < longest:
         tail = longest * step * _imbalance(problem, config)
-        clocks = max(longest * step + between, works_per_sm * (mean * step + between) + tail)
+        clocks = max(longest * step + between, tiles_per_sm * (mean * step + between) + tail)
     else:
-        clocks = math.ceil(works_per_sm) * (mean * step + between)
+        clocks = math.ceil(tiles_per_sm) * (mean * step + between)
     # Deeper rings and packed heads seldom gain by themselves, so they come after their plainer twins.
     extras: float = (
         1 + 0.01 * (config["stages"] - 2) + 0.015 * (config["pack"] > 1) + 0.05 * (1 - config["skip_masked"])
     )
     busy_us, memory_us = extras * clocks / machine.CLOCKS_PER_US, 0.97 * machine.memory_us(problem.moved_bytes, device)
-    if tiling.spans == 1 and config["pack"] == problem.group:  # K and V only stream through, as in decoding
+    if tiling.position_tiles == 1 and config["pack"] == problem.group:  # K and V only stream through, as in decoding
         in_flight_bytes = config["stages"] * keys * 2 * (problem.head_dim + problem.v_dim)
         return machine.LAUNCH_US + 1.4 + machine.overlapped(12, busy_us, memory_us * (1 + float(in_flight_bytes) / 1e7))
     return machine.LAUNCH_US + 1.4 + machine.overlapped(2.65, busy_us, memory_us)
@@ -51,6 +52,6 @@ def _step_clocks(problem: Attention, config: Config, tiling: Tiling) -> float:
 
 
 def _imbalance(problem: Attention, config: Config) -> float:
-    """The share of the longest work for which SMs idle at the end. Sections of a few heads sort too little."""
+    """The share of the longest work tile for which SMs idle at the end. Sections of a few heads sort too little."""
     heads = config["section_mb"] * 2**20 / base.kv_head_bytes(problem)
     return 0.3 if heads >= 4 else 0.55 if heads >= 2 else 0.8

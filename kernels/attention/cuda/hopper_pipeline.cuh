@@ -1,16 +1,16 @@
 // The shared memory of the Hopper kernel, and the producer that fills it.
 // Every tile is a row of panels, each 64 columns wide and swizzled by 128 bytes. TMA fills what is out of bounds
-// with zeros. A work is ROWS queries: POSITIONS neighbours in each of PACK heads that share a KV head.
+// with zeros. With pages, a tile of keys is loaded as several boxes of BOX_KEYS, each of which lies within one page.
 #pragma once
-#include "problem.cuh"
+#include "hopper_scheduler.cuh"
 #include "tma.cuh"
 
-constexpr int ROWS = 64 * CONSUMERS, POSITIONS = ROWS / PACK;
-static_assert(POSITIONS % 8 == 0 && KEYS % 16 == 0, "panels are whole swizzle atoms");
+static_assert(POSITIONS % 8 == 0 && KEYS % 16 == 0 && BOX_KEYS % 8 == 0, "panels and boxes are whole swizzle atoms");
+static_assert(!MASK_H || PACK == 1, "the heads of a tile share its mask");
 
 constexpr int QK_PANELS = ceil_div(QK_WIDTH, 64), V_PANELS = ceil_div(V_WIDTH, 64);
-constexpr int MASK_PANELS = MASK ? ceil_div(KEYS, 64) : 0;
-constexpr int Q_PANEL = ROWS * 128, KV_PANEL = KEYS * 128, MASK_PANEL = POSITIONS * 128;
+constexpr int MASK_PANELS = MASK ? ceil_div(KEYS, 64) : 0, MASK_ROWS = MASK_Q ? POSITIONS : 8;
+constexpr int Q_PANEL = ROWS * 128, KV_PANEL = KEYS * 128, MASK_PANEL = MASK_ROWS * 128;
 constexpr int Q_BYTES = QK_PANELS * Q_PANEL, V_BYTES = V_PANELS * KV_PANEL;
 constexpr int MASK_OFFSET = QK_PANELS * KV_PANEL, K_BYTES = MASK_OFFSET + MASK_PANELS * MASK_PANEL;
 
@@ -34,7 +34,7 @@ struct Ring {
 
   __device__ void advance() { turn = turn + 1 == 2 * Stages ? 0 : turn + 1; }
 
-  // A warp has finished with the tile. A predicate keeps the warp converged, where a branch might not.
+  // Says that this warp has finished with the tile. A predicate keeps the warp converged, where a branch might not.
   __device__ void release() {
     asm volatile("{\n.reg .pred p;\nsetp.eq.u32 p, %1, 0;\n@p mbarrier.arrive.shared::cta.b64 _, [%0];\n}"
                  :
@@ -44,101 +44,161 @@ struct Ring {
   }
 };
 
-// The mask's tile travels with K's. A work's description travels with its Q.
+// The mask's tile travels with K's, and a work tile's description with its Q. TailRing holds requests to clear_tails.
 using QRing = Ring<Q_STAGES, Q_BYTES, 0, Q_STAGES * Q_BYTES + STAGES*(K_BYTES + V_BYTES)>;
 using KRing = Ring<STAGES, K_BYTES, QRing::TILES_END, QRing::BARRIERS_END>;
 using VRing = Ring<STAGES, V_BYTES, KRing::TILES_END, KRing::BARRIERS_END>;
-__device__ __forceinline__ u32 work_slot(const QRing& ring) {
-  return ring.base + VRing::BARRIERS_END + 16 * ring.stage();
-}
+constexpr int WORK_SLOTS = VRing::BARRIERS_END, TAIL_SLOTS = WORK_SLOTS + 64;
+using TailRing = Ring<2, 16, TAIL_SLOTS, TAIL_SLOTS + 32>;
 
-struct Work {
-  int batch, head, position;
-  int key_tiles;  // none once the block has no more work
+__device__ __forceinline__ u32 work_slot(const QRing& ring) { return ring.base + WORK_SLOTS + 32 * ring.stage(); }
 
-  __device__ Query operator[](int row) const { return {batch, head + row / POSITIONS, position + row % POSITIONS}; }
-};
-
-// A stream is all the works of PACK heads. A section is as many streams as have their keys in L2 together;
-// its works go from the last positions to the first, which under a causal mask is from the longest to the shortest.
-struct Schedule {
-  int streams, section, spans, skip_masked;  // a span is POSITIONS positions
-  u32* counter;
-
-  __device__ int works() const { return streams * spans; }
-
-  __device__ Work work(const Problem& p, int index) const {
-    const u32 from_end = works() - 1 - index, first_stream = from_end / (section * spans) * section;
-    const u32 within = from_end - first_stream * spans, size = min(section, streams - first_stream);
-    const u32 head = (first_stream + within % size) * PACK, position = within / size * POSITIONS;
-    const int keys = skip_masked ? p.keys_seen(position + POSITIONS - 1) : p.kv_len;
-    return {int(head / p.q_heads), int(head % p.q_heads), int(position), max(1, ceil_div(keys, KEYS))};
+// Past a sequence's end, V holds other sequences' values or garbage, and even a weight of zero would let a NaN in.
+// So the tile of V in which a sequence ends arrives here first. One warp zeroes the rest, and declares it full.
+__device__ __forceinline__ void clear_tails(u32 base) {
+  for (TailRing requests{base};;) {
+    requests.wait_full();
+    const auto [tile, full_barrier, keys, unused] = load_shared(requests.tile());
+    if (!tile) return;
+    for (u32 offset = keys * 128 + threadIdx.x % 32 * 16; offset < KV_PANEL; offset += 32 * 16) {
+#pragma unroll
+      for (int i = 0; i < V_PANELS; ++i) store_shared(tile + i * KV_PANEL + offset, {});
+    }
+    fence_async_proxy();
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) mbarrier_arrive(full_barrier);
+    requests.release();
   }
-
-  // The next work that is free. There is one draw for each work, so the counter ends at zero.
-  __device__ int draw() const { return gridDim.x + atomicInc(counter, works() - 1); }
-};
+}
 
 struct Maps {
   const TensorMap &q, &k, &v, &mask;
 };
 
-template <int Panels>
-__device__ __forceinline__ void load_keys(u32 tile, const TensorMap& map, u32 barrier, int key, int head, int batch) {
-#pragma unroll
-  for (int i = 0; i < Panels; ++i) tma_load(tile + i * KV_PANEL, map, barrier, 64 * i, key, head, batch);
-}
+// The TMA coordinates of a tile of keys. With pages, each lane has those of one box.
+struct KeyTile {
+  int row, head, outer;
+  int keys;  // from the tile's first to the sequence's end
 
-__device__ __forceinline__ void prefetch_queries(const TensorMap& map, const Work& work) {
-#pragma unroll
-  for (int i = 0; i < QK_PANELS; ++i) {
-    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(64 * i),
-                 "r"(work.position), "r"(work.head), "r"(work.batch));
+  static __device__ KeyTile at(const Problem& p, const Sequence& s, int head, int key) {
+    if constexpr (!PAGED) return {s.kv_start + key, head, PACKED ? 0 : s.batch, s.kv_len - key};
+    const int own_key = key + threadIdx.x % 32 * BOX_KEYS;
+    return {int(u32(own_key) % p.page_size), head, p.page_of(s, own_key), s.kv_len - key};
   }
-}
+};
 
-__device__ __forceinline__ void post(QRing& ring, const TensorMap& map, const Work& work) {
-  ring.wait_empty();
-  store_shared(work_slot(ring), make_uint4(work.batch, work.head, work.position, work.key_tiles));
-  mbarrier_expect(ring.full(), work.key_tiles ? Q_BYTES : 0);
-#pragma unroll
-  for (int i = 0; i < QK_PANELS && work.key_tiles; ++i) {
-    tma_load<Evict::first>(ring.tile() + i * Q_PANEL, map, ring.full(), 64 * i, work.position, work.head, work.batch);
+// One thread runs this, or in a ragged batch one warp, whose lanes share the scheduling and the page lookups.
+struct Producer {
+  const Problem& p;
+  const Maps& maps;
+  QRing queries;
+  KRing keys;
+  VRing values;
+  TailRing tails;
+
+  template <class Issue>
+  static __device__ __forceinline__ void once(Issue issue) {
+    if (!RAGGED || elect_one()) issue();
+    if constexpr (RAGGED) __syncwarp();
   }
-  ring.advance();
-}
 
-// Run by one thread. V stays one tile behind K, even from one work to the next, as the consumers' products do.
-__device__ __forceinline__ void produce(const Problem& p, const Maps& maps, const Schedule& schedule, u32 base) {
-  QRing queries{base};
-  KRing keys{base};
-  VRing values{base};
-  int owed_key = -1, owed_head, owed_batch;
-  const auto load_owed_values = [&] {
-    values.wait_empty();
-    mbarrier_expect(values.full(), V_BYTES);
-    load_keys<V_PANELS>(values.tile(), maps.v, values.full(), owed_key, owed_head, owed_batch);
-    values.advance();
-  };
-  for (int index = blockIdx.x; index < schedule.works(); index = schedule.draw()) {
-    const Work work = schedule.work(p, index);
-    const int kv_head = u32(work.head) / p.group;
-    prefetch_queries(maps.q, work);
-#pragma unroll 1
-    for (int key = 0; key < work.key_tiles * KEYS; key += KEYS) {
-      keys.wait_empty();
-      mbarrier_expect(keys.full(), K_BYTES);
-      load_keys<QK_PANELS>(keys.tile(), maps.k, keys.full(), key, kv_head, work.batch);
+  template <int Panels>
+  static __device__ __forceinline__ void load(u32 tile, const TensorMap& map, u32 barrier, const KeyTile& at) {
+    const auto issue = [&](u32 box) {
 #pragma unroll
-      for (int i = 0; i < MASK_PANELS; ++i) {
-        tma_load(keys.tile() + MASK_OFFSET + i * MASK_PANEL, maps.mask, keys.full(), key + 64 * i, work.position);
-      }
-      keys.advance();
-      if (owed_key >= 0) load_owed_values();
-      if (key == 0) post(queries, maps.q, work);
-      owed_key = key, owed_head = kv_head, owed_batch = work.batch;
+      for (int i = 0; i < Panels; ++i) tma_load(box + i * KV_PANEL, map, barrier, 64 * i, at.row, at.head, at.outer);
+    };
+    if constexpr (BOX_KEYS == KEYS && !PAGED) {
+      once([&] { issue(tile); });
+    } else {
+      if (const int lane = threadIdx.x % 32; lane < KEYS / BOX_KEYS) issue(tile + lane * BOX_KEYS * 128);
+      __syncwarp();
     }
   }
-  load_owed_values();
-  post(queries, maps.q, Work{});
-}
+
+  __device__ __forceinline__ void load_keys(const WorkTile& work, int key, const KeyTile& at) {
+    keys.wait_empty();
+    once([&] {
+      mbarrier_expect(keys.full(), K_BYTES);
+#pragma unroll
+      for (int i = 0; i < MASK_PANELS; ++i) {
+        tma_load(keys.tile() + MASK_OFFSET + i * MASK_PANEL, maps.mask, keys.full(), key + 64 * i,
+                 MASK_Q ? work.position : 0, p.mask_matrix(work.sequence.batch, work.head));
+      }
+    });
+    load<QK_PANELS>(keys.tile(), maps.k, keys.full(), at);
+    keys.advance();
+  }
+
+  __device__ __forceinline__ void request_clearing(u32 tile, int valid_keys) {
+    tails.wait_empty();
+    once([&] {
+      store_shared(tails.tile(), make_uint4(tile, values.full(), valid_keys, 0));
+      mbarrier_expect(tails.full(), tile ? V_BYTES : 0);
+    });
+  }
+
+  __device__ __forceinline__ void load_values(const KeyTile& at) {
+    values.wait_empty();
+    u32 barrier = values.full();
+    if (RAGGED && at.keys < KEYS) {
+      request_clearing(values.tile(), at.keys);
+      barrier = tails.full();
+      tails.advance();
+    } else {
+      once([&] { mbarrier_expect(barrier, V_BYTES); });
+    }
+    load<V_PANELS>(values.tile(), maps.v, barrier, at);
+    values.advance();
+  }
+
+  __device__ __forceinline__ void prefetch_queries(const WorkTile& work) const {
+    once([&] {
+#pragma unroll
+      for (int i = 0; i < QK_PANELS; ++i) {
+        asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&maps.q), "r"(64 * i),
+                     "r"(work.sequence.q_start + work.position), "r"(work.head), "r"(PACKED ? 0 : work.sequence.batch));
+      }
+    });
+  }
+
+  __device__ __forceinline__ void load_queries(const WorkTile& work) {
+    const Sequence& s = work.sequence;
+    queries.wait_empty();
+    once([&] {
+      store_shared(work_slot(queries), make_uint4(s.batch, work.head, work.position, work.key_tiles));
+      if constexpr (RAGGED || WINDOW) {
+        store_shared(work_slot(queries) + 16, make_uint4(work.first_key, s.q_start, s.q_len, s.kv_len));
+      }
+      mbarrier_expect(queries.full(), work.key_tiles ? Q_BYTES : 0);
+#pragma unroll
+      for (int i = 0; i < QK_PANELS && work.key_tiles; ++i) {
+        tma_load<Evict::first>(queries.tile() + i * Q_PANEL, maps.q, queries.full(), 64 * i, s.q_start + work.position,
+                               work.head, PACKED ? 0 : s.batch);
+      }
+    });
+    queries.advance();
+  }
+
+  // V stays one tile behind K, even from one work tile to the next, as the consumers' products do.
+  __device__ __forceinline__ void run(Scheduler scheduler) {
+    KeyTile pending{-1};
+    for (int index = blockIdx.x; index < scheduler.tiles; index = scheduler.next()) {
+      const WorkTile work = scheduler.work(p, index);
+      const int kv_head = u32(work.head) / p.group, end = work.first_key + work.key_tiles * KEYS;
+      prefetch_queries(work);
+#pragma unroll 1
+      for (int key = work.first_key; key < end; key += KEYS) {
+        const KeyTile at = KeyTile::at(p, work.sequence, kv_head, key);
+        if (RAGGED && key + KEYS == end) scheduler.request_next();
+        load_keys(work, key, at);
+        if (pending.row >= 0) load_values(pending);
+        if (key == work.first_key) load_queries(work);
+        pending = at;
+      }
+    }
+    if (pending.row >= 0) load_values(pending);
+    load_queries(WorkTile{});
+    if constexpr (RAGGED) request_clearing(0, 0);
+  }
+};

@@ -1,5 +1,6 @@
-"""What a config of the Hopper kernel takes of an SM, as hopper_pipeline.cuh lays it out."""
+"""The tiles, shared memory and registers of a config of the Hopper kernel, as hopper_pipeline.cuh lays them out."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,16 +10,19 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config
 from tilewright.kernels.plan import ceil_div, round_up
 
-_BARRIER_BYTES = 256
+_BARRIER_BYTES = 512
 _REGISTERS = {1: 255, 2: 240, 3: 160}  # of a consumer's thread, by the number of consumers
 _SCALAR_REGISTERS = 28
+_SCHEDULER_REGISTERS = 8  # that each of two consumers gives up to the producer of a ragged batch
 
 
 @dataclass(frozen=True)
 class Tiling:
-    positions: int
-    streams: int
-    spans: int
+    positions: int  # of each head in a work tile
+    packs: int  # of `pack` heads, over the whole batch
+    position_tiles: int  # in the longest sequence
+    box_keys: int  # that one TMA load fetches
+    mask_rows: int
     v_width: int
     q_stages: int  # none if the rings of K and V leave no room
     shared_bytes: int
@@ -29,18 +33,22 @@ class Tiling:
         rows, keys = 64 * config["consumers"], config["keys"]
         positions = rows // config["pack"]
         qk_width, v_width = round_up(problem.head_dim, 64), round_up(problem.v_dim, 16)
-        stage_bytes = 2 * (keys * (qk_width + round_up(v_width, 64)) + problem.mask * positions * round_up(keys, 64))
+        mask_rows = positions if "q" in problem.mask_dims else 8
+        stage_bytes = 2 * (keys * (qk_width + round_up(v_width, 64)) + problem.mask * mask_rows * round_up(keys, 64))
         fixed_bytes, q_bytes = config["stages"] * stage_bytes + _BARRIER_BYTES, 2 * rows * qk_width
         q_stages = min(2 - config["q_registers"], (device.shared_bytes - fixed_bytes) // q_bytes)
         # Without overlap, the weights are spent before the next scores arrive.
         fragments = v_width // 2 + keys // 2 + bool(config["overlap"]) * keys // 4
         fragments += config["q_registers"] * base.qk_width(problem) // 4
+        scalars = _SCALAR_REGISTERS + (_SCHEDULER_REGISTERS if problem.ragged and config["consumers"] == 2 else 0)
         return cls(
             positions=positions,
-            streams=problem.batch * problem.q_heads // config["pack"],
-            spans=ceil_div(problem.q_len, positions),
+            packs=problem.batch * problem.q_heads // config["pack"],
+            position_tiles=ceil_div(problem.q_len, positions),
+            box_keys=math.gcd(keys, problem.page_size),
+            mask_rows=mask_rows,
             v_width=v_width,
             q_stages=q_stages,
             shared_bytes=fixed_bytes + q_stages * q_bytes,
-            spare_registers=_REGISTERS[config["consumers"]] - _SCALAR_REGISTERS - fragments,
+            spare_registers=_REGISTERS[config["consumers"]] - scalars - fragments,
         )

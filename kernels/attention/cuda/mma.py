@@ -1,15 +1,17 @@
 """Attention by mma.sync, for every head size on sm_80 and later."""
 
+import math
+
 from tilewright.kernels.attention.cuda import base, machine
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Params
-from tilewright.kernels.plan import Launch, Plan, ceil_div
+from tilewright.kernels.plan import Launch, Plan
 from tilewright.kernels.source import Source
 
 
 def tile_macros(problem: Attention, config: Config) -> Config:
-    """Those of warp_tiles.cuh and of what it includes."""
+    """The macros of warp_tiles.cuh and of what it includes."""
     return {
         **base.problem_macros(problem),
         "ALIGNED": base.rows_aligned(problem),
@@ -38,6 +40,9 @@ class Mma(base.TensorCoreAttention):
     name = "attention_mma"
     source = Source.beside(__file__, "mma.cu")
 
+    def unfit(self, problem: Attention, device: Device) -> str | None:
+        return super().unfit(problem, device) or base.needs_balancing(problem)
+
     def params(self, problem: Attention, device: Device) -> Params:
         return {
             "warps": (2, 4, 8),
@@ -60,18 +65,19 @@ class Mma(base.TensorCoreAttention):
         return {"q_len": (max(1, _rows(config) // problem.group), _rows(config)), "kv_len": (config["keys"],)}
 
     def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
-        blocks = base.packed_units(problem, _rows(config), slice_width(problem, config))
+        blocks = base.output_tiles(problem, _rows(config), slice_width(problem, config))
         arguments, shared_bytes = base.problem_arguments(problem), _shared_bytes(problem, config)
         return Plan((Launch(self.name, (blocks,), (32 * config["warps"],), arguments, shared_bytes),))
 
     def cost_us(self, problem: Attention, config: Config, device: Device) -> float:
         warps, keys, rows, columns = config["warps"], config["keys"], _rows(config), slice_width(problem, config)
         registers, widths = _registers(problem, config), base.qk_width(problem) + columns
-        blocks_per_sm = ceil_div(base.packed_units(problem, rows, columns), device.compute_units)
+        blocks = base.output_tiles(problem, rows, columns) * base.busy_share(problem, rows / problem.group)
+        blocks_per_sm = max(1, math.ceil(blocks / device.compute_units))
         resident = min(
             blocks_per_sm, machine.resident_blocks(device, 32 * warps, _shared_bytes(problem, config), registers)
         )
-        loads = 3 if base.rows_aligned(problem) else 115
+        loads = (3 if base.rows_aligned(problem) else 115) + 6 * bool(problem.page_size)
         per_score = (
             1 - 0.5 * config["lazy"] + (config["exp_bits"] == 16) + 34 * problem.mask + 20 * bool(problem.softcap)
         )

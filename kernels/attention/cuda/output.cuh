@@ -1,4 +1,4 @@
-// From a fragment of weighted sums to the output, without shared memory.
+// Stores a fragment of accumulators in the output, without shared memory.
 // Macro: ALIGNED (every row of Q, K, V and the output starts at a multiple of 16 bytes).
 #pragma once
 #include "softmax.cuh"
@@ -20,10 +20,11 @@ __device__ __forceinline__ void transpose_quad(u32 (&r)[4]) {
 
 // Stores one of a thread's two rows, times `factor`. The whole warp takes part.
 template <int N>
-__device__ __forceinline__ void store_row(const Problem& p, Query query, const float (&sum)[N], int row, float factor,
-                                          int first_column = 0) {
-  T* const to = p.out + p.q_row(query.batch, query.head, query.position) * p.v_dim + first_column;
-  const int columns = query.position < p.q_len ? min(p.v_dim - first_column, 2 * N) : 0, quad_lane = threadIdx.x % 4;
+__device__ __forceinline__ void store_row(const Problem& p, const Sequence& sequence, Query query,
+                                          const float (&accum)[N], int row, float factor, int first_column = 0) {
+  T* const to = p.out + p.q_row(sequence, query) * p.v_dim + first_column;
+  const int columns = query.position < sequence.q_len ? min(p.v_dim - first_column, 2 * N) : 0,
+            quad_lane = threadIdx.x % 4;
   if constexpr (ALIGNED) {  // 16 bytes a lane, so that every sector is written whole
 #pragma unroll
     for (int first = 0; first < N; first += 16) {
@@ -31,7 +32,7 @@ __device__ __forceinline__ void store_row(const Problem& p, Query query, const f
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         const int i = first + 4 * j + 2 * row;
-        if (i < N) r[j] = pack2<T>(sum[i] * factor, sum[i + 1] * factor);
+        if (i < N) r[j] = pack2<T>(accum[i] * factor, accum[i + 1] * factor);
       }
       transpose_quad(r);
       const int column = 2 * first + 8 * quad_lane;
@@ -41,7 +42,7 @@ __device__ __forceinline__ void store_row(const Problem& p, Query query, const f
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const int column = column_of(i) + 2 * quad_lane;
-      if (row_of(i) == row && column < columns) to[column] = from_float<T>(sum[i] * factor);
+      if (row_of(i) == row && column < columns) to[column] = from_float<T>(accum[i] * factor);
     }
   }
 }

@@ -1,5 +1,5 @@
 // Attention on the FMA units, for f32 and f64, and for 16-bit types on GPUs without mma.sync.
-// A block takes ROWS packed rows of one KV head, and V_WIDTH columns of their output. Sixteen lanes share THREAD_ROWS
+// A block takes ROWS grouped rows of one KV head, and V_WIDTH columns of their output. Sixteen lanes share THREAD_ROWS
 // rows; each lane has every sixteenth key of a tile of 64, and four of every 64 output columns. Q, K and V pass
 // through shared memory DEPTH terms of a product at a time, so that any head size fits; with ASYNC, by cp.async.
 #include "problem.cuh"
@@ -13,12 +13,6 @@ struct alignas(16) Four {
 };
 
 __device__ __forceinline__ Four four_from(const Real& first) { return reinterpret_cast<const Four&>(first); }
-
-__device__ __forceinline__ double widen(double x) { return x; }
-template <class Element>
-__device__ __forceinline__ float widen(Element x) {
-  return to_float(x);
-}
 
 __device__ __forceinline__ double narrow(double x) { return x; }
 template <class Element = T>
@@ -63,33 +57,37 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) attention_simt(PROBLEM_
   extern __shared__ uint4 shared[];
   Tiles& tiles = *reinterpret_cast<Tiles*>(shared);
 
-  const int slices = ceil_div(v_dim, V_WIDTH), row_tiles = ceil_div(q_len * group, ROWS);
-  const int first_column = blockIdx.x % slices * V_WIDTH, tile = blockIdx.x / slices;
+  const int column_tiles = ceil_div(v_dim, V_WIDTH), row_tiles = ceil_div(q_len * group, ROWS);
+  const int first_column = blockIdx.x % column_tiles * V_WIDTH, tile = blockIdx.x / column_tiles;
   const int first_row = (row_tiles - 1 - tile % row_tiles) * ROWS;
   const int lane = threadIdx.x % 16, own_row = threadIdx.x / 16 * THREAD_ROWS;
-  const PackedRows rows(p, tile / row_tiles);
-  const auto kv_row = [&](int key) { return p.kv_row(rows.batch, rows.kv_head) + i64(key) * p.kv_step(); };
+  const GroupedRows rows = GroupedRows::at(p, tile / row_tiles);
+  const Sequence& sequence = rows.sequence;
+  if (PACKED && first_row >= rows.count()) return;
+  const auto kv_row = [&](int key) {
+    return PAGED ? p.kv_row(sequence, rows.kv_head, key) : p.kv_row(sequence, rows.kv_head, 0) + i64(key) * p.kv_step();
+  };
   if (threadIdx.x < ROWS) {
     const Query query = rows[first_row + threadIdx.x];
-    tiles.q_rows[threadIdx.x] = q + p.q_row(query.batch, query.head, query.position) * head_dim;
+    tiles.q_rows[threadIdx.x] = q + p.q_row(sequence, query) * head_dim;
   }
 
-  Real top[THREAD_ROWS], total[THREAD_ROWS] = {}, slope[THREAD_ROWS], sum[THREAD_ROWS][V_WIDTH / 16] = {};
-  int position[THREAD_ROWS];
+  Real row_max[THREAD_ROWS], row_sum[THREAD_ROWS] = {}, slope[THREAD_ROWS], accum[THREAD_ROWS][V_WIDTH / 16] = {};
+  Query queries[THREAD_ROWS];
 #pragma unroll
   for (int r = 0; r < THREAD_ROWS; ++r) {
-    const Query query = rows[first_row + own_row + r];
-    top[r] = MINUS_INFINITY, slope[r] = p.slope(query.head), position[r] = min(query.position, q_len - 1);
+    queries[r] = rows[first_row + own_row + r];
+    row_max[r] = MINUS_INFINITY, slope[r] = p.slope(queries[r].head);
   }
 
-  const int end = p.keys_seen(rows[first_row + ROWS - 1].position);
-  for (int key = 0; key < end; key += KEYS) {
+  const int begin = rows.keys_seen(p, first_row, ROWS).begin, end = rows.keys_seen(p, first_row, ROWS).end;
+  for (int key = begin; key < end; key += KEYS) {
     Real s[THREAD_ROWS][4] = {};
     for (int first = 0; first < head_dim; first += DEPTH) {
       const int columns = head_dim - first;
       __syncthreads();
       const auto q_row = [&](int row) { return tiles.q_rows[row] + first; };
-      if (key == 0 || head_dim > DEPTH) load_tile<DEPTH>(tiles.q, q_row, q_len * group - first_row, columns);
+      if (key == begin || head_dim > DEPTH) load_tile<DEPTH>(tiles.q, q_row, rows.count() - first_row, columns);
       load_tile<DEPTH>(tiles.k, [&](int row) { return k + kv_row(key + row) * head_dim + first; }, end - key, columns);
       wait_for_tiles();
 #pragma unroll 2
@@ -108,24 +106,25 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) attention_simt(PROBLEM_
 
 #pragma unroll
     for (int r = 0; r < THREAD_ROWS; ++r) {
-      Real most = top[r];
+      const KeyRange range = p.keys_seen(sequence, queries[r].position);
+      Real most = row_max[r];
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         const int own_key = key + lane + 16 * j;
-        const bool seen = own_key < p.keys_seen(position[r]);
-        const Real bias = MASK && seen ? widen(mask[i64(position[r]) * kv_len + own_key]) : 0;
+        const bool seen = own_key < range.end && (!WINDOW || own_key >= range.begin);
+        const Real bias = MASK && seen ? bias_of(p.mask_row(sequence, queries[r])[own_key]) : 0;
         s[r][j] = seen ? p.score(s[r][j], bias, slope[r]) : MINUS_INFINITY;
         most = max(most, s[r][j]);
       }
 #pragma unroll
       for (int bit = 1; bit < 16; bit *= 2) most = max(most, __shfl_xor_sync(ALL_LANES, most, bit));
-      const Real finite = most == MINUS_INFINITY ? 0 : most, shrink = exp(top[r] - finite);
-      top[r] = most;
-      total[r] *= shrink;
+      const Real finite = most == MINUS_INFINITY ? 0 : most, correction = exp(row_max[r] - finite);
+      row_max[r] = most;
+      row_sum[r] *= correction;
 #pragma unroll
-      for (int j = 0; j < 4; ++j) total[r] += tiles.weights[own_row + r][lane + 16 * j] = exp(s[r][j] - finite);
+      for (int j = 0; j < 4; ++j) row_sum[r] += tiles.weights[own_row + r][lane + 16 * j] = exp(s[r][j] - finite);
 #pragma unroll
-      for (int i = 0; i < V_WIDTH / 16; ++i) sum[r][i] *= shrink;
+      for (int i = 0; i < V_WIDTH / 16; ++i) accum[r][i] *= correction;
     }
 
     for (int first = 0; first < min(KEYS, end - key); first += DEPTH) {
@@ -143,7 +142,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) attention_simt(PROBLEM_
           const Four b = four_from(tiles.v[d + j % 4][j / 4 * 64 + 4 * lane]);
 #pragma unroll
           for (int i = 0; i < 4 * THREAD_ROWS; ++i) {
-            Real& to = sum[i / 4][j / 4 * 4 + i % 4];
+            Real& to = accum[i / 4][j / 4 * 4 + i % 4];
             to = fma(a[i / 4].at[j % 4], b.at[i % 4], to);
           }
         }
@@ -154,14 +153,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) attention_simt(PROBLEM_
 #pragma unroll
   for (int r = 0; r < THREAD_ROWS; ++r) {
 #pragma unroll
-    for (int bit = 1; bit < 16; bit *= 2) total[r] += __shfl_xor_sync(ALL_LANES, total[r], bit);
-    const Query query = rows[first_row + own_row + r];
-    const Real factor = p.normaliser(top[r], total[r], query.head);
-    T* to = out + p.q_row(query.batch, query.head, query.position) * v_dim;
+    for (int bit = 1; bit < 16; bit *= 2) row_sum[r] += __shfl_xor_sync(ALL_LANES, row_sum[r], bit);
+    const Query query = queries[r];
+    if (LSE && lane == 0) p.store_lse(sequence, query, row_max[r], row_sum[r]);
+    const Real factor = p.normaliser(row_max[r], row_sum[r], query.head);
+    T* to = out + p.q_row(sequence, query) * v_dim;
 #pragma unroll
     for (int i = 0; i < V_WIDTH / 16; ++i) {
       const int column = first_column + i / 4 * 64 + 4 * lane + i % 4;
-      if (query.position < q_len && column < v_dim) to[column] = narrow(sum[r][i] * factor);
+      if (query.position < sequence.q_len && column < v_dim) to[column] = narrow(accum[r][i] * factor);
     }
   }
 }

@@ -39,13 +39,13 @@ class Simt(base.CudaAttention):
         return {"q_len": (max(1, _rows(config) // problem.group),), "kv_len": (config["depth"], _KEYS)}
 
     def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
-        blocks = base.packed_units(problem, _rows(config), config["v_slice"])
+        blocks = base.output_tiles(problem, _rows(config), config["v_slice"])
         arguments, shared_bytes = base.problem_arguments(problem), _shared_bytes(problem, config)
         return Plan((Launch(self.name, (blocks,), (32 * config["warps"],), arguments, shared_bytes),))
 
     def cost_us(self, problem: Attention, config: Config, device: Device) -> float:
         rows, columns, depth = _rows(config), config["v_slice"], config["depth"]
-        blocks_per_sm = ceil_div(base.packed_units(problem, rows, columns), device.compute_units)
+        blocks_per_sm = ceil_div(base.output_tiles(problem, rows, columns), device.compute_units)
         shared_bytes, registers = _shared_bytes(problem, config), _registers(problem, config)
         resident = min(blocks_per_sm, machine.resident_blocks(device, 32 * config["warps"], shared_bytes, registers))
         terms = round_up(problem.head_dim, depth)

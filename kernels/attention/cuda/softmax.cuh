@@ -12,7 +12,7 @@ __device__ __forceinline__ float score_unit(const Problem& p) { return SCORED ? 
 __device__ constexpr int row_of(int element) { return element / 2 % 2; }
 __device__ constexpr int column_of(int element) { return element / 4 * 8 + element % 2; }
 
-__device__ __forceinline__ float exp2_unit(float x) {
+__device__ __forceinline__ float exp2_approx(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
@@ -26,29 +26,33 @@ __device__ __forceinline__ u32 exp2_pair(u32 pair) {
   return pair;
 }
 
-// Hides the keys that each row does not see. `seen` counts from the fragment's first column.
+// Sets the scores of keys that a row does not see to -inf, whatever they were: past a length they may be NaN.
 template <int N>
-__device__ __forceinline__ void hide_unseen(float (&s)[N], int seen0, int seen1) {
-  const int own = threadIdx.x % 4 * 2, seen[2] = {seen0 - own, seen1 - own};
+__device__ __forceinline__ void hide_unseen(float (&s)[N], int first_key, KeyRange row0, KeyRange row1) {
+  const int own = first_key + threadIdx.x % 4 * 2;
+  const KeyRange seen[2] = {{row0.begin - own, row0.end - own}, {row1.begin - own, row1.end - own}};
 #pragma unroll
-  for (int i = 0; i < N; ++i) s[i] = column_of(i) < seen[row_of(i)] ? s[i] : MINUS_INFINITY;
+  for (int i = 0; i < N; ++i) {
+    const auto [begin, end] = seen[row_of(i)];
+    s[i] = column_of(i) < end && (!WINDOW || column_of(i) >= begin) ? s[i] : MINUS_INFINITY;
+  }
 }
 
 struct Softmax {
-  // With LAZY, a row's top follows its maximum only once a weight would pass 2^SLACK, which f16 still holds.
-  // Most tiles then need no shuffle and no rescaling.
-  static constexpr float SLACK = 8.0f;
+  // With LAZY, `row_max` follows the true maximum only once a weight would pass 2^HEADROOM, so most tiles need no
+  // shuffle and no rescaling. bf16 has the range of f32, and takes the jumps of a trained model's scores in its stride.
+  static constexpr float HEADROOM = is_same<T, f16> ? 15.0f : 30.0f;
 
   float to_log2;
-  float top[2];     // finite even in a row without keys, so that no difference is NaN
-  float total[2];   // this thread's share
-  float shrink[2];  // what the last tile did to the weights before it, if `moved`
-  bool moved;
+  float row_max[2];     // finite even in a row without keys, so that no difference is NaN
+  float row_sum[2];     // this thread's share
+  float correction[2];  // the factor on the weights of earlier tiles, if `max_moved`
+  bool max_moved;
 
   __device__ void reset(const Problem& p) {
     to_log2 = score_unit(p) * LOG2_E;
-    top[0] = top[1] = MASK ? -3.402823466e38f : -1e38f;
-    total[0] = total[1] = 0;
+    row_max[0] = row_max[1] = MASK ? -3.402823466e38f : -1e35f;  // times any `to_log2`, still finite
+    row_sum[0] = row_sum[1] = 0;
   }
 
   template <int N>
@@ -60,9 +64,9 @@ struct Softmax {
   }
 
   template <int N>
-  __device__ __forceinline__ bool outgrown(const float (&s)[N], int row) const {
-    const float limit = top[row] + __fdividef(SLACK, to_log2);
-    const bool remote = MASK && fabsf(top[row]) > 1024;  // too large to fold into the exponent's offset
+  __device__ __forceinline__ bool exceeds_headroom(const float (&s)[N], int row) const {
+    const float limit = row_max[row] + __fdividef(HEADROOM, to_log2);
+    const bool too_large_to_fold = MASK && fabsf(row_max[row]) > 1024;  // into the exponent's offset
 #if LAZY == 2
     // Against a positive limit, floats compare as their bits do; and Hopper has an integer maximum of three.
     int bits[2] = {__float_as_int(s[2 * row]), __float_as_int(s[2 * row + 1])};
@@ -70,31 +74,31 @@ struct Softmax {
     for (int i = 4 + 2 * row; i < N; i += 4) {
       bits[i / 4 % 2] = __vimax3_s32(bits[i / 4 % 2], __float_as_int(s[i]), __float_as_int(s[i + 1]));
     }
-    return (max(bits[0], bits[1]) > __float_as_int(limit)) | (limit <= 0) | remote;
+    return (max(bits[0], bits[1]) > __float_as_int(limit)) | (limit <= 0) | too_large_to_fold;
 #else
-    return (own_maximum(s, row) > limit) | remote;
+    return (own_maximum(s, row) > limit) | too_large_to_fold;
 #endif
   }
 
   // Turns a tile's scores into weights, in place.
   template <int N>
-  __device__ __forceinline__ void weigh(float (&s)[N], bool first = false) {
-    float offset[2] = {-top[0] * to_log2, -top[1] * to_log2};
-    moved = !LAZY || first || __any_sync(ALL_LANES, outgrown(s, 0) | outgrown(s, 1));
-    if (moved) {
+  __device__ __forceinline__ void exponentiate(float (&s)[N], bool first = false) {
+    float offset[2] = {-row_max[0] * to_log2, -row_max[1] * to_log2};
+    max_moved = !LAZY || first || __any_sync(ALL_LANES, exceeds_headroom(s, 0) | exceeds_headroom(s, 1));
+    if (max_moved) {
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
-        float most = fmaxf(top[row], own_maximum(s, row));
+        float most = fmaxf(row_max[row], own_maximum(s, row));
         most = fmaxf(most, __shfl_xor_sync(ALL_LANES, most, 1));
         most = fmaxf(most, __shfl_xor_sync(ALL_LANES, most, 2));
-        shrink[row] = exp2_unit((top[row] - most) * to_log2);
-        total[row] *= shrink[row];
-        top[row] = most;
+        correction[row] = exp2_approx((row_max[row] - most) * to_log2);
+        row_sum[row] *= correction[row];
+        row_max[row] = most;
         offset[row] = MASK ? 0.0f : -most * to_log2;
       }
-      // A mask can put a top anywhere, even where its product with log2(e) overflows.
+      // A mask can put a maximum anywhere, even where its product with log2(e) overflows.
 #pragma unroll
-      for (int i = 0; i < (MASK ? N : 0); ++i) s[i] -= top[row_of(i)];
+      for (int i = 0; i < (MASK ? N : 0); ++i) s[i] -= row_max[row_of(i)];
     }
 #pragma unroll
     for (int i = 0; i < N; i += 2) {
@@ -104,31 +108,34 @@ struct Softmax {
         const float2 pair = unpack2<T>(exp2_pair(pack2<T>(x, y)));
         s[i] = pair.x, s[i + 1] = pair.y;
       } else {
-        s[i] = exp2_unit(x), s[i + 1] = exp2_unit(y);
+        s[i] = exp2_approx(x), s[i + 1] = exp2_approx(y);
       }
-      total[row] += s[i] + s[i + 1];
+      row_sum[row] += s[i] + s[i + 1];
     }
   }
 
-  // Brings the weighted sum of earlier tiles to the present top.
+  // Brings the accumulators of earlier tiles to the present maximum.
   template <int N>
-  __device__ __forceinline__ void rescale(float (&sum)[N]) const {
-    if (!moved) return;
+  __device__ __forceinline__ void rescale(float (&accum)[N]) const {
+    if (!max_moved) return;
 #pragma unroll
-    for (int i = 0; i < N; ++i) sum[i] *= shrink[row_of(i)];
+    for (int i = 0; i < N; ++i) accum[i] *= correction[row_of(i)];
   }
 
-  __device__ float row_total(int row) const {
-    const float half = total[row] + __shfl_xor_sync(ALL_LANES, total[row], 1);
+  __device__ float whole_sum(int row) const {
+    const float half = row_sum[row] + __shfl_xor_sync(ALL_LANES, row_sum[row], 1);
     return half + __shfl_xor_sync(ALL_LANES, half, 2);
   }
 
-  __device__ float normaliser(const Problem& p, int row, int head) const {
-    return p.normaliser(top[row] * score_unit(p), row_total(row), head);
+  // Ends a row: stores its log-sum-exp, and gives the factor on its accumulators. The whole warp takes part.
+  __device__ float finish(const Problem& p, const Sequence& sequence, Query query, int row) const {
+    const float most = row_max[row] * score_unit(p), sum = whole_sum(row);
+    if (LSE && threadIdx.x % 4 == 0) p.store_lse(sequence, query, most, sum);
+    return p.normaliser(most, sum, query.head);
   }
 };
 
-// Weights as the left factor of the next product: four registers for every 16 keys.
+// Packs weights as the left operand of the next product: four registers for every 16 keys.
 template <int N>
 __device__ __forceinline__ void pack_weights(u32 (&weights)[N / 8][4], const float (&s)[N]) {
 #pragma unroll

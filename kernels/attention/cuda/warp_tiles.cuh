@@ -43,31 +43,34 @@ __device__ __forceinline__ void load_tile(u32 tile, RowAt row_at, int rows, int 
 }
 
 template <int Rows, int Threads>
-__device__ __forceinline__ void load_queries(u32 tile, const Problem& p, PackedRows rows, int first_row) {
-  const auto row_at = [&](int row) {
-    const Query query = rows[first_row + row];
-    return p.q + p.q_row(query.batch, query.head, query.position) * p.head_dim;
-  };
-  load_tile<Rows, QK_WIDTH, Threads>(tile, row_at, p.q_len * p.group - first_row, p.head_dim);
+__device__ __forceinline__ void load_queries(u32 tile, const Problem& p, const GroupedRows& rows, int first_row) {
+  const auto row_at = [&](int row) { return p.q + p.q_row(rows.sequence, rows[first_row + row]) * p.head_dim; };
+  load_tile<Rows, QK_WIDTH, Threads>(tile, row_at, rows.count() - first_row, p.head_dim);
 }
 
 // One KV head's rows of K, or of a slice of V's columns.
 template <int Width>
 struct KeyRows {
-  const T* first;
+  const Problem& p;
+  const GroupedRows& rows;
+  const T* first;  // the first key's row, or with pages the first page's
   i64 step;
-  int keys, columns;
+  int columns;
 
-  __device__ KeyRows(const Problem& p, PackedRows rows, const T* tensor, int width, int first_column = 0)
-      : first(tensor + p.kv_row(rows.batch, rows.kv_head) * width + first_column),
-        step(i64(p.kv_step()) * width),
-        keys(p.kv_len),
+  __device__ KeyRows(const Problem& p, const GroupedRows& rows, const T* tensor, int width, int first_column = 0)
+      : p(p),
+        rows(rows),
+        first(tensor + (PAGED ? 0 : p.kv_row(rows.sequence, rows.kv_head, 0)) * width + first_column),
+        step(i64(PAGED ? 1 : p.kv_step()) * width),
         columns(width - first_column) {}
 
   template <int Keys, int Threads>
   __device__ __forceinline__ void load(u32 tile, int first_key) const {
-    const T* from = first + first_key * step;
-    load_tile<Keys, Width, Threads>(tile, [&](int row) { return from + row * step; }, keys - first_key, columns);
+    const T* from = first + (PAGED ? 0 : first_key) * step;
+    const auto row_at = [&](int row) {
+      return from + (PAGED ? p.kv_row(rows.sequence, rows.kv_head, first_key + row) : row) * step;
+    };
+    load_tile<Keys, Width, Threads>(tile, row_at, rows.sequence.kv_len - first_key, columns);
   }
 };
 
@@ -75,11 +78,18 @@ __device__ __forceinline__ float (&block_of(float* fragment, int index))[4] {
   return *reinterpret_cast<float (*)[4]>(fragment + 4 * index);
 }
 
+// A tile of Q in shared memory, as the left operands of mma.sync.
+struct SharedQueries {
+  u32 address;
+
+  __device__ SharedQueries(u32 tile) : address(tile + threadIdx.x % 16 * QK_PITCH + threadIdx.x % 32 / 16 * 16) {}
+  __device__ void get(u32 (&to)[4], int row, int column) const { ldmatrix(to, address + row * QK_PITCH + 2 * column); }
+};
+
 // s = Q K^T, for Tiles fragments of 16 rows and 2 N keys.
-template <int Tiles, int N>
-__device__ __forceinline__ void multiply_keys(float (&s)[Tiles][N], u32 q_tile, u32 k_tile) {
+template <int Tiles, int N, class Queries>
+__device__ __forceinline__ void multiply_keys(float (&s)[Tiles][N], const Queries& queries, u32 k_tile) {
   const int lane = threadIdx.x % 32;
-  q_tile += lane % 16 * QK_PITCH + lane / 16 * 16;
   k_tile += (lane % 8 + lane / 16 * 8) * QK_PITCH + lane / 8 % 2 * 16;
 #pragma unroll
   for (int i = 0; i < Tiles * N; ++i) s[i / N][i % N] = 0;
@@ -87,7 +97,7 @@ __device__ __forceinline__ void multiply_keys(float (&s)[Tiles][N], u32 q_tile, 
   for (int column = 0; column < QK_WIDTH; column += 16) {
     u32 a[Tiles][4], b[4];
 #pragma unroll
-    for (int t = 0; t < Tiles; ++t) ldmatrix(a[t], q_tile + 16 * t * QK_PITCH + 2 * column);
+    for (int t = 0; t < Tiles; ++t) queries.get(a[t], 16 * t, column);
 #pragma unroll
     for (int key = 0; key < 2 * N; key += 16) {
       ldmatrix(b, k_tile + key * QK_PITCH + 2 * column);
@@ -100,10 +110,10 @@ __device__ __forceinline__ void multiply_keys(float (&s)[Tiles][N], u32 q_tile, 
   }
 }
 
-// sum += weights V.
+// accum += weights V.
 template <int Tiles, int Steps>
-__device__ __forceinline__ void multiply_values(float (&sum)[Tiles][V_WIDTH / 2], const u32 (&weights)[Tiles][Steps][4],
-                                                u32 v_tile) {
+__device__ __forceinline__ void multiply_values(float (&accum)[Tiles][V_WIDTH / 2],
+                                                const u32 (&weights)[Tiles][Steps][4], u32 v_tile) {
   const int lane = threadIdx.x % 32;
   v_tile += lane % 16 * V_PITCH + lane / 16 * 16;
 #pragma unroll
@@ -114,26 +124,26 @@ __device__ __forceinline__ void multiply_values(float (&sum)[Tiles][V_WIDTH / 2]
       ldmatrix<true>(b, v_tile + 16 * step * V_PITCH + 2 * column);
 #pragma unroll
       for (int t = 0; t < Tiles; ++t) {
-        mma<T>(block_of(sum[t], column / 8), weights[t][step], b[0], b[1]);
-        mma<T>(block_of(sum[t], column / 8 + 1), weights[t][step], b[2], b[3]);
+        mma<T>(block_of(accum[t], column / 8), weights[t][step], b[0], b[1]);
+        mma<T>(block_of(accum[t], column / 8 + 1), weights[t][step], b[2], b[3]);
       }
     }
   }
 }
 
-// What turns the dot products of a thread's two rows into scores. The mask comes straight from global memory.
+// Turns the dot products of a thread's two rows into scores. The mask comes straight from global memory.
 struct RowScoring {
-  int seen[2];
+  KeyRange seen[2];
   float slope[2];
-  const T* mask[2];
+  const Mask* mask[2];
 
-  __device__ void reset(const Problem& p, PackedRows rows, int fragment_row) {
+  __device__ void reset(const Problem& p, const GroupedRows& rows, int fragment_row) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const Query query = rows[fragment_row + threadIdx.x % 32 / 4 + 8 * row];
-      seen[row] = p.keys_seen(query.position);
+      seen[row] = p.keys_seen(rows.sequence, query.position);
       slope[row] = p.slope(query.head);
-      mask[row] = p.mask + i64(min(query.position, p.q_len - 1)) * p.kv_len;
+      mask[row] = p.mask_row(rows.sequence, query);
     }
   }
 
@@ -143,8 +153,10 @@ struct RowScoring {
 #pragma unroll
     for (int i = 0; i < (SCORED ? N : 0); ++i) {
       const bool biased = MASK && column_of(i) < p.kv_len - own_key;
-      s[i] = p.score(s[i], biased ? to_float((mask[row_of(i)] + own_key)[column_of(i)]) : 0.0f, slope[row_of(i)]);
+      s[i] = p.score(s[i], biased ? bias_of((mask[row_of(i)] + own_key)[column_of(i)]) : 0.0f, slope[row_of(i)]);
     }
-    if (first_key + 2 * N > seen[0]) hide_unseen(s, seen[0] - first_key, seen[1] - first_key);
+    if (first_key + 2 * N > seen[0].end || (WINDOW && first_key < seen[1].begin)) {
+      hide_unseen(s, first_key, seen[0], seen[1]);
+    }
   }
 };

@@ -28,15 +28,17 @@ __kernel __attribute__((SHAPE)) void attention_lanes(ATTENTION_ARGUMENTS, __glob
   const int first_column = get_group_id(1) % slices * BLOCK_V, split = get_group_id(1) / slices;
   const stack_t stack = STACK(get_group_id(2));
   const long first_row = (get_num_groups(0) - 1 - get_group_id(0)) * GROUP;  // causal: the longest first
+  if (first_row >= row_count(stack)) return;
   const query_t query = query_at(stack, first_row + item);
-  const long end = min((split + 1) * span, (long)query_at(stack, first_row + GROUP - 1).keys);
+  const long start = split_start(stack, split, span), begin = max(start, (long)query_at(stack, first_row).first_key);
+  const long end = min(start + span, (long)query_at(stack, first_row + GROUP - 1).end_key);
   const real_t slope = slope_of(stack, query.head, max_bias), sink = split == 0 ? SINK(query.head) : -INFINITY;
 
   real_t top = LARGER(sink, LOWEST), total = sink > -INFINITY, sums[BLOCK_V] = {0};
-  NO_UNROLL for (long front = split * span; front < end; front += BLOCK_KV) {
+  NO_UNROLL for (long front = begin; front < end; front += BLOCK_KV) {
     barrier(CLK_LOCAL_MEM_FENCE);
     NO_UNROLL for (int key = 0; key < BLOCK_KV; ++key) {
-      const long index = first_key(stack) + (front + key) * key_step(stack);
+      const long index = key_index(stack, min(front + key, end - 1));
       const int k_width = front + key < end ? head_dim : 0, v_width = front + key < end ? v_dim - first_column : 0;
       NO_UNROLL for (int at = item; at < k_pitch; at += GROUP) {
         keys[key * k_pitch + at] = at < k_width ? factor_of(k[index * head_dim + at]) : 0;
@@ -53,11 +55,11 @@ __kernel __attribute__((SHAPE)) void attention_lanes(ATTENTION_ARGUMENTS, __glob
       load_query(part, q + query.index * head_dim + at, head_dim - at);
       add_scores(scores, keys + at, k_pitch, part);
     }
-    const int visible = min(end, (long)query.keys) - front;
-    const __global element_t* biases = mask + (long)query.position * kv_len + front;
+    const int visible = min(end, (long)query.end_key) - front, hidden = query.first_key - front;
+    const __global mask_t* biases = mask + MASK_START(stack, query) + front;
     const real_t old_top = top;
     UNROLL for (int key = 0; key < BLOCK_KV; ++key) {
-      const real_t bias = key >= visible ? -INFINITY : has_mask ? widen(biases[key]) : 0;
+      const real_t bias = key >= visible || key < hidden ? -INFINITY : has_mask ? bias_of(biases[key]) : 0;
       scores[key] = MASKED(CAPPED(scores[key] * scale), slope, bias);
       top = LARGER(top, scores[key]);
     }
@@ -73,6 +75,7 @@ __kernel __attribute__((SHAPE)) void attention_lanes(ATTENTION_ARGUMENTS, __glob
   if (first_row + item >= row_count(stack)) return;
   __global real_t* record = record_of(records, query.index, split, splits, v_dim);
   if (splits > 1 && first_column == 0) record[v_dim] = top, record[v_dim + 1] = total;
+  if (splits == 1 && first_column == 0 && has_lse) store_lse(lse, stack, query, top, total);
   UNROLL for (int at = 0; at < BLOCK_V; ++at) {
     const int column = first_column + at;
     if (column < v_dim && splits > 1) record[column] = sums[at];

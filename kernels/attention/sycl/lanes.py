@@ -44,7 +44,7 @@ class LaneAttention(Family[Attention]):
     key_blocks: tuple[int, ...] = (4, 8, 16)
     fmas_per_us = opencl.GPU_UNIT_FMAS_PER_US
 
-    def factor_bytes(self, problem: Attention) -> int:
+    def operand_bytes(self, problem: Attention) -> int:
         return opencl.real_bytes(problem.dtype)
 
     def unfit(self, problem: Attention, device: Device) -> str | None:
@@ -55,15 +55,15 @@ class LaneAttention(Family[Attention]):
             "GROUP": opencl.up_to_covering((16, 32, 64, 128, 256), stack_rows(problem)),
             "BLOCK_KV": self.key_blocks,
             "BLOCK_V": opencl.up_to_covering((16, 32, 64, 128), problem.v_dim),
-            "SPLITS": split_counts(stacks(problem) * ceil_div(stack_rows(problem), 16), 4 * device.compute_units),
+            "SPLITS": split_counts(problem, 16, 4 * device.compute_units),
             "EXP_BITS": _exp_bits(problem, device),
         }
 
     def legal(self, problem: Attention, config: Config, device: Device) -> bool:
-        factors = config["BLOCK_KV"] * round_up(problem.head_dim, _DEPTH) + config["BLOCK_V"] * (config["BLOCK_KV"] + 2)
+        staged = config["BLOCK_KV"] * round_up(problem.head_dim, _DEPTH) + config["BLOCK_V"] * (config["BLOCK_KV"] + 2)
         return bool(
             config["GROUP"] <= device.max_group_size
-            and factors * self.factor_bytes(problem) <= device.shared_bytes
+            and staged * self.operand_bytes(problem) <= device.shared_bytes
             and config["EXP_BITS"] in _exp_bits(problem, device)
         )
 
@@ -79,7 +79,7 @@ class LaneAttention(Family[Attention]):
 
     def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
         splits, pitch = Splits.of(problem, config["SPLITS"], config["BLOCK_KV"]), round_up(problem.head_dim, _DEPTH)
-        keys = LocalMemory(config["BLOCK_KV"] * pitch * self.factor_bytes(problem))
+        keys = LocalMemory(config["BLOCK_KV"] * pitch * self.operand_bytes(problem))
         args = (*problem_args(problem), *splits.args, keys, Scalar(pitch))
         launch = Launch("attention_lanes", self._groups(problem, config, splits), (config["GROUP"], 1, 1), args)
         return splits.merged(Plan((launch,)), problem, device)
@@ -108,7 +108,7 @@ class XmxAttention(LaneAttention):
     key_blocks = (16, 32, 64)
     fmas_per_us = opencl.XMX_UNIT_FMAS_PER_US
 
-    def factor_bytes(self, problem: Attention) -> int:
+    def operand_bytes(self, problem: Attention) -> int:
         return 2
 
     def unfit(self, problem: Attention, device: Device) -> str | None:

@@ -1,6 +1,7 @@
 // Attention for a few queries on a CPU, as in decoding, where a query in each lane would leave most lanes idle.
 // A task is up to block_rows rows of a stack and one split of its keys. A worker reads K and V once, where they lie,
 // BLOCK_KV keys at a time, and takes one row after another through that block while it is in L1, prefetching the next.
+// A block ends where a page does.
 // The products are vectorised along the head, and the softmax along the keys.
 #include "cpu.clh"
 #define MERGE_SHAPE WORKER_SHAPE
@@ -15,7 +16,7 @@ typedef struct {
   query_t query;
 } row_t;
 
-INLINE real_t across(lanes_t value, bool largest) {
+INLINE real_t reduce_lanes(lanes_t value, bool largest) {
   real_t each[LANES];
   VSTORE(value, each);
   UNROLL for (int width = LANES / 2; width > 0; width /= 2) {
@@ -24,6 +25,16 @@ INLINE real_t across(lanes_t value, bool largest) {
     }
   }
   return each[0];
+}
+
+INLINE lanes_t load_biases(const __global mask_t* from, int count) {
+#if BOOL_MASK
+  real_t biases[LANES] = {0};
+  NO_UNROLL for (int lane = 0; lane < min(count, LANES); ++lane) biases[lane] = bias_of(from[lane]);
+  return VLOAD(biases);
+#else
+  return load_up_to(from, count);
+#endif
 }
 
 // The scores of LANES keys, of which `count` exist; the last of those stands for the others.
@@ -89,7 +100,8 @@ WORKER void attention_rows(ATTENTION_ARGUMENTS, __global real_t* records, int sp
   for (long task = get_group_id(0); task < tasks; task = next_task(counter, tasks)) {
     const stack_t stack = STACK(task / blocks / splits);
     const long first_row = task % blocks * block_rows, step = key_step(stack);
-    const int split = task / blocks % splits, own_rows = min((long)block_rows, rows - first_row);
+    const int split = task / blocks % splits, own_rows = min((long)block_rows, row_count(stack) - first_row);
+    if (own_rows <= 0) continue;
 
     NO_UNROLL for (int row = 0; row < own_rows; ++row) {
       const query_t query = query_at(stack, first_row + row);
@@ -100,25 +112,28 @@ WORKER void attention_rows(ATTENTION_ARGUMENTS, __global real_t* records, int sp
     }
     for (int at = 0; at < own_rows * v_vectors; ++at) sums[at] = 0;
 
-    const long end = min((split + 1) * span, (long)states[own_rows - 1].query.keys);
-    for (long front = split * span; front < end; front += BLOCK_KV) {
-      const long index = first_key(stack) + front * step;
+    const long start = split_start(stack, split, span), end = min(start + span, (long)states[own_rows - 1].query.end_key);
+    for (long front = start, block; front < end; front += block) {
+      block = min((long)BLOCK_KV, end - front);
+      if (storage == PAGED) block = min(block, kv_span - front % kv_span);
+      const long index = key_index(stack, front);
       NO_UNROLL for (int row = 0; row < own_rows; ++row) {
         __global row_t* state = states + row;
-        const int keys = min((long)BLOCK_KV, state->query.keys - front);
+        const int keys = min(block, state->query.end_key - front), hidden = state->query.first_key - front;
         lanes_t scores[KEY_VECTORS], tops = state->top;
         NO_UNROLL for (int key = 0; key < keys; key += LANES) {
           const __global element_t* first = k + (index + key * step) * head_dim;
           lanes_t score = score_keys(queries + row * q_vectors, first, step * head_dim, keys - key, head_dim);
           score = CAPPED(score * scale);
           if (has_mask) {
-            const lanes_t bias = load_up_to(mask + (long)state->query.position * kv_len + front + key, keys - key);
+            const lanes_t bias = load_biases(mask + MASK_START(stack, state->query) + front + key, keys - key);
             score = MASKED(score, (lanes_t)state->slope, bias);
           }
+          if (hidden > key) score = lane_numbers < (real_t)(hidden - key) ? -INFINITY : score;
           scores[key / LANES] = score = lane_numbers < (real_t)(keys - key) ? score : -INFINITY;
           tops = LARGER(tops, score);
         }
-        const real_t top = across(tops, true), shrink = weight_of(state->top - top).s0;
+        const real_t top = reduce_lanes(tops, true), shrink = weight_of(state->top - top).s0;
         state->top = top;
         state->total *= shrink;
         NO_UNROLL for (int at = 0; at * LANES < keys; ++at) state->total += scores[at] = weight_of(scores[at] - top);
@@ -128,9 +143,10 @@ WORKER void attention_rows(ATTENTION_ARGUMENTS, __global real_t* records, int sp
 
     NO_UNROLL for (int row = 0; row < own_rows; ++row) {
       const long index = states[row].query.index;
-      const real_t total = across(states[row].total, false);
+      const real_t total = reduce_lanes(states[row].total, false);
       const __global lanes_t* own = sums + row * v_vectors;
       if (splits == 1) {
+        if (has_lse) store_lse(lse, stack, states[row].query, states[row].top, total);
         NO_UNROLL for (int at = 0; at < v_dim; at += LANES) {
           store_up_to(out + index * v_dim + at, own[at / LANES] * NORMALISER(total), v_dim - at);
         }

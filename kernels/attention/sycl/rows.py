@@ -25,7 +25,7 @@ _STATE_REALS = 32  # a `row_t`, with its padding
 
 
 class RowAttention(Family[Attention]):
-    """BLOCK_KV keys at a time, NV vectors of V at a time, and the keys in SPLITS parts."""
+    """Takes BLOCK_KV keys at a time, NV vectors of V at a time, and the keys in SPLITS parts."""
 
     name = "attention_rows"
     language = "opencl"
@@ -40,8 +40,8 @@ class RowAttention(Family[Attention]):
         return opencl.missing_type(problem.dtype, device)
 
     def params(self, problem: Attention, device: Device) -> Params:
-        busy = stacks(problem) * ceil_div(stack_rows(problem), _BLOCK_ROWS)
-        return {"NV": (4, 8), "BLOCK_KV": (16, 32, 64, 128), "SPLITS": split_counts(busy, 2 * device.compute_units)}
+        splits = split_counts(problem, _BLOCK_ROWS, 2 * device.compute_units)
+        return {"NV": (4, 8), "BLOCK_KV": (16, 32, 64, 128), "SPLITS": splits}
 
     def legal(self, problem: Attention, config: Config, device: Device) -> bool:
         return True

@@ -20,7 +20,7 @@ from tilewright.kernels.opencl import RegisterTile
 from tilewright.kernels.plan import Plan, Scalar, ceil_div, round_up
 from tilewright.kernels.source import Source
 
-_STRIP_REALS = 8  # for each query in a `strip_t`: three reals, two longs and an int
+_STRIP_REALS = 10  # for each query in a `strip_t`: three reals, two longs, two ints and padding
 
 
 @dataclass(frozen=True)

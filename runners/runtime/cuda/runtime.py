@@ -183,7 +183,8 @@ class _Launcher:
             if shared or addresses[at] % _ALIGNMENT or not self._in_place[at]:
                 used[at] = self._library.allocator(operand.dtype, self._gpu)(*extents[at])
                 if operand.updated or not operand.output:
-                    used[at][...] = array
+                    once = tuple(slice(None if stride else 1) for stride in extents[at][1])  # along a broadcast axis
+                    used[at][once] = array[once]
                 copied.append(at)
         if copied and not self._library.has_graph_pools:
             self._memory.keep_for_graph(self._stream(self._gpu), *(used[at] for at in copied))

@@ -10,7 +10,7 @@ from tilewright.kernels.attention.cuda import FAMILIES
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.plan import TensorMap
 
-HOPPER, DECODE, MMA, SIMT = FAMILIES
+HOPPER, DECODE, MMA, SIMT, STREAM_K = FAMILIES
 TURING = ADA.model_copy(update={"model": "Tesla T4", "capability": 75, "compute_units": 40, "shared_bytes": 65_536})
 EVERY_OPTION = {"causal": 1, "mask": 1, "max_bias": 8, "softcap": 10, "sinks": 1, "layout": "bshd"}
 
@@ -50,6 +50,8 @@ def test_every_head_size_has_a_family_whose_first_config_fits_the_device(device,
         ({"q_len": 1, "kv_len": 4096, "batch": 32}, H100, HOPPER),
         ({"q_len": 1, "kv_len": 4096, "batch": 32}, A100, DECODE),
         ({"v_dim": 111}, H100, MMA),
+        ({"q_len": 2048, "kv_len": 2048, "batch": 16, "ragged": 1, "causal": 1}, H100, HOPPER),
+        ({"q_len": 1, "kv_len": 4096, "batch": 64, "page_size": 16}, H100, STREAM_K),
         ({"dtype": "f32"}, H100, SIMT),
     ],
 )
@@ -77,7 +79,7 @@ def test_a_mask_is_copied_only_if_its_rows_are_unaligned(kv_len, entries):
     problem = attention(head_dim=128, mask=1, kv_len=kv_len)
     launches = HOPPER.launches(problem, HOPPER.safe(problem, H100), H100).launches
     assert [launch.entry for launch in launches] == entries
-    assert launches[-1].args[3].strides_bytes == (2048,)
+    assert launches[-1].args[3].strides_bytes[:1] == (2048,)
 
 
 @pytest.mark.parametrize(("kv_len", "blocks"), [(65_536, 128), (200, 32), (1, 8)])
@@ -111,6 +113,10 @@ def test_a_merging_launch_needs_no_counter_and_overlaps_only_on_hopper(device, o
         (SIMT, A100, {"head_dim": 576, "dtype": "f64"}),
         (SIMT, ADA, {"head_dim": 128, "dtype": "f32"}),
         (SIMT, TURING, {"head_dim": 72}),
+        (HOPPER, H100, {"head_dim": 192, "v_dim": 128, "ragged": 1, "window": 100, "lse": 1}),
+        (HOPPER, H100, {"head_dim": 128, "page_size": 16, "mask": 1, "mask_type": "bool", "mask_dims": "bk"}),
+        (STREAM_K, H100, {"head_dim": 128, "q_len": 1, "page_size": 16, "window": 100, "lse": 1}),
+        (STREAM_K, A100, {"head_dim": 72, "q_len": 3, "ragged": 1, **EVERY_OPTION}),
     ],
     ids=lambda value: getattr(value, "capability", getattr(value, "name", "")),
 )

@@ -11,7 +11,7 @@ from tilewright.kernels.attention.problem import Attention
 
 pytestmark = pytest.mark.gpu
 
-HOPPER, DECODE, MMA, SIMT = FAMILIES
+HOPPER, DECODE, MMA, SIMT, STREAM_K = FAMILIES
 WORKLOADS = Path(__file__).parents[4] / "shared" / "workloads"
 EVERY_OPTION = {"causal": 1, "mask": 1, "max_bias": 8, "softcap": 10, "sinks": 1, "layout": "bshd"}
 
@@ -63,8 +63,38 @@ def test_sampled_configs_pass_every_check(family, fields):
     assert_correct(family, problem, sample_configs(family, problem, device_for(family, problem), 5))
 
 
+BOOL_KEYS = {"mask": 1, "mask_type": "bool", "mask_dims": "bk"}
+
+
+@pytest.mark.parametrize(
+    ("family", "fields"),
+    [
+        (STREAM_K, {"q_len": 1, "kv_len": 3000, "ragged": 1}),
+        (HOPPER, {"ragged": 1, "causal": 1}),
+        (STREAM_K, {"q_len": 4, "kv_len": 3000, "page_size": 16, "causal": 1, "lse": 1}),
+        (HOPPER, {"window": 200, "lse": 1, "scale": 0.3, "layout": "mixed"}),
+        (HOPPER, {"q_len": 100, "page_size": 16, "window": 300, "sinks": 1, "lse": 1}),
+        (DECODE, {"q_len": 1, "kv_len": 3000, "layout": "mixed", "lse": 1, **BOOL_KEYS}),
+        (HOPPER, {"ragged": 2, "head_dim": 192, "v_dim": 128, "layout": "bhsd", **BOOL_KEYS}),
+        (STREAM_K, {"q_len": 7, "page_size": 1, "window": 99, "head_dim": 72, "dtype": "f16", **EVERY_OPTION}),
+        (HOPPER, {"ragged": 1, "mask_dims": "bhqk", "window": 77, "head_dim": 64, "dtype": "f16", **EVERY_OPTION}),
+        (STREAM_K, {"q_len": 2, "ragged": 2, "head_dim": 576, "v_dim": 512, "layout": "bhsd", **BOOL_KEYS}),
+        (DECODE, {"batch": 1, "q_len": 3, "kv_len": 3000, "page_size": 48, "window": 999, "lse": 1}),
+        (MMA, {"ragged": 1, "window": 77, "head_dim": 111, "lse": 1, "mask": 1, "mask_dims": "hqk"}),
+        (MMA, {"page_size": 5, "causal": 1, "layout": "mixed"}),
+        (SIMT, {"ragged": 1, "window": 77, "head_dim": 64, "lse": 1, "dtype": "f32", **BOOL_KEYS}),
+        (SIMT, {"page_size": 16, "head_dim": 40, "lse": 1, "dtype": "f64", **EVERY_OPTION}),
+    ],
+    ids=label,
+)
+def test_serving_options_pass_every_check(family, fields):
+    sizes = {"batch": 7, "q_heads": 24, "kv_heads": 6, "q_len": 600, "kv_len": 720, "head_dim": 128}
+    problem = Attention(**sizes | {"dtype": "bf16", "layout": "bshd"} | fields)
+    assert_correct(family, problem, sample_configs(family, problem, device_for(family, problem), 4))
+
+
 @pytest.mark.parametrize("causal", [0, 1])
-@pytest.mark.parametrize("family", FAMILIES, ids=label)
+@pytest.mark.parametrize("family", [HOPPER, DECODE, MMA, SIMT], ids=label)
 def test_flash_attention_test_lengths(family, causal):
     for lengths in table("flash_attention_test_lengths.csv"):
         dtype = "f32" if family is SIMT else "f16"

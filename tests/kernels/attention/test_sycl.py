@@ -7,13 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.intel import ARC, MAX, MODEST, WIDE_CPU, AsIf, compile_with_ocloc
-from tests.support.kernels import assert_correct, local_device, sample_configs
+from tests.support.kernels import assert_correct, assert_right_at_its_size, local_device, sample_configs, shared_worker
 from tilewright.cli import workloads
 from tilewright.kernels.attention.problem import MAX_HEAD_DIM, Attention
 from tilewright.kernels.attention.sycl.lanes import LaneAttention, XmxAttention
 from tilewright.kernels.attention.sycl.rows import RowAttention
 from tilewright.kernels.attention.sycl.strips import StripAttention
 from tilewright.kernels.catalog import fitting
+from tilewright.runners.worker.job_setup import JobSetup
 
 WORKLOADS = Path(__file__).parents[4] / "shared" / "workloads"
 needs_workloads = pytest.mark.skipif(not WORKLOADS.is_dir(), reason="the workloads are not beside the checkout")
@@ -37,6 +38,8 @@ def label(value):
         (STRIPS, attention(70, 150, 40, "f32", kv_heads=6, causal=1), {}),
         (STRIPS, attention(70, 45, 23, "f16", v_dim=9, **EVERY_OPTION), {"MR": 4, "NV": 3, "EXP_BITS": 11}),
         (ROWS, attention(7, 150, 72, "f32", v_dim=45, **EVERY_OPTION), {"SPLITS": 4}),
+        (STRIPS, attention(70, 150, 40, "f32", ragged=1, window=33, lse=1, batch=3), {}),
+        (ROWS, attention(2, 150, 40, "f32", page_size=16, window=50, lse=1, batch=3), {"SPLITS": 4}),
     ],
     ids=label,
 )
@@ -61,6 +64,32 @@ def test_cpu_families_pass_all_checks(family, problem, changes):
 )
 def test_families_are_right_as_other_devices_would_run_them(family, device, problem):
     assert_correct(AsIf(family, device), problem, sample_configs(family, problem, device, 2), full=False)
+
+
+SERVING = [
+    {"window": 23, "scale": 0.3, "lse": 1, "sinks": 1, "layout": "mixed", "batch": 2},
+    {"ragged": 1, "lse": 1, "batch": 5, "layout": "bshd", "mask": 1, "mask_dims": "bhqk", "max_bias": 8},
+    {"ragged": 1, "window": 17, "batch": 4, "q_tokens": 17, "kv_tokens": 150},
+    {"ragged": 2, "causal": 1, "lse": 1, "batch": 3, "mask": 1, "mask_type": "bool", "mask_dims": "bk"},
+    {"page_size": 16, "window": 40, "batch": 4, "layout": "bshd", "sinks": 1, "lse": 1},
+    {"page_size": 1, "causal": 1, "batch": 3, "mask": 1, "mask_type": "bool", "mask_dims": "hqk"},
+]
+
+
+@pytest.mark.parametrize("options", SERVING, ids=lambda options: "-".join(options))
+@pytest.mark.parametrize("family", [STRIPS, ROWS, AsIf(LANES, MODEST)], ids=label)
+def test_serving_options_are_right_on_every_kind_of_input(family, options):
+    problem, worker = attention(7, 90, 24, "f32", v_dim=10, **options), shared_worker("sycl")
+    safe = family.safe(problem, worker.device)
+    for config in [safe, safe | {"SPLITS": 4}] if "SPLITS" in safe else [safe | {"BLOCK_KV": 32}]:
+        assert_right_at_its_size(family, problem, config)
+
+
+@pytest.mark.parametrize("options", SERVING, ids=lambda options: "-".join(options))
+def test_the_baseline_solves_the_same_problem(options):
+    worker = shared_worker("sycl")
+    worker.begin(JobSetup(attention(530, 600, 8, "f32", **options)))
+    assert max(worker.baselines().values()) < 1
 
 
 @pytest.mark.parametrize("family", [STRIPS, ROWS, AsIf(LANES, MODEST)], ids=label)

@@ -42,7 +42,7 @@ def test_products_and_attention_are_counted_and_their_results_are_unchanged(mode
         (lambda: torch.ones(6).double() @ torch.ones(12).double()[::2], "dot n=6 incy=2 dtype=f64"),
         (
             lambda: F.scaled_dot_product_attention(*[torch.ones(3, 7, 8)] * 3, torch.ones(7, 7) > 0, dropout_p=0.1),
-            "attention q_heads=3 q_len=7 kv_len=7 head_dim=8 mask=1 dtype=f32",
+            "attention q_heads=3 q_len=7 kv_len=7 head_dim=8 mask=1 mask_type=bool dtype=f32",
         ),
     ],
 )

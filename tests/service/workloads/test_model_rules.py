@@ -51,7 +51,7 @@ def test_a_nested_mixture_whose_heads_are_wider_than_its_hidden_size_implies():
 def test_a_prompt_has_its_queries_in_the_order_of_their_projection():
     problems = read(NAMED, tokens=[1, 2048], style="transformers").problems
     decode, prompt = (each for each in problems if each.op == "attention")
-    assert (decode.layout, prompt.layout) == ("bhsd", "bshd")
+    assert (decode.layout, prompt.layout) == ("bhsd", "mixed")
 
 
 def test_by_default_a_decoder_has_the_layout_of_its_cache():
