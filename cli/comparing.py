@@ -11,7 +11,7 @@ from tilewright.cli.terminal import out, plain, print_json, say, table
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.protocol.client import NotFound
 from tilewright.protocol.jobs import Budget
-from tilewright.protocol.reviews import Change, Comparison, RetestRequest
+from tilewright.protocol.reviews import Change, Comparison, Reading, RetestRequest
 
 Style = Literal["table", "markdown", "json"]
 
@@ -83,14 +83,21 @@ def _report(comparison: Comparison, style: Style) -> int:
 
 
 def _cells(change: Change) -> tuple[str, ...]:
+    scope = change.cache if change.objective == "time" else change.objective
     return (
-        str(change.problem) + (f" ({change.cache})" if change.cache != "cold" else ""),
-        *(figures.duration(each.median_us) if each else "–" for each in (change.before, change.after)),
+        str(change.problem) + (f" ({scope})" if scope != "cold" else ""),
+        *(_value(change.objective, each) if each else "–" for each in (change.before, change.after)),
         _percent(change.ratio) if change.ratio else "–",
         " to ".join(map(_percent, change.ratio_interval or ())),
         change.verdict,
         change.note or "",
     )
+
+
+def _value(objective: str, reading: Reading) -> str:
+    if not reading.energy:
+        return figures.duration(reading.median_us)
+    return f"{reading.energy.median_edp:.4g} µJ·µs" if objective == "edp" else figures.energy(reading.energy.median_uj)
 
 
 def _percent(ratio: float) -> str:

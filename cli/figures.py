@@ -21,6 +21,12 @@ def duration(time_us: float) -> str:
     return f"{_digits(time_us / 1e3)} ms" if time_us >= 1e4 else f"{_digits(time_us)} µs"
 
 
+def energy(energy_uj: float) -> str:
+    """Return an energy in µJ, mJ or J."""
+    scale, unit = (1e6, "J") if energy_uj >= 1e7 else (1e3, "mJ") if energy_uj >= 1e4 else (1.0, "µJ")
+    return f"{_digits(energy_uj / scale)} {unit}"
+
+
 def age(span: timedelta) -> str:
     seconds = max(0.0, span.total_seconds())
     for unit, length_s in (("days", 86400), ("hours", 3600), ("minutes", 60)):

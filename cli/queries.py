@@ -16,8 +16,10 @@ _FAILURES_SHOWN = 20
 _LARGEST_PAGE = 1000
 
 
-def question(device: str | None, cache: str, deterministic: bool, max_error: float | None) -> dict[str, Any]:
-    return {
+def question(
+    device: str | None, cache: str, deterministic: bool, max_error: float | None, objective: str = "time"
+) -> dict[str, Any]:
+    return ({} if objective == "time" else {"objective": objective}) | {
         "device": device,
         "cache": cache,
         "deterministic": deterministic,

@@ -34,7 +34,8 @@ def print_job(job: Job) -> None:
     facts += [("warning", text) for text in job.warnings]
     if split := job.time_split:
         facts.append(("spent", ", ".join(f"{name.removesuffix('_s')} {seconds:.1f} s" for name, seconds in split)))
-    title = f"{job.problem} on {job.device or 'any device'} (job {job.id}, {job.state}, {TIMED_WITH[job.cache]})"
+    how = TIMED_WITH[job.cache] + f", least {job.objective}" * (job.objective != "time")
+    title = f"{job.problem} on {job.device or 'any device'} (job {job.id}, {job.state}, {how})"
     _print_facts(title, [*facts, ("trials", figures.outcomes(job.trials))])
 
 
@@ -87,6 +88,12 @@ def _winner_facts(winner: Winner, problem: Problem) -> list[Fact]:
         ("time", f"{figures.duration(winner.median_us)} (95% interval {figures.interval(winner.interval_us)})"),
         ("rate", (winner.roofline and figures.roofline(winner.roofline)) or figures.rate(problem, winner.median_us)),
     ]
+    if energy := winner.energy:
+        ends = " to ".join(map(figures.energy, energy.interval_uj))
+        facts.append(("energy", f"{figures.energy(energy.median_uj)} (95% interval {ends}), at {energy.power_w:.0f} W"))
+        if winner.objective == "edp":
+            ends = " to ".join(f"{end:.4g}" for end in energy.interval_edp)
+            facts.append(("edp", f"{energy.median_edp:.4g} µJ·µs (95% interval {ends})"))
     if winner.baseline and winner.baseline_us:
         facts.append(("baseline", f"{winner.baseline}, {figures.duration(winner.baseline_us)}"))
         facts.append(("speed-up", figures.ratio(winner.speedup)))

@@ -5,7 +5,20 @@ from functools import cache
 from typing import Literal
 
 Feature = Literal[
-    "fp16", "fp64", "xmx", "mma", "cp_async", "fp8", "tma", "clusters", "pdl", "bf16_math", "wgmma", "tcgen05", "triton"
+    "fp16",
+    "fp64",
+    "xmx",
+    "mma",
+    "cp_async",
+    "fp8",
+    "tma",
+    "clusters",
+    "pdl",
+    "bf16_math",
+    "wgmma",
+    "tcgen05",
+    "triton",
+    "energy",
 ]
 
 
@@ -32,6 +45,7 @@ _FEATURES: dict[Feature, _Availability] = {
     "bf16_math": _since(90, "bf16 arithmetic"),
     "wgmma": _Availability("sm_90 for wgmma", range(90, 91)),  # Blackwell dropped it
     "tcgen05": _Availability("sm_100 to sm_110 for tcgen05", range(100, 120)),  # GeForce's sm_120 lacks it
+    "energy": _Availability("an energy counter, which NVIDIA GPUs from Volta on have, but not in MIG or a vGPU"),
     "triton": _Availability("a runner that has Triton, which the extra triton installs"),
 }
 

@@ -9,12 +9,16 @@ from tilewright.kernels.family import Config, Family
 from tilewright.kernels.problem import Problem
 
 
-def serving_families(problem: Problem, device: Device, only: Family[Any] | str | None = None) -> list[Family[Any]]:
+def serving_families(
+    problem: Problem, device: Device, only: Family[Any] | str | None = None, objective: str = "time"
+) -> list[Family[Any]]:
     """Return the families that can serve a problem on a device.
 
     `only` is a user's family or the name of a built-in one; by default every built-in family is considered.
-    Raises InvalidInput, with each family's reason, if there is none.
+    Raises InvalidInput, with each family's reason, if there is none, or if the device cannot measure the objective.
     """
+    if objective != "time" and (lack := device.lacks("energy")):
+        raise InvalidInput(f"{device.name} ({device.model}) cannot measure energy: the objective {objective} {lack}")
     if isinstance(only, str):
         names = [family.name for family in catalog.built_in(problem.op, device.backend)]
         if only not in names:

@@ -14,10 +14,12 @@ from tilewright.kernels.languages import user_family
 from tilewright.kernels.legality import serving_families
 from tilewright.kernels.user_signature import signatures_from
 from tilewright.kernels.user_spec import KernelSpec
+from tilewright.protocol.objectives import Objective, under_load
 from tilewright.protocol.results import (
     Baseline,
     Conditions,
     ConfigValues,
+    Energy,
     Interval,
     Message,
     Progress,
@@ -85,6 +87,7 @@ class JobOptions(Demands):
     budget: Budget = Budget()
     priority: int = Field(0, ge=-1000, le=1000, description="Higher runs sooner.")
     cache: Cache = Field("cold", description="How calls are timed. Part of the result's key: modes never compete.")
+    objective: Objective = Field("time", description="What to minimise. `energy` and `edp` are timed as `sustained`.")
     check_only: bool = Field(False, description="Run every check, but skip the final timing and the baseline.")
     kernel: KernelSpec | None = Field(None, description="Search this kernel alone, instead of the built-in ones.")
     family: Label | None = Field(None, description="Search this built-in family alone.")
@@ -95,6 +98,8 @@ class JobOptions(Demands):
     search: Strategy = "guided"
     seed: int = Field(0, ge=0, lt=2**31)
 
+    _under_load = model_validator(mode="before")(under_load)
+
     @model_validator(mode="after")
     def _one_choice(self) -> Self:
         if self.kernel and self.family:
@@ -103,7 +108,8 @@ class JobOptions(Demands):
 
     def families(self, problem: AnyProblem, device: Device) -> list[Family[Any]]:
         """Return the families that such a job searches on the device. Raises InvalidInput if there is none."""
-        return serving_families(problem, device, user_family(self.kernel, problem) if self.kernel else self.family)
+        only = user_family(self.kernel, problem) if self.kernel else self.family
+        return serving_families(problem, device, only, self.objective)
 
 
 class JobRequest(JobOptions):
@@ -133,9 +139,11 @@ class Tie(Message):
     config: ConfigValues
     median_us: float
     interval_us: Interval
+    energy: Energy | None = Field(None, description="If the objective is `energy` or `edp`.")
 
 
 class Winner(Tie):
+    objective: Objective = "time"
     baseline: str | None = Field(description="The fastest vendor library for this problem, if there is one.")
     baseline_us: float | None
     speedup: float | None = Field(description="The baseline's time over ours.")
@@ -177,6 +185,7 @@ class Job(Message):
     kernel: str | None = Field(description="The name of the user's kernel or the one family that it searches.")
     budget: Budget
     cache: Cache
+    objective: Objective = "time"
     check_only: bool = False
     priority: int
     attempt: int

@@ -9,6 +9,7 @@ from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Label
 from tilewright.protocol.fleet import Environment
 from tilewright.protocol.jobs import Budget, Cache, Demands, Winner, WrittenProblem
+from tilewright.protocol.objectives import Objective, under_load
 from tilewright.protocol.results import Message
 
 MAX_LOOKUPS = 1000
@@ -19,9 +20,12 @@ class Question(Demands):
 
     device: Label | None = Field(None, description="May be left out while one device model is known.")
     cache: Cache = "cold"
+    objective: Objective = Field("time", description="Results for one objective never answer for another.")
     kernel: Label | None = Field(None, description="Consider this kernel alone.")
     built_in: bool = Field(False, description="Leave users' kernels out.")
     exact: bool = Field(False, description="Borrow nothing from neighbouring problems.")
+
+    _under_load = model_validator(mode="before")(under_load)
 
 
 class Lookups(Question):

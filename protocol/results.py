@@ -14,6 +14,7 @@ IMPORTED = "imported"  # the digest of another tuner's kernel
 Status = Literal["ok", "wrong", "compile_error", "launch_error", "crashed", "timeout"]
 ConfigValues = Annotated[dict[Identifier, Value], Field(max_length=64)]
 Microseconds = Annotated[float, Field(ge=1e-9, le=1e15)]  # bounded, so that the ratio of two is finite
+Positive = Annotated[float, Field(ge=1e-30, le=1e40)]
 Samples = Annotated[list[Microseconds], Field(max_length=MAX_SAMPLES)]
 Interval = Annotated[tuple[float, float], Field(description="A 95% confidence interval of the median.")]
 Log = Annotated[str, Field(max_length=MAX_LOG_CHARS, pattern=r"^[^\x00]*$")]
@@ -38,6 +39,17 @@ class Failure(Message):
     problem: Log | None = Field(None, description="The shape on which it did, which may be a probe's.")
 
 
+class Energy(Message):
+    """What the whole device draws for one call, while calls run back to back."""
+
+    samples_uj: Annotated[list[Positive], Field(max_length=MAX_SAMPLES)]
+    median_uj: Positive
+    interval_uj: Interval
+    median_edp: Positive = Field(description="The energy-delay product, in µJ·µs.")
+    interval_edp: Interval
+    power_w: Positive
+
+
 class Trial(Message):
     """One outcome of one config. A finalist has a second trial, at the stage `final`, which replaces its first."""
 
@@ -50,6 +62,7 @@ class Trial(Message):
     samples_us: Samples = []
     median_us: Microseconds | None = None
     interval_us: Interval | None = None
+    energy: Energy | None = Field(None, description="In a job for `energy` or `edp`, unless the config was too slow.")
     error_ratio: float | None = Field(None, description="The largest error on random inputs, as a share of its bound.")
     max_error: float | None = Field(None, description="Its largest error there, over the size of the terms.")
     checks: list[Label] = Field([], max_length=64, description="The checks that it passed.")
@@ -79,6 +92,7 @@ class Baseline(Message):
     samples_us: Samples
     median_us: Microseconds
     interval_us: Interval
+    energy: Energy | None = None
     error_ratio: float | None = Field(None, description="Its largest error, as a share of the bound that ours meet.")
 
 

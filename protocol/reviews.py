@@ -8,7 +8,8 @@ from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Label
 from tilewright.protocol.fleet import MAX_TRIALS_IN_REPORT, Sequence
 from tilewright.protocol.jobs import Budget, Cache, ImportedProblem, Request, State
-from tilewright.protocol.results import ConfigValues, Interval, Message, Trial
+from tilewright.protocol.objectives import Objective
+from tilewright.protocol.results import ConfigValues, Energy, Interval, Message, Trial
 
 DEFAULT_TOLERANCE = 0.05
 
@@ -59,6 +60,7 @@ class Reading(Message):
     config: ConfigValues
     median_us: float
     interval_us: Interval
+    energy: Energy | None = None
     baseline_us: float | None
     environment_id: int
 
@@ -66,10 +68,11 @@ class Reading(Message):
 class Change(Message):
     problem: AnyProblem
     cache: Cache
+    objective: Objective = "time"
     before: Reading | None
     after: Reading | None
     verdict: Verdict
-    ratio: float | None = Field(None, description="The time after over the time before.")
+    ratio: float | None = Field(None, description="The objective's value after, over its value before.")
     ratio_interval: tuple[float, float] | None = Field(None, description="95% sure for all the changes at once.")
     note: str | None = None
 

@@ -108,6 +108,11 @@ def _scale(unit: object) -> float:
     return scale
 
 
+def _measurements(trial: Trial) -> list[dict[str, Any]]:
+    time = [{"name": "time", "value": trial.median_us / 1000, "unit": "ms"}] if trial.median_us else []
+    return time + ([{"name": "energy", "value": trial.energy.median_uj / 1e6, "unit": "J"}] if trial.energy else [])
+
+
 def dumps(trials: Sequence[Trial], metadata: Mapping[str, Any]) -> str:
     """Return the trials as a T4 file. Where they are of several kernels, the kernel is one more parameter."""
     kernels = list(dict.fromkeys(trial.kernel for trial in trials))
@@ -118,9 +123,7 @@ def dumps(trials: Sequence[Trial], metadata: Mapping[str, Any]) -> str:
             "invalidity": _INVALIDITY[trial.status],
             "correctness": int(trial.status == "ok"),
             "objectives": ["time"],
-            "measurements": [{"name": "time", "value": trial.median_us / 1000, "unit": "ms"}]
-            if trial.median_us
-            else [],
+            "measurements": _measurements(trial),
         }
         for trial in trials
     ]

@@ -45,7 +45,7 @@ class Client:
         """Queue a job, and return at once. A second call with the same `idempotency_key` returns the first one's job.
 
         The options are `trials`, `seconds`, `device`, `kernel` (a TOML file's path), `kernel_timeout_s`, `family`,
-        `search`, `seed`, `priority`, `cache`, `check_only`, `deterministic`, `max_error` and `configs`.
+        `search`, `seed`, `priority`, `cache`, `objective`, `check_only`, `deterministic`, `max_error` and `configs`.
         """
         fields = {name: value for name, value in fields_and_options.items() if name not in OPTION_NAMES}
         options = job_options(**{name: value for name, value in fields_and_options.items() if name not in fields})
@@ -93,7 +93,7 @@ class Client:
         """An answer for each problem: its `best`, or the `reason` why there is none.
 
         The options are `device` (needed once the service knows several models), `cache`, `kernel`, `built_in`,
-        `exact`, `deterministic`, `max_error`, and `queue_misses` with its `budget`.
+        `objective`, `exact`, `deterministic`, `max_error`, and `queue_misses` with its `budget`.
         """
         with _rejection_as_invalid_input(), signatures_from(self._api.signatures):
             return all_answers(self._api, [_problem(problem, {}) for problem in problems], **options)

@@ -59,6 +59,7 @@ def values(session: Session, job: Job, attempt: AttemptRow, query: JobQuery) -> 
         "thinned_to": search.MAX_POINTS if len(timed) > search.MAX_POINTS else None,
         "fastest": next(iter(_trials(session, timed.nsmallest(1, "median_us"))), None),
         "finalists": samples.finalists(job, finalists),
+        "energy": search.energy(job, outcomes),
         "accuracy": search.accuracy(job, outcomes),
         "space": _space(job, outcomes, query, winner_id),
         "clusters": insights.failure_clusters(outcomes),

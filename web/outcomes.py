@@ -26,11 +26,11 @@ class Outcomes:
 
     @classmethod
     def read(cls, session: Session, attempt: AttemptRow) -> Self:
-        details = (TrialRow.details[name].as_float() for name in _DETAILS)
+        details = [TrialRow.details[name].as_float() for name in (*_DETAILS, ("energy", "median_uj"))]
         query = select(*(getattr(TrialRow, name) for name in _COLUMNS), *details).where(trials.comparable(attempt))
         rows = session.connection().execute(query.order_by(TrialRow.id)).all()
-        numbers = dict.fromkeys(("median_us", "elapsed_s", *_DETAILS), float)
-        frame = pd.DataFrame(list(map(tuple, rows)), columns=[*_COLUMNS, *_DETAILS]).astype(numbers)
+        numbers = dict.fromkeys(("median_us", "elapsed_s", *_DETAILS, "energy_uj"), float)
+        frame = pd.DataFrame(list(map(tuple, rows)), columns=[*_COLUMNS, *_DETAILS, "energy_uj"]).astype(numbers)
         configs = frame.groupby("candidate", sort=False)
         frame = frame.assign(
             order=configs.ngroup() + 1,

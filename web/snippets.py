@@ -25,7 +25,7 @@ def own_fields(problem: AnyProblem) -> dict[str, object]:
 
 
 def lookup_fields(problem: AnyProblem, question: Question) -> dict[str, object]:
-    return own_fields(problem) | question.model_dump(include={"device", "cache"}, exclude_defaults=True)
+    return own_fields(problem) | question.model_dump(include={"device", "cache", "objective"}, exclude_defaults=True)
 
 
 def curl(server: str, fields: Mapping[str, object], needs_token: bool) -> str:
@@ -51,4 +51,6 @@ def repeat(server: str, job: JobRow, trial: Trial, device_model: str) -> str:
     if timeout_s := job.options["kernel_timeout_s"]:
         words += ["--kernel-timeout", f"{timeout_s:g}"]
     words += [f"--{job.options['cache']}"] * (job.options["cache"] != "cold")
+    if (objective := job.options.get("objective", "time")) != "time":
+        words += ["--objective", objective]
     return f"tilewright tune {job.problem_key} {shlex.join([*words, '--device', device_model, '--server', server])}"

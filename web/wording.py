@@ -22,6 +22,11 @@ def duration(time_us: float) -> str:
     return f"{digits(time_us / scale)}\u00a0{unit}"
 
 
+def energy(energy_uj: float) -> str:
+    scale, unit = (1e6, "J") if energy_uj >= 1e7 else (1e3, "mJ") if energy_uj >= 1e4 else (1.0, "µJ")
+    return f"{digits(energy_uj / scale)}\u00a0{unit}"
+
+
 def interval(ends_us: tuple[float, float]) -> str:
     scale, unit = _unit(ends_us[0])
     return f"{digits(ends_us[0] / scale)} – {digits(ends_us[1] / scale)}\u00a0{unit}"
@@ -82,5 +87,5 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + "." * (not text.endswith("."))
 
 
-_NUMBERS = (digits, duration, interval, rate, count, times, percent, change, size)
+_NUMBERS = (digits, duration, energy, interval, rate, count, times, percent, change, size)
 FILTERS = {each.__name__: each for each in (*_NUMBERS, ago, settings, headline, allowance, sentence)}

@@ -20,6 +20,9 @@ Device = Annotated[str | None, option("D", "A device's name, cuda, sycl, cpu, gp
 Json = Annotated[bool, flag("--json", "Print JSON alone on standard output.")]
 Warm = Annotated[bool, flag("--warm", "Times with a warm cache, instead of a cold one.")]
 Sustained = Annotated[bool, flag("--sustained", "Times of calls back to back, with the device under load.")]
+Objective = Annotated[
+    Literal["time", "energy", "edp"], Option(help="What is least: the time of a call, its energy, or their product.")
+]
 Deterministic = Annotated[bool, flag("--deterministic", "Only configs whose repeated runs give the same bits.")]
 MaxError = Annotated[
     float | None, option("E", "Only configs whose error, relative to the size of the terms, is at most E.")

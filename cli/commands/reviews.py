@@ -11,6 +11,7 @@ from tilewright.cli.commands.flags import (
     Device,
     Json,
     MaxError,
+    Objective,
     Server,
     Sustained,
     Warm,
@@ -116,6 +117,7 @@ def dispatch(
     device: Device = None,
     warm: Warm = False,
     sustained: Sustained = False,
+    objective: Objective = "time",
     deterministic: Deterministic = False,
     max_error: MaxError = None,
     output: Output = None,
@@ -125,7 +127,7 @@ def dispatch(
     from tilewright.cli.exporting import save
     from tilewright.cli.queries import question
 
-    asked = question(device, timing_mode(warm, sustained), deterministic, max_error) | {"sweep_id": sweep}
+    asked = question(device, timing_mode(warm, sustained), deterministic, max_error, objective) | {"sweep_id": sweep}
     raise typer.Exit(save("dispatch", asked, output, server))
 
 
@@ -135,6 +137,7 @@ def source(
     device: Device = None,
     warm: Warm = False,
     sustained: Sustained = False,
+    objective: Objective = "time",
     deterministic: Deterministic = False,
     max_error: MaxError = None,
     output: Output = None,
@@ -147,7 +150,7 @@ def source(
     from tilewright.kernels.user_problem import typed_fields
 
     with users_operations(None, server):
-        asked = question(device, timing_mode(warm, sustained), deterministic, max_error) | typed_fields(
+        asked = question(device, timing_mode(warm, sustained), deterministic, max_error, objective) | typed_fields(
             problem_from(words or [])
         )
     raise typer.Exit(save("source", asked, output, server))

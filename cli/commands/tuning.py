@@ -19,6 +19,7 @@ from tilewright.cli.commands.flags import (
     DType,
     Json,
     MaxError,
+    Objective,
     Server,
     Style,
     Sustained,
@@ -101,6 +102,7 @@ def tune(
     max_error: MaxError = None,
     warm: Warm = False,
     sustained: Sustained = False,
+    objective: Objective = "time",
     device: Device = None,
     server: Server = None,
     as_json: Json = False,
@@ -139,6 +141,7 @@ def tune(
         deterministic=deterministic,
         max_error=max_error,
         cache=timing_mode(warm, sustained),
+        objective=objective,
         device=device,
     )
     if config is not None:
@@ -193,6 +196,7 @@ def best(
     device: Device = None,
     warm: Warm = False,
     sustained: Sustained = False,
+    objective: Objective = "time",
     server: Server = None,
     as_json: Json = False,
 ) -> None:
@@ -203,7 +207,7 @@ def best(
     from tilewright.kernels.user_spec import KernelSpec
 
     spec = KernelSpec.read(kernel) if kernel else None
-    asked = question(device, timing_mode(warm, sustained), deterministic, max_error) | {
+    asked = question(device, timing_mode(warm, sustained), deterministic, max_error, objective) | {
         "exact": exact,
         "queue_misses": queue,
     }

@@ -21,6 +21,10 @@ class Monitor(ABC):
     def conditions(self) -> Conditions:
         """Return what was seen since the monitor was made."""
 
+    def energy_mj(self) -> int:
+        """Read the energy counter of a device that has the feature `energy`."""
+        raise NotImplementedError("this device has no energy counter")
+
 
 class HostMonitor(Monitor):
     """Measures how much of the CPU other processes took. SYCL tells nothing of a GPU's clocks."""

@@ -14,19 +14,18 @@ from tilewright.runners.tuning.ceiling_check import CeilingCheck
 from tilewright.runners.tuning.extra_finalists import extra_finalists, why_no_winner
 from tilewright.runners.tuning.history import TrialHistory
 from tilewright.runners.tuning.statistics import Estimate, StoppingRule
-from tilewright.runners.tuning.timing_mode import TimingMode, sample_us
+from tilewright.runners.tuning.timing_mode import Sample, TimingMode, energy_of, take_sample
 from tilewright.runners.tuning.worker_client import Subject, WorkerClient
 from tilewright.runners.worker.verification import Verified
 
 _log = logging.getLogger(__name__)
 
-_PLAYOFF = 12
 _CLOSE = 1.3  # within this factor of the leader, a config joins the playoff, and a finalist may still win
 _HOPELESS = 4.0
 _ROUNDS_S = 0.5
 _WIDE_INTERVAL = 0.02
 
-_Samples = dict[Subject, list[float]]
+_Samples = dict[Subject, list[Sample]]
 
 
 class Finals:
@@ -34,7 +33,8 @@ class Finals:
         """One finalist, or every config that the request names, is always checked in full and timed ten times."""
         self._worker, self._history, self._everyone = worker, history, bool(request.configs)
         self._random, self._ceilings = random.Random(request.seed), CeilingCheck(worker, request)
-        self._mode = TimingMode.of(request.cache)
+        self._mode = TimingMode.of(request)
+        self._objective = request.objective
         self._doubted: set[Subject] = set()
         self._verified: dict[Candidate, Verified] = {}
         self._set_aside, self._last_checks_s = 0, 0.0
@@ -47,16 +47,21 @@ class Finals:
     def check_only(self) -> Outcome:
         """The fastest config that passes every check, with its screened time."""
         while ranking := self._history.ranking():
-            if self.verify(ranking[0]):
-                samples_us = self._history.latest[ranking[0]].samples_us
-                too_fast = self._ceilings.objection(Estimate.of(samples_us).median_us)
+            if self.verify(ranking[0]) and (samples := self._screened_samples(ranking[0])):
+                too_fast = self._ceilings.objection(_time(samples).median_us)
                 return Outcome(
                     state="done",
-                    winner=self._pass(ranking[0], samples_us),
+                    winner=self._pass(ranking[0], samples),
                     conditions=Conditions(noisy=[too_fast]) if too_fast else None,
                     ceilings=self._ceilings.measured_again,
                 )
         return self._no_winner()
+
+    def _screened_samples(self, candidate: Candidate) -> list[Sample]:
+        """Return the samples of a config's screen, or a new one if the objective needs its power too."""
+        if self._objective == "time":
+            return list(map(Sample, self._history.latest[candidate].samples_us))
+        return self._rounds([candidate], StoppingRule(1, 0, 0), self._mode.playoff_burst_s).get(candidate, [])
 
     def run(self, seconds: float) -> Outcome:
         """Check and time the fastest configs for about `seconds`, and name the winner."""
@@ -87,7 +92,7 @@ class Finals:
         Such a finalist is also timed on inputs that it has never seen, and dropped if it is much slower there.
         """
         fresh = (each for each in finalists if each not in self._doubted)
-        doubted = [each for each in fresh if self._ceilings.objection(Estimate.of(samples[each]).median_us)]
+        doubted = [each for each in fresh if self._ceilings.objection(_time(samples[each]).median_us)]
         for candidate in doubted:
             self._doubted.add(candidate)
             try:
@@ -110,16 +115,19 @@ class Finals:
     def _playoff(self) -> list[Candidate]:
         """Rank the close configs again side by side, since screened times are few and from different moments."""
         ranking = self._history.ranking()
-        close = self._within(ranking[:_PLAYOFF], _CLOSE)
+        close = self._within(ranking[: self._mode.playoff], _CLOSE)
         if len(close) <= self._mode.finalists:
             return ranking
         samples = self._rounds(close, StoppingRule(3, 0.1, self._seconds / 8, noise=0.01), self._mode.playoff_burst_s)
-        ranked = sorted((each for each in close if each in samples), key=lambda c: Estimate.of(samples[c]).median_us)
+        ranked = sorted((each for each in close if each in samples), key=lambda c: self._score(samples[c]).median_us)
         return [*ranked, *(each for each in self._history.ranking() if each not in samples)]
 
     def _within(self, ranked: Sequence[Candidate], factor: float) -> list[Candidate]:
-        times_us = [self._history.time_us(candidate) or 0.0 for candidate in ranked]
-        return [each for each, time_us in zip(ranked, times_us, strict=True) if time_us <= factor * times_us[0]]
+        scores = [self._history.score(candidate) or 0.0 for candidate in ranked]
+        return [each for each, score in zip(ranked, scores, strict=True) if score <= factor * scores[0]]
+
+    def _score(self, samples: Sequence[Sample]) -> Estimate:
+        return Estimate.of([each.score(self._objective) for each in samples])
 
     def _qualify(self, ranked: Sequence[Candidate]) -> list[Candidate]:
         """The first few that pass every check. When one fails, the next moves up."""
@@ -179,47 +187,46 @@ class Finals:
         order, began_s = list(subjects), self._worker.now_s()
         samples: _Samples = {subject: [] for subject in order}
         steady: list[bool] = []
-        while not rule.met(list(samples.values()), self._worker.now_s() - began_s):
+        scores: dict[Subject, list[float]] = {subject: [] for subject in order}
+        while not rule.met(list(scores.values()), self._worker.now_s() - began_s):
             self._random.shuffle(order)
             for subject in list(order):
                 try:
-                    samples[subject].append(sample_us(self._worker, subject, burst_s))
+                    samples[subject].append(take_sample(self._worker, subject, burst_s, self._objective))
+                    scores[subject].append(samples[subject][-1].score(self._objective))
                 except Fault as fault:
                     self._drop(subject, fault)
                     if isinstance(subject, Candidate):
                         return {}
                     order.remove(subject)
-                    del samples[subject]
+                    del samples[subject], scores[subject]
             steady.append(not self._worker.throttled())
         if sum(steady) < rule.least_rounds:
             steady = [True] * len(steady)
         self._set_aside = steady.count(False)
         return {subject: list(itertools.compress(own, steady)) for subject, own in samples.items()}
 
-    def _pass(self, candidate: Candidate, samples_us: Sequence[float]) -> int:
-        return self._history.passed(candidate, "final", samples_us, **self._verified[candidate].trial_fields)
+    def _pass(self, candidate: Candidate, samples: Sequence[Sample]) -> int:
+        fields = self._verified[candidate].trial_fields | {"energy": energy_of(samples)}
+        return self._history.passed(candidate, "final", [each.time_us for each in samples], **fields)
 
     def _outcome(self, samples: _Samples, baselines: dict[str, float | None]) -> Outcome:
-        estimates = {subject: Estimate.of(own) for subject, own in samples.items()}
+        estimates = {subject: self._score(own) for subject, own in samples.items()}
         ranked = sorted((each for each in samples if isinstance(each, Candidate)), key=lambda c: estimates[c].median_us)
         best = estimates[ranked[0]]
-        conditions = self._flagged(self._worker.conditions(), best)
+        conditions = self._flagged(self._worker.conditions(), best, _time(samples[ranked[0]]))
         numbers = {candidate: self._pass(candidate, samples[candidate]) for candidate in ranked}
         return Outcome(
             state="done",
             winner=numbers[ranked[0]],
             ties=[numbers[candidate] for candidate in ranked[1:] if best.ties(estimates[candidate])],
-            baselines=[
-                Baseline(name=name, samples_us=samples[name], error_ratio=ratio, **vars(estimates[name]))
-                for name, ratio in baselines.items()
-                if name in samples
-            ],
+            baselines=[_baseline(name, samples[name], ratio) for name, ratio in baselines.items() if name in samples],
             conditions=conditions,
             ceilings=self._ceilings.measured_again,
         )
 
-    def _flagged(self, conditions: Conditions, best: Estimate) -> Conditions:
-        noisy = [*filter(None, [self._ceilings.objection(best.median_us)]), *conditions.noisy]
+    def _flagged(self, conditions: Conditions, best: Estimate, time: Estimate) -> Conditions:
+        noisy = [*filter(None, [self._ceilings.objection(time.median_us)]), *conditions.noisy]
         if best.noise > _WIDE_INTERVAL:
             noisy.append(f"the median is known only to ±{best.noise:.0%}")
         if self._set_aside:
@@ -228,3 +235,12 @@ class Finals:
 
     def _no_winner(self) -> Outcome:
         return Outcome(state="done", reason=why_no_winner(self._history))
+
+
+def _time(samples: Sequence[Sample]) -> Estimate:
+    return Estimate.of([each.time_us for each in samples])
+
+
+def _baseline(name: str, samples: Sequence[Sample], error_ratio: float | None) -> Baseline:
+    times = {"samples_us": [each.time_us for each in samples], **vars(_time(samples))}
+    return Baseline(name=name, energy=energy_of(samples), error_ratio=error_ratio, **times)

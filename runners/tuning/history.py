@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from tilewright.protocol.jobs import Demands
+from tilewright.protocol.objectives import Objective, score
 from tilewright.protocol.results import Failure, Status, Trial, as_log
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
@@ -14,23 +15,41 @@ _MEASURES = {"error_ratio", "max_error", "registers", "shared_bytes"}
 
 
 class TrialHistory:
-    def __init__(self, record: Callable[[Trial], int], elapsed_s: Callable[[], float], demands: Demands) -> None:
+    def __init__(
+        self,
+        record: Callable[[Trial], int],
+        elapsed_s: Callable[[], float],
+        demands: Demands,
+        objective: Objective = "time",
+    ) -> None:
         """`record` stores a trial, and gives its number."""
         self._record, self._elapsed_s, self.demands = record, elapsed_s, demands
         self.latest: dict[Candidate, Trial] = {}
         self._times_us: dict[Candidate, float] = {}
         self.best_us: float | None = None
+        self._objective, self._most_power_w = objective, 1.0
         self._timed_as: dict[str, Candidate] = {}  # by the hash of a binary and its launches
 
     def time_us(self, candidate: Candidate) -> float | None:
         return self._times_us.get(candidate)
 
+    def score(self, candidate: Candidate) -> float | None:
+        """Return the objective's value for a config that may still win."""
+        return self.score_of(self.latest[candidate]) if candidate in self._times_us else None
+
+    def score_of(self, trial: Trial) -> float:
+        """Return a timed trial's value. One that was too slow to have its energy measured gets the most power seen."""
+        time_us = trial.median_us or 0.0
+        return score(self._objective, time_us, trial.energy.median_uj if trial.energy else time_us * self._most_power_w)
+
     def ranking(self) -> list[Candidate]:
-        """The configs that have not failed and that meet the demands, fastest first."""
-        return sorted(self._times_us, key=self._times_us.__getitem__)
+        """Return the configs that have not failed and that meet the demands, the best first."""
+        return sorted(self._times_us, key=lambda candidate: self.score_of(self.latest[candidate]))
 
     def restore(self, candidate: Candidate, trial: Trial) -> None:
         self.latest[candidate] = trial
+        if trial.energy:
+            self._most_power_w = max(self._most_power_w, trial.energy.power_w)
         if self._times_us.pop(candidate, None):
             self.best_us = min(self._times_us.values(), default=None)
         timed = trial.status == "ok" and trial.same_as is None
@@ -58,7 +77,7 @@ class TrialHistory:
         if first is None or first.family is not candidate.family or self.latest[first].status != "ok":
             return None
         timed = self.latest[first]
-        shared = timed.model_dump(include={*_MEASURES, "median_us", "interval_us", "repeatable"})
+        shared = timed.model_dump(include={*_MEASURES, "median_us", "interval_us", "energy", "repeatable"})
         self._add(candidate, "screen", "ok", same_as=timed.config, **shared)
         return self.latest[candidate]
 

@@ -1,8 +1,13 @@
-"""How long each stage of a job samples: one call at a time, or in bursts of calls for sustained timing."""
+"""How each stage of a job samples: one call at a time, in bursts of calls, or in bursts with the energy counter."""
 
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewright.protocol.jobs import Cache
+from tilewright.protocol.jobs import JobOptions
+from tilewright.protocol.objectives import Objective, score
+from tilewright.protocol.results import Energy
+from tilewright.runners.tuning.statistics import Estimate
 from tilewright.runners.tuning.worker_client import Subject, WorkerClient
 
 
@@ -17,16 +22,54 @@ class TimingMode:
     finals_s: float = 2.0  # that the search leaves for the finals, besides the time of references and samples
     finalists: int = 5
     least_rounds: int = 10
+    playoff: int = 12
 
     @classmethod
-    def of(cls, cache: Cache) -> "TimingMode":
-        return _SUSTAINED if cache == "sustained" else cls()
+    def of(cls, options: JobOptions) -> "TimingMode":
+        return _ENERGY if options.objective != "time" else _SUSTAINED if options.cache == "sustained" else cls()
 
 
 # Six samples are the fewest whose range is a 95% interval of the median.
 _SUSTAINED = TimingMode(0.004, 0.03, 0.12, heating_s=1.0, finals_s=6.0, finalists=3, least_rounds=6)
+# A burst for energy spans several steps of the counter, which makes a playoff too slow to be of use.
+_ENERGY = TimingMode(0.004, 0.32, 0.52, heating_s=1.0, finals_s=12.0, finalists=3, least_rounds=6, playoff=0)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The time of one call, with the device's power meanwhile if the objective needs it."""
+
+    time_us: float
+    power_w: float | None = None
+
+    def score(self, objective: Objective) -> float:
+        """Return the objective's value for this call."""
+        return score(objective, self.time_us, self.time_us * (self.power_w or 0.0))
 
 
 def sample_us(worker: WorkerClient, subject: Subject, burst_s: float) -> float:
     """Take one sample of a config or a baseline: a single call, or the mean of the calls late in a burst."""
     return worker.sustained_us(subject, burst_s) if burst_s else worker.sample_us(subject)
+
+
+def take_sample(worker: WorkerClient, subject: Subject, burst_s: float, objective: Objective) -> Sample:
+    """Take one sample with all that the objective needs."""
+    if objective == "time":
+        return Sample(sample_us(worker, subject, burst_s))
+    return Sample(*worker.time_and_power(subject, burst_s))
+
+
+def energy_of(samples: Sequence[Sample]) -> Energy | None:
+    """Return the medians and intervals of the samples' energy, or None if their power was not measured."""
+    if not (powers_w := [each.power_w for each in samples if each.power_w]):
+        return None
+    samples_uj = [each.score("energy") for each in samples]
+    energy, edp = Estimate.of(samples_uj), Estimate.of([each.score("edp") for each in samples])
+    return Energy(
+        samples_uj=samples_uj,
+        median_uj=energy.median_us,
+        interval_uj=energy.interval_us,
+        median_edp=edp.median_us,
+        interval_edp=edp.interval_us,
+        power_w=statistics.median(powers_w),
+    )

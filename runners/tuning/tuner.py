@@ -12,7 +12,7 @@ from tilewright.kernels.legality import objection
 from tilewright.kernels.reference import reference_of
 from tilewright.protocol.fleet import Hint, Outcome
 from tilewright.protocol.jobs import DEFAULT_SECONDS, NO_LEGAL_CHOICE, JobRequest
-from tilewright.protocol.results import Progress, Trial, as_log
+from tilewright.protocol.results import Energy, Progress, Trial, as_log
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault, Interrupted
 from tilewright.runners.tuning.finals import Finals
@@ -21,11 +21,12 @@ from tilewright.runners.tuning.idle_parameters import idle_parameters
 from tilewright.runners.tuning.pipeline import Pipeline
 from tilewright.runners.tuning.sampler import Sampler
 from tilewright.runners.tuning.statistics import screened_enough
-from tilewright.runners.tuning.timing_mode import TimingMode, sample_us
+from tilewright.runners.tuning.timing_mode import TimingMode, energy_of, sample_us, take_sample
 from tilewright.runners.tuning.worker_client import WorkerClient
 from tilewright.runners.worker.job_setup import JobSetup
 
 _WARM_UP_S, _COOLING_S = 0.25, 0.5
+_WORTH_ITS_ENERGY = 1.5  # times the fastest; a slower config would have to draw a third less power to win
 _FINALS_SAMPLES = 100
 _FREE_TIMEOUTS = 8  # so many hung configs do not count against the budget
 
@@ -72,13 +73,13 @@ class Tuner:
     ) -> None:
         """`busy_until_s` is when the device ended its last job, by the worker client's clock."""
         self._worker, self._request, self._sink = worker, request, sink
-        self._families, self._hints, self._mode = families, hints, TimingMode.of(request.cache)
+        self._families, self._hints, self._mode = families, hints, TimingMode.of(request)
         self._began_s = worker.now_s() - max((trial.elapsed_s for trial in earlier), default=0.0)
         budget = request.budget
         self._most_trials = budget.trials or math.inf
         self._most_s = budget.seconds or (math.inf if budget.trials else DEFAULT_SECONDS)
         self._ahead_until_s = self._most_s / 3
-        self._history = TrialHistory(sink.record, self._elapsed_s, request)
+        self._history = TrialHistory(sink.record, self._elapsed_s, request, request.objective)
         self._finals = Finals(worker, self._history, request)
         self._free_timeouts = _FREE_TIMEOUTS
         self._warm_until_s = math.inf if request.check_only else busy_until_s + _COOLING_S
@@ -135,7 +136,7 @@ class Tuner:
         worker, tried = self._worker, self._history.latest
         sampler = Sampler(self._request, self._families, worker.device, self._hints, max(1, worker.compile_width))
         for candidate in tried:
-            sampler.tell(candidate, self._history.time_us(candidate))
+            sampler.tell(candidate, self._history.score(candidate))
         pipeline = Pipeline(worker, sampler, self._most_trials - len(tried))
         pipeline.fill_until(prepared)
         return pipeline
@@ -195,12 +196,14 @@ class Tuner:
             screened = worker.screen(candidate)
             if not self._request.configs and (trial := self._history.repeats(candidate, screened.fingerprint)):
                 worker.unload(candidate)
-                self._pipeline.sampler.tell(candidate, trial.median_us)
+                self._pipeline.sampler.tell(candidate, self._history.score_of(trial))
                 return
             self._warm_up(candidate)
             began_s = worker.now_s()
             while not screened_enough(samples_us, best_us):
                 samples_us.append(sample_us(worker, candidate, self._mode.screen_burst_s))
+            sample_s = (worker.now_s() - began_s) / len(samples_us)
+            energy = self._energy(candidate) if min(samples_us) <= _WORTH_ITS_ENERGY * best_us else None
         except Fault as fault:
             self._history.failed(candidate, "screen", fault)
             # A hang must not leave the other configs untried. A stated budget yields only while nothing has passed.
@@ -213,11 +216,17 @@ class Tuner:
                 self._free_timeouts -= 1
         else:
             if min(samples_us) < best_us:
-                self._sample_s = (worker.now_s() - began_s) / len(samples_us)
-            self._history.passed(candidate, "screen", samples_us, **screened.trial_fields)
+                self._sample_s = sample_s
+            self._history.passed(candidate, "screen", samples_us, energy=energy, **screened.trial_fields)
             self._history.remember(candidate, screened.fingerprint)
         worker.unload(candidate)
-        self._pipeline.sampler.tell(candidate, self._history.time_us(candidate))
+        self._pipeline.sampler.tell(candidate, self._history.score(candidate))
+
+    def _energy(self, candidate: Candidate) -> Energy | None:
+        """Measure a config's energy once, if the objective needs it."""
+        if (objective := self._request.objective) == "time":
+            return None
+        return energy_of([take_sample(self._worker, candidate, self._mode.playoff_burst_s, objective)])
 
     def _warm_up(self, candidate: Candidate) -> None:
         """Run the config for a moment if the device was idle: low clocks would make the first configs look slow."""

@@ -127,6 +127,10 @@ class WorkerClient:
         """Run the subject back to back for about so long, and return the time of one call under that load."""
         return self._retrying("time_s", lambda: self._worker.call(Worker.sustained_us, self._key(subject), seconds))
 
+    def time_and_power(self, subject: Subject, seconds: float) -> tuple[float, float]:
+        """Return what `sustained_us` does, and the device's mean power meanwhile, in watts."""
+        return self._retrying("time_s", lambda: self._worker.call(Worker.time_and_power, self._key(subject), seconds))
+
     def start_monitor(self, sustained: bool) -> None:
         self._retrying("time_s", lambda: self._worker.call(Worker.start_monitor, sustained))
 

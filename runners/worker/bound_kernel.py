@@ -1,7 +1,7 @@
 """One config bound to one problem's buffers. Every run of it is judged, and what passed is recorded."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -98,7 +98,7 @@ class BoundKernel:
         self._judged(inputs, TIMED)
         return time_us
 
-    def sustained_us(self, seconds: float) -> float:
+    def sustained_us(self, seconds: float, during: AbstractContextManager[object] | None = None) -> float:
         """Time a burst of runs, on inputs that differ from those of the burst before it. Raises Fault.
 
         The burst's last run is judged. An operand that is updated in place has drifted by then, so one more run is.
@@ -107,7 +107,7 @@ class BoundKernel:
         inputs = self.operands.timed_inputs[self._samples % 2]
         self._cache.load(self.operands, inputs)
         self._poison(NAN, outputs=True)
-        with self._running(TIMED, _BURST_CALLS * self._step.deadline_s + seconds):
+        with self._running(TIMED, _BURST_CALLS * self._step.deadline_s + seconds), during or nullcontext():
             time_us = self.call.sustained_us(seconds)
         if any(each.updated for each in self.operands.problem.outputs()):
             self.launch(TIMED)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from tilewright.protocol.results import Conditions
 from tilewright.protocol.roofline import Ceilings
 from tilewright.runners.backends.base import Baseline
 from tilewright.runners.backends.discovery import backend_type
+from tilewright.runners.backends.power import PowerWindow
+from tilewright.runners.faults import RunnerError
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.steps import COMPILE, Step, begin_step
 from tilewright.runners.user_operation.operation import UserOperation
@@ -29,6 +32,7 @@ from tilewright.runners.worker.probes import Probe
 from tilewright.runners.worker.verification import REPEATED, Verified
 
 _PROGRAMS_KEPT = 256
+_LONGEST_BURST_S = 5.0
 _QUICK_BYTES = 2**20  # operands so small that further runs cost a screen next to nothing
 
 
@@ -155,15 +159,26 @@ class Worker:
         operands.poison(NAN)
         return time_us
 
-    def sustained_us(self, key: str, seconds: float) -> float:
+    def sustained_us(self, key: str, seconds: float, during: PowerWindow | None = None) -> float:
         """Run a config or a baseline back to back for about so long, and return the time of one call under load."""
         if not (baseline := self._baselines.get(key)):
-            return max(self._loaded[key].sustained_us(seconds), 0.001)
+            return max(self._loaded[key].sustained_us(seconds, during), 0.001)
         operands = self._load_timed_case()
         begin_step(Step(check="baseline"))
-        time_us = baseline.call.sustained_us(seconds)
+        with during or nullcontext():
+            time_us = baseline.call.sustained_us(seconds)
         operands.poison(NAN)
         return max(time_us, 0.001)
+
+    def time_and_power(self, key: str, seconds: float) -> tuple[float, float]:
+        """Return what `sustained_us` does, and the device's power in watts. A slow counter gets a longer burst."""
+        while seconds < _LONGEST_BURST_S:
+            time_us = self.sustained_us(key, seconds, window := PowerWindow(self._monitor.energy_mj))
+            if power_w := window.power_w:
+                return time_us, power_w
+            seconds *= 2
+        begin_step(Step())
+        raise RunnerError(f"the energy counter of {self._device.name} does not advance, so it cannot measure energy")
 
     def start_monitor(self, sustained: bool) -> None:
         """Start watching the device's clocks and load. If `sustained`, it is expected to reach its power limit."""

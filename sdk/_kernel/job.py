@@ -41,6 +41,7 @@ class TunedJob(Job):
             "median_us": trial.median_us,
             "low_us": low_us,
             "high_us": high_us,
+            "energy_uj": trial.energy and trial.energy.median_uj,
             "stage": trial.stage,
             "winner": bool(self.best and self.best.config == trial.config),
             "elapsed_s": elapsed_s,

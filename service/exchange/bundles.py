@@ -36,7 +36,8 @@ def dispatch_table(session: Session, question: Question, sweep_id: int | None) -
             built = _built(session, current, answer.problem, best)
             fields = {"key": answer.problem.key, "problem": answer.problem.model_dump(mode="json")}
             entries.append(fields | best.model_dump(mode="json", include=_EVIDENCE) | {"call": built and built[1]})
-    return {"format": FORMAT, "device_model": current.model, "cache": question.cache, "entries": entries}
+    scope = {"device_model": current.model, "cache": question.cache, "objective": question.objective}
+    return {"format": FORMAT, **scope, "entries": entries}
 
 
 def source(session: Session, problem: AnyProblem, question: Question) -> str:

@@ -37,7 +37,7 @@ def job_as_t4(session: Session, job_id: int) -> str:
 def jobs_as_csv(database: Database, job_ids: Sequence[int]) -> Iterator[str]:
     """A job at a time, so that a long sweep is never in memory. The mark at its start tells Excel that it is UTF-8."""
     names = list(dict.fromkeys(name for job_id in job_ids for name in database.read(_parameters, job_id)))
-    yield "\ufeff" + _lines([[*_HEADER, *(f"config.{name}" for name in names), "statistic"]])
+    yield "\ufeff" + _lines([[*_HEADER, *(f"config.{name}" for name in names), "statistic", "energy_uj"]])
     for job_id in job_ids:
         yield database.read(_job_lines, job_id, names)
 
@@ -63,6 +63,7 @@ def _job_lines(session: Session, job_id: int, names: Sequence[str]) -> str:
             " ".join(f"{sample_us:g}" for sample_us in trial.samples_us),
             *(trial.config.get(name) for name in names),
             trial.median_us and ("median" if trial.is_median else "as recorded"),
+            trial.energy and trial.energy.median_uj,
         )
         for trial in map(trials.message, rows)
     )

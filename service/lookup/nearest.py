@@ -85,6 +85,8 @@ class Neighbours:
 
     def expected_slowdown(self, target: ProblemPoint, distance: float) -> float | None:
         """The median over the tuned problems nearby that had to borrow from about as far."""
+        if self._reader.question.objective != "time":  # the trials' times say nothing of their energy
+            return None
         region = [point for _, point in self._reader.around(target, _MOST_ASKED)]
         among = Neighbourhood(region)
         nearby = (self._fold(point, among) for point in region[:_MOST_FOLDS])

@@ -23,6 +23,7 @@ _OF_PROBLEM = (
     select(ResultRow, faults.BARRED)
     .where(ResultRow.problem_key == bindparam("key"))
     .where(ResultRow.device_model == bindparam("device_model"), ResultRow.cache == bindparam("cache"))
+    .where(ResultRow.objective == bindparam("objective"))
 )
 
 
@@ -49,7 +50,7 @@ def family_of(session: Session, job_id: int, kernel: str, problem: AnyProblem) -
 class ResultReader:
     def __init__(self, session: Session, question: Question) -> None:
         self.session, self.question, self.current = session, question, CurrentDevice(session, question.device)
-        self._scope = {"device_model": self.current.model, "cache": question.cache}
+        self._scope = {"device_model": self.current.model, "cache": question.cache, "objective": question.objective}
         self._results: dict[str, ProblemResults] = {}
 
     def results_of(self, problem_key: str) -> ProblemResults:

@@ -115,6 +115,9 @@ class _Resolver:
         latest = self._reader.session.scalar(jobs.order_by(JobRow.id.desc()).limit(1))
         if latest is None:
             return f"{what} has not been tuned; run `tilewright tune {problem}`"
+        if (objective := latest.options.get("objective", "time")) != question.objective:
+            wanted = f"--objective {question.objective}"
+            return f"no result for {what} with {wanted}; job {latest.id} was for the objective {objective}"
         if latest.best:
             device = latest.device and latest.device.name
             where = f"{latest.best['kernel']}, a {TIMED_WITH[latest.options['cache']]} and {device}"

@@ -59,9 +59,8 @@ def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest]
     current = CurrentDevice(session, request.device)
     winners: list[tuple[AnyProblem, ResultRow | None, int]] = []
     if request.sweep_id is None:
-        for reader in (
-            ResultReader(session, Question(device=request.device, cache=cache)) for cache in get_args(Cache)
-        ):
+        scopes = [{"cache": cache} for cache in get_args(Cache)] + [{"objective": "energy"}, {"objective": "edp"}]
+        for reader in (ResultReader(session, Question(device=request.device, **scope)) for scope in scopes):
             winners += [(point.problem, reader.results_of(point.key).served, 1) for point in reader.tuned()]
     else:
         for job, count in summaries.counted_jobs(session, request.sweep_id):
@@ -78,6 +77,7 @@ def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest]
                     problem=problem,
                     device=request.device or current.model,
                     cache=result.cache,
+                    objective=result.objective,
                     budget=request.budget,
                     kernel=kernel,
                     configs=[Choice(kernel=result.kernel, config=result.summary["config"])],
@@ -91,6 +91,7 @@ def queue_misses(database: Database, lookups: Lookups, answers: list[Answer], ca
     caller.require("submit")
     device, version, language = database.read(_destination, lookups.device)
     options = lookups.model_dump(include={"cache", "deterministic", "max_error"}) | {"family": lookups.kernel}
+    options |= lookups.model_dump(include={"objective"}, exclude_defaults=True)
 
     def queued(answer: Answer) -> Answer:
         if answer.best and answer.best.verified and not (answer.best.stale or answer.best.check_only):

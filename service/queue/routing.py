@@ -38,12 +38,14 @@ class JobRequirements:
     upload: Upload | None
     job_id: int | None = None
     request: Callable[[], JobRequest] | None = field(default=None, compare=False)  # of a job that is stored
+    objective: str = "time"
 
     @classmethod
     def of(cls, job: JobRow) -> Self:
         problem = catalog.parse_problem(job.problem)
         upload = Upload.stored(job.upload, problem) if job.upload else None
-        return cls(problem, job.selector, job.options.get("family"), upload, job.id, partial(request_of, job))
+        family, objective = job.options.get("family"), job.options.get("objective", "time")
+        return cls(problem, job.selector, family, upload, job.id, partial(request_of, job), objective)
 
     def matches(self, device: Device) -> bool:
         return self.selector is None or device.answers_to(self.selector)
@@ -54,7 +56,7 @@ class JobRequirements:
     def obstacle(self, device: Device) -> str | None:
         """Why the device cannot serve the job, or None if it can."""
         try:
-            serving_families(self.problem, device, self.only_family())
+            serving_families(self.problem, device, self.only_family(), self.objective)
         except InvalidInput as error:
             return str(error)
         return None

@@ -92,9 +92,8 @@ def _try(options: JobOptions, problems: Sequence[AnyProblem], members: Sequence[
             if isinstance(problem, UserProblem) and not options.kernel:
                 raise InvalidInput(f"{problem.op} is a user's operation, so a job needs its kernel")
             family = options.kernel and user_family(options.kernel, problem)
-            requirements = JobRequirements(
-                problem, options.device, options.family, Upload.built(key, family) if key and family else None
-            )
+            upload = Upload.built(key, family) if key and family else None
+            requirements = JobRequirements(problem, options.device, options.family, upload, objective=options.objective)
             requirements.only_family()
         except InvalidInput as error:
             raise InvalidInput(f"{place}{error}") from None

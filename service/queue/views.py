@@ -67,6 +67,7 @@ def _job(row: JobRow, members: Sequence[runners.FleetDevice], fault: FaultRow | 
             **{name: getattr(row, name) for name in (*copied, "created_at", "started_at", "finished_at", "pruned_at")},
             **{name: row.options[name] for name in ("budget", "cache", "check_only", "priority")},
             **(row.evidence or {"baselines": [], "conditions": None}),
+            "objective": row.options.get("objective", "time"),
             "reason": reason,
             "barred": fault is not None,
             "device": device,

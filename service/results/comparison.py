@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.errors import InvalidInput
+from tilewright.protocol.objectives import median_and_interval
 from tilewright.protocol.reviews import DEFAULT_TOLERANCE, Change, Comparison, Reading, Verdict
 from tilewright.service.db.rows import find
 from tilewright.service.db.tables import MAX_ID, DeviceRow, EnvironmentRow, FaultRow, JobRow, ResultRow, SweepRow
@@ -62,11 +63,12 @@ def _change(
     lacking = new.without.get(key)
     result = new.results.get(key) or old.results.get(key)
     job = lacking or (session.get_one(JobRow, result.job_id) if result else old.without[key])
-    fields: dict[str, object] = {"problem": job.problem, "cache": key[1], "before": before, "after": after}
+    fields: dict[str, object] = {"problem": job.problem, "before": before, "after": after}
+    fields |= {"cache": key[1], "objective": key[2]}
     fields["verdict"] = "inconclusive"
     if before and after:
         own = [spreads[before.environment_id], spreads[after.environment_id]]
-        found = verdicts.judge(before, after, own, pairs, tolerance)
+        found = verdicts.judge(_by(key[2], before), _by(key[2], after), own, pairs, tolerance)
         fields |= {"verdict": found.verdict, "ratio": found.ratio, "ratio_interval": found.interval}
         fields["note"] = None if (before.kernel, before.config) == (after.kernel, after.config) else "another config"
     elif fault := new.faults.get(key):
@@ -87,10 +89,16 @@ def _reading(result: ResultRow) -> Reading:
     return Reading(**result.summary, job_id=result.job_id, environment_id=result.environment_id)
 
 
+def _by(objective: str, reading: Reading) -> Reading:
+    """Return the reading with the objective's value in place of its time, to be judged alike."""
+    median, interval = median_and_interval(objective, reading)
+    return reading.model_copy(update={"median_us": median, "interval_us": interval})
+
+
 def _spread(session: Session, example: ResultRow, judged: set[int]) -> float:
     """From configs that several jobs timed in the environment. A change must not be its own excuse."""
     columns = (ResultRow.job_id, ResultRow.problem_key, ResultRow.cache, ResultRow.candidate, ResultRow.median_us)
-    query = select(*columns).filter_by(environment_id=example.environment_id, check_only=False)
+    query = select(*columns).filter_by(environment_id=example.environment_id, check_only=False, objective="time")
     repeats_us = defaultdict(list)
     for row in session.execute(query.order_by(ResultRow.id.desc()).limit(_REPEATS_READ)):
         if row.job_id not in judged:

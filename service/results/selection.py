@@ -11,12 +11,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from tilewright.protocol.jobs import Tie
+from tilewright.protocol.objectives import median_and_interval
 from tilewright.service.db.tables import ResultRow
 
 
 def score(result: ResultRow) -> float:
     """The number by which results are ranked. Lower is better."""
-    return result.median_us
+    if result.objective == "time":
+        return result.median_us
+    return median_and_interval(result.objective, Tie.model_validate(result.summary))[0]
 
 
 class _Run:

@@ -10,13 +10,14 @@ from tilewright.kernels.catalog import parse_problem
 from tilewright.kernels.device import Device
 from tilewright.protocol.fleet import Outcome
 from tilewright.protocol.jobs import Demands, Tie, Winner
+from tilewright.protocol.objectives import Objective
 from tilewright.protocol.roofline import Roofline
 from tilewright.service.db.tables import AttemptRow, JobRow, ResultRow, TrialRow, now
 from tilewright.service.fleet import ceilings
 from tilewright.service.results import faults, trials
 
 _MOST_FINALISTS = 33
-_FROM_TRIAL = {"kernel", "config", "median_us", "interval_us", "checks", "repeatable", "max_error"}
+_FROM_TRIAL = {"kernel", "config", "median_us", "interval_us", "energy", "checks", "repeatable", "max_error"}
 
 
 def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome) -> str | None:
@@ -27,11 +28,14 @@ def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome)
         known = ceilings.store(session, attempt.environment_id, outcome.ceilings, Device(**job.device.description))
     if outcome.winner is None:
         return outcome.reason or "no config passed every check"
-    passed = _passed(session, attempt, outcome.winner)
+    objective = job.options.get("objective", "time")
+    passed = [
+        row for row in _passed(session, attempt, outcome.winner) if objective == "time" or "energy" in row.details
+    ]
     if not passed or passed[0].number != outcome.winner:
         return f"its runner named trial {outcome.winner} as the winner, which is not a timed, `ok`, `final` trial"
     rates = partial(Roofline.of, parse_problem(job.problem), ceilings=known)
-    summaries = [_summary(row, outcome, rates) for row in passed]
+    summaries = [_summary(row, outcome, rates, objective) for row in passed]
     ties = [summary for row, summary in zip(passed[1:], summaries[1:], strict=True) if row.number in outcome.ties]
     job.best = with_ties(summaries[0], ties).model_dump(mode="json")
     model, beaten = attempt.environment.device_model, _beaten(session, job, attempt, passed)
@@ -40,6 +44,7 @@ def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome)
             problem_key=job.problem_key,
             device_model=model,
             cache=job.options["cache"],
+            objective=objective,
             op=job.problem["op"],
             dtype=job.problem["dtype"],
             job_id=job.id,
@@ -71,7 +76,10 @@ def _beaten(session: Session, job: JobRow, attempt: AttemptRow, finalists: Seque
     if any(job.options.get(name, field.default) != field.default for name, field in Demands.model_fields.items()):
         return []  # it may have passed over faster ones
     earlier = select(ResultRow.candidate).filter_by(
-        problem_key=job.problem_key, device_model=attempt.environment.device_model, cache=job.options["cache"]
+        problem_key=job.problem_key,
+        device_model=attempt.environment.device_model,
+        cache=job.options["cache"],
+        objective=job.options.get("objective", "time"),
     )
     others = set(session.scalars(earlier)) - {row.candidate for row in finalists}
     return [key for key, status in trials.last_statuses(session, attempt, sorted(others)).items() if status == "ok"]
@@ -95,11 +103,12 @@ def _passed(session: Session, attempt: AttemptRow, winner: int) -> list[TrialRow
     return list(passed.values())
 
 
-def _summary(row: TrialRow, outcome: Outcome, rates: Callable[[float], Roofline]) -> Winner:
+def _summary(row: TrialRow, outcome: Outcome, rates: Callable[[float], Roofline], objective: Objective) -> Winner:
     trial = trials.message(row)
     fastest = min(outcome.baselines, key=lambda baseline: baseline.median_us, default=None)
     return Winner(
         **trial.model_dump(include=_FROM_TRIAL),
+        objective=objective,
         baseline=fastest.name if fastest else None,
         baseline_us=fastest.median_us if fastest else None,
         speedup=fastest.median_us / trial.median_us if fastest and trial.median_us else None,

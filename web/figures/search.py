@@ -90,6 +90,26 @@ def accuracy(job: Job, outcomes: Outcomes) -> Figure | None:
     return figure(traces, xaxis=xaxis, yaxis=log_axis(_TIME, rows["median_us"].agg(["min", "max"]).tolist()))
 
 
+def energy(job: Job, outcomes: Outcomes) -> Figure | None:
+    """Draw each config's time against its energy, with a line through those that no other beats in both."""
+    rows = outcomes.timed.dropna(subset="energy_uj")
+    if rows.empty:
+        return None
+    by_energy = rows.sort_values(["energy_uj", "median_us"])
+    front = by_energy.assign(best_us=by_energy["median_us"].cummin()).drop_duplicates("best_us")
+    traces = [
+        _configs(job, "screened", thinned(rows[rows["stage"] == "screen"]), "energy_uj", marker=_SCREENED),
+        line("fastest at that energy", front["energy_uj"], front["median_us"], MUTED, shape="hv", dash="dot"),
+        _configs(job, "finalist", rows[rows["stage"] == "final"], "energy_uj", marker=_FINALIST),
+    ]
+    marker = {"color": TEXT, "size": 10, "symbol": "square-open"}
+    for each in job.baselines:
+        if each.energy:
+            place = [each.energy.median_uj], [each.median_us]
+            traces.append(points(as_text(each.name), *place, "<b>%{y:,.2f} µs</b>", marker=marker))
+    return figure(traces, xaxis=axis("energy of a call (µJ)"), yaxis=axis(_TIME))
+
+
 def _configs(job: Job, name: str, rows: pd.DataFrame, x: str, marker: object) -> Trace:
     return points(name, rows[x], rows["median_us"], "<b>%{y:,.2f} µs</b> %{text}", marker=marker, **_about(job, rows))
 

@@ -12,6 +12,7 @@ from tilewright.kernels.device import Label
 from tilewright.kernels.user_signature import known_signatures
 from tilewright.protocol.jobs import Cache
 from tilewright.protocol.lookups import Question
+from tilewright.protocol.objectives import Objective
 from tilewright.service.db.tables import ResultRow
 from tilewright.service.fleet import registry
 from tilewright.service.http.context import CurrentCaller, Service
@@ -31,12 +32,14 @@ def best_page(
     device: Label | None = None,
     dtype: Label | None = None,
     cache: Cache = "cold",
+    objective: Objective = "time",
     page: PageNumber = 1,
 ) -> Response:
     read, given = service.database.read, request.query_params
     models, latest = read(_models), read(_latest)
     op = op or (latest.op if latest else "gemm")
-    question = Question(device=device or (latest.device_model if latest else next(iter(models), None)), cache=cache)
+    device = device or (latest.device_model if latest else next(iter(models), None))
+    question = Question(device=device, cache=cache if objective == "time" else "sustained", objective=objective)
     ops = list(dict.fromkeys([*OPERATIONS, *(each.name for each in known_signatures())]))
     values = read(_lookup, op, question, given)
     if answer := values["answer"]:

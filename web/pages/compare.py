@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from tilewright.kernels.device import Label
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.jobs import Cache, Winner
+from tilewright.protocol.objectives import Objective
 from tilewright.protocol.reviews import DEFAULT_TOLERANCE, Verdict
 from tilewright.service.db.tables import EnvironmentRow, ResultRow, SweepRow
 from tilewright.service.errors import Refusal
@@ -72,22 +73,25 @@ def history_page(
     problem: Annotated[str, Query(max_length=4000, pattern=r"^[^\x00]*$")],
     model: Label | None = None,
     cache: Cache = "cold",
+    objective: Objective = "time",
     page: PageNumber = 1,
 ) -> Response:
-    models, model, history = service.database.read(_history, problem, model, cache)
+    models, model, history = service.database.read(_history, problem, model, cache, objective)
     sound = [each for each in history if not each.fault]
     figure = results.history(sound[::-1]) if sound else None
-    chosen = {"problem": problem, "models": models, "model": model, "cache": cache}
+    chosen = {"problem": problem, "models": models, "model": model, "cache": cache, "objective": objective}
     return render(
         request, "history.html", history=history, sound=sound, figure=figure, page=Paged.of(history, page), **chosen
     )
 
 
 def _history(
-    session: Session, problem_key: str, model: str | None, cache: Cache
+    session: Session, problem_key: str, model: str | None, cache: Cache, objective: Objective
 ) -> tuple[list[str], str | None, list[results.Dated]]:
     """The device models that have results, the one shown, and its winners from the newest back."""
-    timed = select(ResultRow).filter_by(problem_key=problem_key, cache=cache, won=True, check_only=False)
+    timed = select(ResultRow).filter_by(
+        problem_key=problem_key, cache=cache, objective=objective, won=True, check_only=False
+    )
     rows = session.scalars(timed.order_by(ResultRow.id.desc()).limit(_MOST_RESULTS)).all()
     models = list(dict.fromkeys(row.device_model for row in rows))
     model = model or next(iter(models), None)

@@ -38,7 +38,7 @@ from tilewright.web.rendering import page_router, render
 MAX_UPLOAD_BYTES = 20 * 2**20  # in base64 it stays within the limit of a request's body
 WORKLOAD = "workload"
 
-_OPTIONS = ("device", "family", "search", "priority", "cache", "check_only", "deterministic", "max_error")
+_OPTIONS = ("device", "family", "search", "priority", "cache", "objective", "check_only", "deterministic", "max_error")
 _BUDGET = ("trials", "seconds")
 
 T = TypeVar("T")

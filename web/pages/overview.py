@@ -66,7 +66,8 @@ def _regressions(database: Database) -> tuple[int, list[Regression]]:
         for change in _changes(database, sweep.id, tuple(sweep.job_ids), stamp):
             if change.before:
                 latest.setdefault(
-                    (change.problem, change.cache, change.before.environment_id), Regression(sweep, change)
+                    (change.problem, change.cache, change.objective, change.before.environment_id),
+                    Regression(sweep, change),
                 )
     return len(latest), [each for each in latest.values() if each.change.verdict in ("slower", "failed")]
 

@@ -23,7 +23,19 @@ def found() -> list[dict[str, Any]]:
     count = cupy.cuda.runtime.getDeviceCount()  # a GPU is of no use if CuPy is broken, or too new for the driver
     checked(starting.result(), "starting the driver")
     described = [describe(index) for index in range(count)]
+    for each in described:
+        each["device"]["features"] += ("energy",) * _has_energy_counter(f"{each['slot']}.0")
     return [{**each, "environment": environment(each["device"]["model"])} for each in described]
+
+
+def _has_energy_counter(pci_bus_id: str) -> bool:
+    import pynvml
+
+    pynvml.nvmlInit()
+    try:
+        return bool(pynvml.nvmlDeviceGetTotalEnergyConsumption(pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)))
+    except pynvml.NVMLError:
+        return False
 
 
 def environment(model: str) -> dict[str, str]:

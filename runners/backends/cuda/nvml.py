@@ -34,6 +34,9 @@ class GpuMonitor(Monitor):
         except pynvml.NVMLError:
             return None
 
+    def energy_mj(self) -> int:
+        return int(pynvml.nvmlDeviceGetTotalEnergyConsumption(self._card))
+
     def throttled(self) -> bool:
         self._reasons |= self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
         if not (clock_mhz := self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM)):
