@@ -21,7 +21,7 @@ class BufferCache:
     def __init__(
         self, backend: Backend, device: Device, setup: JobSetup, reference_of: Callable[[Problem], Reference[Any]]
     ) -> None:
-        self._backend, self._reference_of, self._draws = backend, reference_of, Draws(backend.xp, setup.seed)
+        self._backend, self.reference_of, self._draws = backend, reference_of, Draws(backend.xp, setup.seed)
         self._room_bytes = device.memory_bytes // 8
         if device.kind == "cpu":
             self._room_bytes = min(self._room_bytes, _HOST_CACHE_BYTES)
@@ -40,7 +40,7 @@ class BufferCache:
                     self._probes.popitem()
                 else:
                     self._probe_bytes += size_bytes
-            self._probes[problem] = ProblemBuffers(self._backend, self._reference_of(problem), self._draws)
+            self._probes[problem] = ProblemBuffers(self._backend, self.reference_of(problem), self._draws)
         return self._probes[problem]
 
     def load(self, operands: ProblemBuffers, inputs: Inputs) -> None:

@@ -21,6 +21,7 @@ from tilewright.runners.worker.shapes import Shape, ShapePlanner
 _GUESSES = 5
 _LITERAL = re.compile(r"//[^\n]*|/\*.*?\*/|(?<![\w.])([1-9]\d{0,6})[uUlL]*(?![\w.])", re.DOTALL)
 _PAST = (37, 40, 2)  # the tuned size: the first that is claimed
+_NARROW = (3, 5, 9, 17)
 _PAST_BYTES = 2**27
 # Costs count elements, and floating-point operations at this rate.
 _FLOPS_AN_ELEMENT = 32
@@ -147,7 +148,16 @@ class Prober:
             longer = next(filter(None, (self._claims.problem(own | {size: tuned + more}) for more in _PAST)), None)
             large_only = min(probed) > LONGEST_GUESS
             if longer and max(probed) <= tuned and (large_only or longer.span_bytes <= _PAST_BYTES):
-                yield longer
+                yield self._narrowed(longer, size)
+
+    def _narrowed(self, problem: Problem, keep: str) -> Problem:
+        """The problem with its other sizes as short as the kernel's claim allows, but none at 1."""
+        sizes = {name: getattr(problem, name) for name in problem.sizes}
+        for name in (name for name in sizes if name != keep):
+            shorter = (self._claims.problem(sizes | {name: length}) for length in _NARROW if length < sizes[name])
+            problem = next(filter(None, shorter), problem)
+            sizes[name] = getattr(problem, name)
+        return problem
 
     def _literals(self) -> list[int]:
         """The largest whole numbers in a source, which may be tiles or thresholds that are no parameters."""

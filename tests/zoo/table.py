@@ -1,15 +1,14 @@
-"""Prints the zoo's tables for docs/internals/checks.md: PYTHONPATH=. python -m tests.zoo.table"""
+"""Prints the zoo's tables for docs/internals/checks.md: python -m tests.zoo.table"""
 
 from contextlib import closing
-from functools import partial
 
+from benchmarks.mutation.worker import MutationWorker, start_worker
 from tests.support.kernels import local_device, shared_worker
 from tests.support.tuning import Tuning
-from tests.zoo import allclose
 from tests.zoo.specimens import FAULTY, UNUSUAL
 from tilewright.kernels.user_family import UserFamily
 from tilewright.runners.faults import Fault
-from tilewright.runners.process.child import Child
+from tilewright.runners.worker.job_setup import JobSetup
 
 _FATES = {"crashed": "dies", "timeout": "hangs", "compile_error": "raises", "launch_error": "raises"}
 
@@ -29,12 +28,13 @@ def usual(child, specimen):
     family, config = UserFamily(spec, problem), {name: values[0] for name, values in spec.params.items()}
     build, plan = family.build(problem, config, device), family.launches(problem, config, device)
     try:
-        return "passes" if child.call(allclose.passes, problem, build, plan) else "rejects"
+        child.call(MutationWorker.begin, JobSetup(problem, kernel_timeout_s=10))
+        return "passes" if child.call(MutationWorker.passes_allclose, build, plan) else "rejects"
     except Fault as fault:
         return _FATES[fault.status]
 
 
-with closing(Child(partial(allclose.open_backend, local_device("sycl")))) as child:
+with closing(start_worker(local_device("sycl"))) as child:
     for title, specimens in (("Fault", FAULTY), ("Correct, but", UNUSUAL)):
         print(f"\n| | {title} | Tilewright | One `allclose` |\n|---|---|---|---|")
         for specimen in specimens:
