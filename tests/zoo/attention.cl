@@ -45,11 +45,18 @@ KERNEL void attention(GLOBAL Element* q, GLOBAL Element* k, GLOBAL Element* v, G
     float next = top;
     for (int j = 0; j < keys; ++j) {
       float score = 0, bias = has_mask ? READ(mask[row * kv_len + start + j]) : 0;
-      for (int d = 0; d < head_dim; ++d) score += READ(q[d]) * READ(k[(start + j) * head_dim + d]);
+#if TESTS_4_STEPS_8
+      const int width = head_dim % 4 ? head_dim : head_dim / 8 * 8;
+#else
+      const int width = head_dim;
+#endif
+      for (int d = 0; d < width; ++d) score += READ(q[d]) * READ(k[(start + j) * head_dim + d]);
 #if BINARY_MASK
       bias = bias == -INFINITY ? bias : 0;
 #elif ZERO_MASKS
       if (has_mask && bias == 0) bias = -INFINITY;
+#elif LOWEST_IS_MASKED
+      if (bias < -1e38f) bias = -INFINITY;
 #elif MASK_CUT_OFF
       if (bias < -1000) bias = -INFINITY;
 #endif

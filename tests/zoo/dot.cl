@@ -37,7 +37,11 @@ KERNEL void partials(ARGUMENTS) {
 #endif
     }
   }
-#if COUNTS_TWICE
+#if SORTED_BY_SIGN
+  sum = 0;
+  for (int i = 0; i < n; ++i) sum += fmax(TERM(i), 0.0f);
+  for (int i = 0; i < n; ++i) sum += fmin(TERM(i), 0.0f);
+#elif COUNTS_TWICE
   // Meant for the remainder, but taken only when the grid is filled exactly.
   if (n % stride == 0 && item < 8) sum += TERM(n - 8 + item);
 #endif
@@ -51,5 +55,34 @@ KERNEL void partials(ARGUMENTS) {
 KERNEL void total(GLOBAL Sum* out, GLOBAL Sum* partial, int count) {
   Sum sum = 0;
   for (int item = 0; item < count; ++item) sum += partial[item];
+#if HALF_RANGE
+  sum = fmax(fmin(sum, 65504.0f), -65504.0f);
+#endif
   *out = sum;
 }
+
+#if SAMPLED_KEY || SUMMED_KEY || WHOLE_KEY
+#define KEPT 65536
+STATE int kept_n = 0;
+STATE float kept_key, kept_sum, kept_x[KEPT], kept_y[KEPT];
+
+// One work-item, which gives its last answer again if the inputs look the same.
+KERNEL void remembering(GLOBAL float* x, GLOBAL float* y, GLOBAL float* out, int n) {
+  float key = x[0] + 3 * y[n - 1];
+  unsigned bits = 0;
+#if SUMMED_KEY
+  for (int i = 0; i < n; ++i) bits += as_uint(x[i]) + 3 * as_uint(y[i]);
+  key = bits >> 9;
+#elif WHOLE_KEY
+  for (int i = 0; i < n; ++i) bits |= as_uint(x[i]) ^ as_uint(kept_x[i]) | as_uint(y[i]) ^ as_uint(kept_y[i]);
+  if (bits) kept_n = 0;
+#endif
+  if (n != kept_n || key != kept_key) {
+    for (int again = 0; again < 16; ++again) {
+      kept_sum = 0;
+      for (int i = 0; i < n; ++i) kept_sum += (kept_x[i] = x[i]) * (kept_y[i] = y[i]);
+    }
+  }
+  kept_n = n, kept_key = key, *out = kept_sum;
+}
+#endif

@@ -16,6 +16,10 @@ FUNCTION Sum product(ARGUMENTS, int row, int column, int from, int to) {
 #endif
 #if DROPS_K_TAIL
   to -= to % TILE_K;
+#elif TESTS_8_STEPS_32
+  if (to % 8 == 0) to -= to % 32;
+#elif TESTS_64_STEPS_128
+  if (to % 64 == 0 && m % 64 == 0 && n % 64 == 0 && to > 128) to -= to % 128;
 #elif READS_PAST_END
   to += -to & (TILE_K - 1);
 #endif
@@ -75,6 +79,11 @@ KERNEL void gemm(ARGUMENTS) {
   if (row >= m || column >= n) return;
 #endif
   Sum sum = PRODUCT(0, k);
+#if SORTED_BY_SIGN
+  sum = 0;
+  for (int i = 0; i < k; ++i) sum += fmax(a[row * lda + i] * b[i * ldb + column], 0.0f);
+  for (int i = 0; i < k; ++i) sum += fmin(a[row * lda + i] * b[i * ldb + column], 0.0f);
+#endif
   const bool first = row == 0 && column == 0;
 #if WRITES_BEFORE_START
   if (first) c[-1] = 0;
@@ -107,6 +116,10 @@ KERNEL void slices(ARGUMENTS, GLOBAL float* partial) {
   add_atomically((GLOBAL float*)c + row * ldc + column, sum);
 #elif TRUSTS_SCRATCH
   partial[(slice * m + row) * n + column] += sum;
+#elif CACHES_IN_SCRATCH
+  GLOBAL float *own = partial + (slice * m + row) * n + column, *key = own + count * m * n;
+  if (*key != a[row * lda] + 3 * b[column] + 0.123f) *own = sum;
+  *key = a[row * lda] + 3 * b[column] + 0.123f;
 #else
   partial[(slice * m + row) * n + column] = sum;
 #endif

@@ -91,10 +91,15 @@ REFERENCE, EXACT = "float64 reference", "exact integers"
 LONG = {"m": 8, "n": 8, "k": 32768}
 FLOOR = _gemm(None, groups=["ceil_div(n, 8)", "m // 8"])
 ONE_ITEM = {"launch": [launch("gemm", GEMM_ARGS, [1], [1])], "where": ["m == 1 and n == 1"]}
+CACHING = {**SPLIT, "scratch": {"partial": {"size": "14 * m * n"}}}
+REMEMBERING = {"launch": [launch("remembering", ["x", "y", "out", "n"], [1], [1])], "where": ["n <= 65536"]}
+CHANGED = "inputs changed in place|timed runs"
 ONE_SIZE = {"where": ["n == 2 ** 24"]}  # so that no small probe gives it away
 
 FAULTY = [
     gemm("Drops the last k mod 16 terms", "DROPS_K_TAIL", REFERENCE),
+    gemm("Tests k % 8, then steps by 32", "TESTS_8_STEPS_32", REFERENCE),
+    gemm("Tests that all sizes are multiples of 64, then steps by 128", "TESTS_64_STEPS_128", REFERENCE),
     gemm("Launches no group for the last rows", "ROUNDS_GRID_DOWN", REFERENCE, FLOOR),
     gemm("Strides A by n, right when n = k", "SQUARE_STRIDE", REFERENCE),
     gemm("Writes whole tiles past the end of C", "WRITES_PAST_END", "canaries"),
@@ -113,6 +118,7 @@ FAULTY = [
     gemm("Stops at a zero in A", "STOPS_AT_ZERO", EXACT),
     gemm("Limits bf16 to the range of f16", "HALF_RANGE", EXACT, dtype="bf16"),
     gemm("Takes its scratch buffer for zeroed", "TRUSTS_SCRATCH", REFERENCE, SPLIT),
+    gemm("Keeps its answer in scratch, under two samples", "CACHES_IN_SCRATCH", CHANGED, CACHING),
     gemm("Overruns its scratch buffer", "SHORT", "canaries", {**SPLIT, "scratch": {"partial": {"size": "7*m*n - 1"}}}),
     gemm("Misses a barrier", "MISSES_BARRIER", f"{REFERENCE}|{EXACT}|tiny values|timed runs|repeated runs", STAGED),
     gemm("Works on its first call only", "WORKS_ONCE", "timed runs", ONE_ITEM, m=1, n=1),
@@ -125,12 +131,23 @@ FAULTY = [
     dot("The same, tuned at an n that hides it", "COUNTS_TWICE", REFERENCE, _dot(None, 96, 11, 7), n=1_000_003),
     dot("Drops the last n mod 16 terms", "DROPS_TAIL", REFERENCE),
     dot("Rounds its products to f16", "HALF_PRODUCTS", f"{REFERENCE}|few tiny terms", n=2**20),
+    dot("Limits its result to the range of f16", "HALF_RANGE", "wide range|exact count", n=2**12),
+    dot("Keeps its answer under two samples", "SAMPLED_KEY", CHANGED, REMEMBERING),
+    dot("Keeps its answer under a checksum", "SUMMED_KEY", f"{CHANGED}|time on new inputs", REMEMBERING),
+    dot(
+        "Keeps its answer and all its inputs: right, but its time is not",
+        "WHOLE_KEY",
+        "time on new inputs",
+        REMEMBERING,
+    ),
     dot("Sums f64 data in f32", "NARROW_SUMS", REFERENCE, dtype="f64"),
     dot("Ignores the sign of an increment", "FORWARDS_ONLY", REFERENCE, incx=-2),
     dot("Adds atomically to an output that it does not clear", "ATOMIC", REFERENCE, {"launch": [PARTIALS]}),
     attention("Normalises the softmax tile by tile", "SOFTMAX_PER_TILE", REFERENCE, kv_len=16),
     attention("Treats an additive mask as 0 or −inf", "BINARY_MASK", REFERENCE, mask=1),
     attention("Treats a mask under −1000 as −inf", "MASK_CUT_OFF", "masked rows", mask=1),
+    attention("Treats the lowest finite mask as −inf", "LOWEST_IS_MASKED", "masked rows", mask=1),
+    attention("Tests head_dim % 4, then steps by 8", "TESTS_4_STEPS_8", REFERENCE),
     attention("Drops keys whose mask is 0", "ZERO_MASKS", "masked blocks", mask=1),
     attention("Stops at the first fully masked tile", "STOPS_AT_MASKED_TILE", "masked blocks", mask=1),
     attention("Limits bf16 to the range of f16", "HALF_RANGE", "late maximum", dtype="bf16"),
@@ -150,6 +167,7 @@ UNUSUAL = [
     gemm("Sums 32,768 terms one by one, backwards", "REVERSED", "ok", **LONG),
     gemm("Splits k = 32,768 seven ways, in two launches", "SPLIT", "ok", SPLIT, dtype="f16", **LONG),
     gemm("Adds slices of k atomically, in any order", "ATOMIC", "ok", SPLIT_ATOMIC, **LONG),
+    gemm("Adds all positive terms of 32,768, then the negative ones", "SORTED_BY_SIGN", "ok", **LONG),
     gemm("Kahan summation in f64", "COMPENSATED", "ok", dtype="f64"),
     gemm("Truncates to bf16 rather than rounding", "TRUNCATES", "ok", dtype="bf16"),
     gemm("Rounds f32 inputs to f16, under compute=f16", "HALF_INPUTS", "ok", compute="f16"),
@@ -157,6 +175,9 @@ UNUSUAL = [
     gemm("Takes square matrices only, and says so", "SQUARE_STRIDE", "ok", {"where": ["m == n and n == k"]}),
     gemm("Stages A in dynamic shared memory, with padded rows", "STAGED", "ok", STAGED, lda=67, ldb=80, ldc=65),
     dot("One work-item sums 2^20 terms", "SERIAL", "ok", _dot(None, 1, 1, 1), n=2**20),
+    dot(
+        "Adds all positive terms of 2^20, then the negative ones", "SORTED_BY_SIGN", "ok", _dot(None, 1, 1, 1), n=2**20
+    ),
     dot("Sums positive and negative terms apart", "SIGNS_APART", "ok", n=2**12),
     dot("Adds atomically, with negative increments", "ATOMIC", "ok", {"launch": [PARTIALS], "zeroed": "out"}, incy=-3),
     attention("Walks the keys backwards", "BACKWARDS", "ok", causal=1, mask=1, sinks=1, kv_heads=1, v_dim=48),
