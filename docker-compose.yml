@@ -1,4 +1,4 @@
-# PostgreSQL, the service and a runner on the CPU; `--profile nvidia` adds one for the GPUs. docs/guide/fleet.md has the steps.
+# PostgreSQL, the service and a runner on the CPU; with `--profile nvidia`, on the GPUs instead. docs/guide/fleet.md has the steps.
 name: tilewright
 
 x-database: &database
@@ -59,14 +59,28 @@ services:
 
   runner:
     <<: *runner
+    profiles: ["", cpu] # the empty name stands for no profile at all
     build: { context: ., args: { EXTRAS: sycl } }
     hostname: cpu-runner # a device's name starts with its host's, which must outlast the container
+
+  # Docker makes a missing folder for root alone, and the runner is not root.
+  device-locks:
+    build: .
+    profiles: [nvidia]
+    user: root
+    entrypoint: ["chmod", "777", "/tmp/tilewright-devices"]
+    volumes: &locks ["/tmp/tilewright-devices:/tmp/tilewright-devices"]
+    network_mode: none
 
   nvidia-runner:
     <<: *runner
     profiles: [nvidia]
     build: { context: ., args: { EXTRAS: "${CUDA_EXTRA:-cuda13}" } }
     hostname: gpu-runner
+    volumes: *locks # shared with every other runner of the machine
+    depends_on:
+      service: { condition: service_healthy }
+      device-locks: { condition: service_completed_successfully }
     deploy:
       resources:
         reservations:

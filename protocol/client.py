@@ -14,7 +14,17 @@ from tilewright.kernels.problem import Problem
 from tilewright.kernels.user_problem import typed_fields
 from tilewright.kernels.user_signature import Signature
 from tilewright.protocol.errors import ErrorReply, LeaseLost, NotFound, Rejected, ServiceError, Unreachable
-from tilewright.protocol.fleet import HELD_HEADER, MISMATCH_HEADER, Claim, DeviceStatus, Finish, Lease, Offer, Report
+from tilewright.protocol.fleet import (
+    HELD_HEADER,
+    MISMATCH_HEADER,
+    Claim,
+    DeviceStatus,
+    Finish,
+    Lease,
+    Offer,
+    QueueDepth,
+    Report,
+)
 from tilewright.protocol.jobs import Imported, Job, JobRequest, Page, State, Sweep, SweepRequest
 from tilewright.protocol.lookups import Answer, Answers, Best, Lookups
 from tilewright.protocol.results import Status, StoredTrial
@@ -158,6 +168,9 @@ class Api:
     def download(self, path: str, **query: Any) -> bytes:
         """An export, as the service wrote it."""
         return self._send("GET", f"/api/v1/{path}", timeout_s=SWEEP_TIMEOUT_S, **query).content
+
+    def queue_depth(self) -> QueueDepth:
+        return self._read(QueueDepth, self._send("GET", "/api/v1/queue"))
 
     def claim(self, claim: Claim) -> Offer:
         reply = self._send("POST", "/api/v1/claims", claim, timeout_s=REPLY_TIMEOUT_S + claim.wait_s)

@@ -100,6 +100,14 @@ class Finish(Report):
     outcome: Outcome
 
 
+class QueueDepth(Message):
+    """How much work there is, for whatever starts runners on demand."""
+
+    queued: int
+    running: int
+    newest_queued: int | None = Field(description="The highest id among the queued jobs.")
+
+
 class DeviceStatus(Device):
     id: int
     environment: Environment

@@ -10,15 +10,20 @@ fail() {
     exit 2
 }
 
-# The extra for this machine's device: TILEWRIGHT_EXTRA, or the CUDA that the NVIDIA driver can run, or SYCL.
+# The extra for this machine's device: TILEWRIGHT_EXTRA, or the CUDA that suits the driver and every GPU, or SYCL.
 device_extra() {
-    local driver
+    local driver major oldest
     driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null) || driver=
     if [ -n "${TILEWRIGHT_EXTRA:-}" ]; then
         echo "$TILEWRIGHT_EXTRA"
     elif [[ $driver =~ ^([0-9]+)\. ]]; then
-        ((BASH_REMATCH[1] >= 525)) || fail "NVIDIA driver ${BASH_REMATCH[1]} is too old: CUDA 12 needs 525 or later"
-        if ((BASH_REMATCH[1] >= 580)); then echo cuda13; else echo cuda12; fi
+        major=${BASH_REMATCH[1]}
+        ((major >= 525)) || fail "NVIDIA driver $major is too old: CUDA 12 needs 525 or later"
+        oldest=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader | sort -n | sed -n 1p)
+        [[ $oldest =~ ^[0-9]+\.[0-9]$ ]] || fail "nvidia-smi gives no compute capability; set TILEWRIGHT_EXTRA"
+        ((${oldest/./} >= 70)) || fail "a GPU of compute capability $oldest is too old: the oldest supported is 7.0 (V100)"
+        # CUDA 13 has dropped everything before Turing.
+        if ((major >= 580 && ${oldest/./} >= 75)); then echo cuda13; else echo cuda12; fi
     elif [ "$(uname -m)" = x86_64 ]; then
         echo sycl
     else

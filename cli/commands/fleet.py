@@ -7,6 +7,7 @@ import typer
 from tilewright._address import DEFAULT_HOST, DEFAULT_PORT
 from tilewright.cli.commands.flags import Device, Json, Server, flag, option
 from tilewright.cli.logs import log_to_stderr
+from tilewright.kernels.errors import InvalidInput
 
 app = typer.Typer()
 
@@ -57,10 +58,20 @@ def runner(
     uploads: Annotated[bool, flag("--allow-uploaded-kernels", "Run users' kernels, which are arbitrary code.")] = False,
     exit_when_idle: Annotated[bool, flag("--exit-when-idle", "End when the queue has no job for it.")] = False,
     name: Annotated[str | None, option("HOST", "Stands for the host's name in its devices' names.")] = None,
+    ray: Annotated[str | None, option("ADDRESS", "Run on each GPU of this Ray cluster: HOST:PORT, or auto.")] = None,
     json_log: JsonLog = False,
 ) -> None:
     """Take jobs from a service, and run them on each GPU of this machine, or else on its CPU."""
-    from tilewright.cli.running import run_until_signal
-
     log_to_stderr(json_log)
-    run_until_signal(server, device, name, allow_uploaded_kernels=uploads, exit_when_idle=exit_when_idle)
+    if ray is None:
+        from tilewright.cli.running import run_until_signal
+
+        run_until_signal(server, device, name, allow_uploaded_kernels=uploads, exit_when_idle=exit_when_idle)
+    elif name is None:
+        from tilewright.cli.ray_cluster import place_until_signal
+
+        place_until_signal(
+            ray, server, device, allow_uploaded_kernels=uploads, exit_when_idle=exit_when_idle, json_log=json_log
+        )
+    else:
+        raise InvalidInput("--name cannot go with --ray, where each device is named after its node")

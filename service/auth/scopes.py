@@ -31,6 +31,7 @@ RULES: dict[str, Scope | None] = {  # None lets anyone in
     "DELETE /api/v1/sweeps/{sweep_id}": "submit",  # likewise
     "POST /api/v1/retests": "submit",
     "POST /api/v1/imports": "submit",
+    "GET /api/v1/queue": "runner",
     "POST /api/v1/claims": "runner",
     "POST /api/v1/jobs/{job_id}/reports": "runner",
     "POST /api/v1/jobs/{job_id}/finish": "runner",

@@ -22,9 +22,12 @@ class _Stored(Collector):
 
     def collect(self) -> Iterator[Metric]:
         jobs = GaugeMetricFamily("tilewright_jobs", "Jobs in each state.", labels=["state"])
-        for state, count in self._database.read(views.job_counts).items():
+        counts = self._database.read(views.job_counts)
+        for state, count in counts.items():
             jobs.add_metric([state], count)
         yield jobs
+        depth = counts["queued"] + counts["running"]
+        yield GaugeMetricFamily("tilewright_queue_depth", "Jobs that are queued or running, to scale on.", depth)
         devices = GaugeMetricFamily("tilewright_devices", "Devices in each state.", labels=["state"])
         states = [device.state for device in self._database.read(runners.statuses)]
         for name in ("idle", "busy", "offline"):

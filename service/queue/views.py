@@ -7,6 +7,7 @@ from typing import Any, get_args
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
+from tilewright.protocol.fleet import QueueDepth
 from tilewright.protocol.jobs import Job, Page, State, Sweep
 from tilewright.protocol.results import Status, StoredTrial
 from tilewright.service.db.rows import find
@@ -81,6 +82,13 @@ def job_counts(session: Session) -> dict[State, int]:
     query = select(JobRow.state, func.count().label("jobs")).group_by(JobRow.state)
     counts = {row.state: row.jobs for row in session.execute(query)}
     return {state: counts.get(state, 0) for state in get_args(State)}
+
+
+def queue_depth(session: Session) -> QueueDepth:
+    queued = JobRow.state == "queued"
+    counts = func.count().filter(queued), func.count().filter(~queued), func.max(JobRow.id).filter(queued)
+    waiting, running, newest = session.execute(select(*counts).where(JobRow.state.in_(("queued", "running")))).one()
+    return QueueDepth(queued=waiting, running=running, newest_queued=newest)
 
 
 def sweep(session: Session, sweep_id: int) -> Sweep:

@@ -17,7 +17,20 @@ SETUP = Path(__file__).resolve().parents[2] / "scripts" / "setup.sh"
     ],
 )
 def test_the_extra_follows_the_driver(nvidia_smi, machine, answer):
+    assert answer in device_extra(nvidia_smi, machine, "9.0")
+
+
+def device_extra(nvidia_smi, machine, capabilities):
     script = f"""set -euo pipefail; unset TILEWRIGHT_EXTRA; source "$0"
-        nvidia-smi() {{ {nvidia_smi}; }}; uname() {{ echo {machine}; }}; device_extra"""
+        nvidia-smi() {{ if [[ $1 = *compute_cap ]]; then printf '%s\\n' {capabilities}; else {nvidia_smi}; fi; }}
+        uname() {{ echo {machine}; }}; device_extra"""
     result = subprocess.run(["bash", "-c", script, SETUP], capture_output=True, text=True)
-    assert answer in (result.stderr if result.returncode else result.stdout)
+    return result.stderr if result.returncode else result.stdout
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "answer"),
+    [("7.0", "cuda12"), ("10.0 7.0", "cuda12"), ("7.5", "cuda13"), ("12.0", "cuda13"), ("6.1", "too old")],
+)
+def test_the_extra_suits_the_oldest_gpu(capabilities, answer):
+    assert answer in device_extra("echo 580.65.06", "x86_64", capabilities)

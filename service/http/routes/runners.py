@@ -6,14 +6,20 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from tilewright.protocol import compatibility, release
-from tilewright.protocol.fleet import HELD_HEADER, MISMATCH_HEADER, Claim, Finish, Lease, Report
+from tilewright.protocol.fleet import HELD_HEADER, MISMATCH_HEADER, Claim, Finish, Lease, QueueDepth, Report
 from tilewright.service.error_replies import documented
 from tilewright.service.http.context import CurrentCaller, Service
-from tilewright.service.queue import leases
+from tilewright.service.queue import leases, views
 from tilewright.service.queue.claims import Poll
 from tilewright.service.queue.reports import Delivery
 
 router = APIRouter(tags=["runners"])
+
+
+@router.get("/queue")
+def get_queue_depth(service: Service) -> QueueDepth:
+    """Count the jobs that wait and those that run."""
+    return service.database.read(views.queue_depth)
 
 
 @router.post("/claims", response_model=Lease, responses={204: {"description": "No job came within `wait_s`."}})

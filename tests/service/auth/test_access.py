@@ -44,6 +44,7 @@ ROUTES = {
     "DELETE /api/v1/sweeps/1": SUBMITTERS,
     "POST /api/v1/retests": SUBMITTERS,
     "POST /api/v1/imports": SUBMITTERS,
+    "GET /api/v1/queue": RUNNERS,
     "POST /api/v1/claims": RUNNERS,
     "POST /api/v1/jobs/1/reports": RUNNERS,
     "POST /api/v1/jobs/1/finish": RUNNERS,
