@@ -19,7 +19,7 @@ from tilewright.kernels.device import Device
 from tilewright.runners.backends.discovery import choose
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
-from tilewright.runners.search import Field
+from tilewright.runners.search import SearchSpace
 from tilewright.runners.tuning.worker_client import Subject, WorkerClient
 from tilewright.runners.worker.job_setup import JobSetup
 
@@ -28,11 +28,11 @@ def chosen(problem: catalog.AnyProblem, device: Device, options: argparse.Namesp
     candidates, random = [], np.random.default_rng(options.seed)
     for family in catalog.fitting(problem, device):
         if not options.family or family.name in options.family:
-            field = Field.of(family, problem, device, options.seed)
+            space = SearchSpace.of(family, problem, device, options.seed)
             candidates += [Candidate(family, json.loads(config)) for config in options.config]
-            best = field.ranked(random)[: 0 if options.config else options.top]
-            rows = [*best, *random.permutation(len(field.configs))[: options.random]]
-            candidates += [Candidate(family, field.configs[row]) for row in rows]
+            best = space.ranked(random)[: 0 if options.config else options.top]
+            rows = [*best, *random.permutation(len(space.configs))[: options.random]]
+            candidates += [Candidate(family, space.configs[row]) for row in rows]
     return list(dict.fromkeys(candidates))
 
 

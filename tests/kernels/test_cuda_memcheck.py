@@ -1,15 +1,18 @@
 """compute-sanitizer on ragged shapes. The buffers have no halos here, so that it sees a single byte too many."""
 
+import random
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from tests.support.kernels import compile_cuda, local_device, sample_configs
 from tilewright.cli.words import problem_from
 from tilewright.kernels import catalog
+from tilewright.kernels.attention import sequences
 
 EVERY_OPTION = "causal=1 mask=1 max_bias=8 softcap=10 sinks=1 layout=bshd"
 PROBLEMS = {
@@ -26,9 +29,22 @@ PROBLEMS = {
         "batch=2 q_heads=6 kv_heads=3 q_len=1 kv_len=4099 head_dim=111 mask=1 dtype=f16",
         f"q_heads=16 kv_heads=1 q_len=3 kv_len=1031 head_dim=576 v_dim=512 dtype=bf16 {EVERY_OPTION}",
         f"q_heads=3 q_len=67 kv_len=35 head_dim=37 dtype=f32 {EVERY_OPTION}",
+        "batch=5 q_heads=6 kv_heads=3 q_len=3 kv_len=523 head_dim=128 page_size=16 window=200 lse=1 dtype=bf16",
+        "batch=5 q_heads=6 kv_heads=3 q_len=40 kv_len=211 head_dim=64 page_size=24 dtype=f16 mask=1 mask_dims=bk",
+        f"batch=35 q_heads=2 q_len=50 kv_len=203 head_dim=72 ragged=1 q_tokens=777 lse=1 dtype=f16 {EVERY_OPTION}",
+        "batch=3 q_heads=3 q_len=5 kv_len=67 head_dim=37 ragged=2 mask=1 mask_type=bool mask_dims=bhqk dtype=f32",
     ],
     "dot": ["n=100003 dtype=f16", "n=4099 incx=-3 incy=2 dtype=f64"],
 }
+
+
+def steering_inputs(problem):
+    """The lengths and pages of a ragged batch: the checks' own, and then nonsense, which must stay in bounds too."""
+    if not getattr(problem, "ragged", 0):
+        return [{}]
+    valid = [sequences.indices(problem, case, random.Random(0)) for case in sequences.cases(problem)]
+    nonsense = np.random.default_rng(0).integers
+    return [*valid, {name: nonsense(-500, 4000, each.shape, "int32") for name, each in valid[0].items()}]
 
 
 def launch_samples(op):
@@ -53,9 +69,14 @@ def launch_samples(op):
         buffers = {name: cupy.cuda.Memory(size) for name, size in sizes.items()}
         for buffer in buffers.values():
             cupy.cuda.runtime.memset(buffer.ptr, 0, buffer.size)
-        for launch in plan.launches:
-            Launcher(module, launch, {name: buffer.ptr for name, buffer in buffers.items()}, 0)()
-        cupy.cuda.Device().synchronize()
+        for indices in steering_inputs(problem):
+            for name, values in indices.items():
+                cupy.cuda.runtime.memcpy(
+                    buffers[name].ptr, values.ctypes.data, values.nbytes, cupy.cuda.runtime.memcpyDefault
+                )
+            for launch in plan.launches:
+                Launcher(module, launch, {name: buffer.ptr for name, buffer in buffers.items()}, 0)()
+            cupy.cuda.Device().synchronize()
         print("launched", family.name, problem, config, flush=True)
 
 

@@ -100,6 +100,11 @@ class StreamCall(Call):
     def time_us(self, cold: bool) -> float:
         return self._timer.time_us(self._enqueue, cold, self._then)
 
+    def in_graph(self) -> "StreamCall":
+        """The same call as one replay of a CUDA graph. Raises Fault."""
+        graph = self._timer.capture(self._enqueue, 1)
+        return StreamCall(self._timer, lambda: graph.launch(self._timer.stream), self._then)
+
     def sustained_us(self, seconds: float) -> float:
         if self._then:  # the host's part would stop a graph
             return super().sustained_us(seconds)
