@@ -24,7 +24,7 @@ _STYLES = {
 
 
 def print_job(job: Job) -> None:
-    facts = _winner_facts(job.best, job.problem) if job.best and isinstance(job.problem, Problem) else []
+    facts = _winner_facts(job.best, job.problem) if job.best else []
     if not job.best and job.ended and isinstance(job.problem, Problem):
         facts.append(("no winner", job.reason or job.state))
     elif job.reason:
@@ -82,12 +82,14 @@ def print_answers(answers: Sequence[Answer]) -> None:
     out.print(rows)
 
 
-def _winner_facts(winner: Winner, problem: Problem) -> list[Fact]:
+def _winner_facts(winner: Winner, problem: object) -> list[Fact]:
     facts = [
         ("winner", figures.config(winner.kernel, winner.config)),
         ("time", f"{figures.duration(winner.median_us)} (95% interval {figures.interval(winner.interval_us)})"),
-        ("rate", (winner.roofline and figures.roofline(winner.roofline)) or figures.rate(problem, winner.median_us)),
     ]
+    if isinstance(problem, Problem):  # a Triton call does not say how much work it does
+        rate = (winner.roofline and figures.roofline(winner.roofline)) or figures.rate(problem, winner.median_us)
+        facts.append(("rate", rate))
     if energy := winner.energy:
         ends = " to ".join(map(figures.energy, energy.interval_uj))
         facts.append(("energy", f"{figures.energy(energy.median_uj)} (95% interval {ends}), at {energy.power_w:.0f} W"))

@@ -13,6 +13,7 @@ from pydantic import BaseModel, RootModel, ValidationError
 from tilewright.kernels.problem import Problem
 from tilewright.kernels.user_problem import typed_fields
 from tilewright.kernels.user_signature import Signature
+from tilewright.protocol.calls import CallClaim, CallConfigs, CallLease, CallLookup, CallResult
 from tilewright.protocol.errors import ErrorReply, LeaseLost, NotFound, Rejected, ServiceError, Unreachable
 from tilewright.protocol.fleet import (
     HELD_HEADER,
@@ -182,6 +183,15 @@ class Api:
 
     def finish(self, job_id: int, finish: Finish) -> None:
         self._send("POST", f"/api/v1/jobs/{job_id}/finish", finish, REPORT_TIMEOUT_S)
+
+    def look_up_call(self, lookup: CallLookup) -> CallConfigs:
+        return self._read(CallConfigs, self._send("POST", "/api/v1/calls/best", lookup, REPORT_TIMEOUT_S))
+
+    def claim_call(self, claim: CallClaim) -> CallLease:
+        return self._read(CallLease, self._send("POST", "/api/v1/calls/claims", claim, REPORT_TIMEOUT_S))
+
+    def finish_call(self, job_id: int, result: CallResult) -> CallLease:
+        return self._read(CallLease, self._send("POST", f"/api/v1/calls/{job_id}/finish", result))
 
     def create_token(self, request: TokenRequest) -> NewToken:
         return self._read(NewToken, self._send("POST", "/api/v1/tokens", request))

@@ -1,8 +1,10 @@
 """What a client asks for, and what it gets back."""
 
+import hashlib
+import json
 from contextlib import nullcontext
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
@@ -13,7 +15,7 @@ from tilewright.kernels.family import Family
 from tilewright.kernels.languages import user_family
 from tilewright.kernels.legality import serving_families
 from tilewright.kernels.user_signature import signatures_from
-from tilewright.kernels.user_spec import KernelSpec
+from tilewright.kernels.user_spec import KernelSpec, Value
 from tilewright.protocol.objectives import Objective, under_load
 from tilewright.protocol.results import (
     Baseline,
@@ -167,11 +169,48 @@ class ImportedProblem(Message):
         return f"{self.kernel} {self.size}" if self.size else self.kernel
 
 
+class CallProblem(Message):
+    """A call of a Triton function under `tilewright.autotune`, which the calling program tuned on its own tensors."""
+
+    OP: ClassVar[str] = "triton call"
+
+    op: Literal["triton call"] = "triton call"
+    kernel: Label
+    kernel_digest: Label = Field(description="Of its source, the functions that it calls, and its heuristics.")
+    triton: Label = Field(description="Triton's version.")
+    device_model: Label
+    values: dict[Label, Value] = Field(max_length=64, description="Of the arguments that the decorator's `key` names.")
+    types: list[Label] = Field(max_length=256, description="Of its tensors.")
+    search_digest: Label = Field(description="Of the configs, the reference and the tolerance.")
+
+    @property
+    def sizes(self) -> list[float]:
+        return [value for _, value in sorted(self.values.items()) if type(value) in (int, float)]  # type: ignore[misc]
+
+    @property
+    def kind(self) -> str:
+        """The start of the key, which calls share if only their sizes or their search differ."""
+        words = {name: None if type(value) in (int, float) else value for name, value in self.values.items()}
+        return f"{self.op} {_digest(self.model_dump(exclude={'search_digest'}) | {'values': words})} "
+
+    @property
+    def key(self) -> str:
+        return self.kind + _digest([self.sizes, self.search_digest])
+
+    def __str__(self) -> str:
+        words = (f"{name}={value}" for name, value in self.values.items())
+        return " ".join([self.kernel, *words, *([f"({', '.join(dict.fromkeys(self.types))})"] if self.types else [])])
+
+
+def _digest(fields: object) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:20]
+
+
 class Job(Message):
     id: int
     state: State
     reason: str | None = Field(description="Why it waits, why it failed, or why it has no winner.")
-    problem: AnyProblem | ImportedProblem
+    problem: AnyProblem | ImportedProblem | CallProblem
     device: str | None = Field(description="The device that ran it or, until then, the one asked for.")
     trials: dict[Status, int] = Field(description="Each config once, by its last outcome.")
     best: Winner | None

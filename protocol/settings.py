@@ -15,6 +15,7 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("tilewright"))
     server: str | None = None
     token: str | None = None
+    autotune: bool = Field(True, description="Whether `tilewright.autotune` may tune during a call.")
     cache_mb: int = Field(1024, ge=1, description="The most that compiled kernels take on disk, in MiB.")
 
     def __init__(self) -> None:

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tilewright._autotune.decorator import autotune as autotune
     from tilewright._client import Client
     from tilewright._kernel.kernel import Kernel, load
     from tilewright._operations import attention, dot, gemm, paged_attention, ragged_attention
@@ -32,6 +33,7 @@ _HOMES = {
     "Client": "_client",
     "Kernel": "_kernel.kernel",
     "load": "_kernel.kernel",
+    "autotune": "_autotune.decorator",  # not in `__all__`, since it needs Triton
     "InvalidInput": "kernels.errors",
     "ServiceError": "protocol.client",
     **dict.fromkeys(("attention", "dot", "gemm", "paged_attention", "ragged_attention"), "_operations"),

@@ -15,11 +15,12 @@ from tilewright.service.lookup import resolver
 
 def look_up(file: Path, lookups: Lookups) -> Answer:
     try:
-        return _database(file).read(resolver.answers, lookups.problems, lookups)[0]
+        return database(file).read(resolver.answers, lookups.problems, lookups)[0]
     except (SQLAlchemyError, Refusal) as error:
         raise InvalidInput(f"cannot look up in {file}: {getattr(error, 'orig', error)}") from None
 
 
 @cache
-def _database(file: Path) -> Database:
+def database(file: Path) -> Database:
+    """Open the database once for this process, and create it if it is not there."""
     return Database(URL.create("sqlite", database=str(file)).render_as_string())

@@ -71,11 +71,16 @@ class Backend(ABC):
     xp: ArrayModule  # the array library that can see this device's buffers
 
     @abstractmethod
-    def __init__(self, local: LocalDevice) -> None: ...
+    def __init__(self, local: LocalDevice, warm_up: bool = True) -> None:
+        """Open the device. With `warm_up`, also prepare what the checks of a job will ask of `xp`."""
 
     @abstractmethod
     def allocate(self, size_bytes: int) -> Array:
         """Return device memory as an array of bytes, aligned to `ALIGNMENT`."""
+
+    def fill(self, array: Array, byte: int) -> None:
+        """Set every byte of a contiguous array."""
+        array.fill(byte)
 
     @abstractmethod
     def load(self, build: Build, binary: bytes | None) -> Any:

@@ -1,6 +1,6 @@
 """Compares a time with the device's ceilings. One that is past them means a wrong ceiling, count or kernel."""
 
-from tilewright.protocol.jobs import JobRequest
+from tilewright.protocol.jobs import JobOptions, JobRequest
 from tilewright.protocol.roofline import Ceilings, Roofline
 from tilewright.runners.tuning.worker_client import WorkerClient
 
@@ -8,7 +8,7 @@ _CLEARLY_PAST = 1.1
 
 
 class CeilingCheck:
-    def __init__(self, worker: WorkerClient, request: JobRequest) -> None:
+    def __init__(self, worker: WorkerClient, request: JobOptions) -> None:
         self._worker, self._request = worker, request
         self.measured_again: Ceilings | None = None
 
@@ -22,6 +22,8 @@ class CeilingCheck:
         return self._excess(time_us)
 
     def _excess(self, time_us: float) -> str | None:
+        if not isinstance(self._request, JobRequest):  # a Triton call does not say how much work it does
+            return None
         rates = Roofline.of(self._request.problem, time_us, self._worker.known_ceilings)
         if self._request.cache != "cold" or not rates.share or rates.share <= _CLEARLY_PAST:
             return None

@@ -6,7 +6,7 @@ import random
 from collections.abc import Sequence
 
 from tilewright.protocol.fleet import Outcome
-from tilewright.protocol.jobs import JobRequest
+from tilewright.protocol.jobs import JobOptions
 from tilewright.protocol.results import Baseline, Conditions
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
@@ -29,7 +29,7 @@ _Samples = dict[Subject, list[Sample]]
 
 
 class Finals:
-    def __init__(self, worker: WorkerClient, history: TrialHistory, request: JobRequest) -> None:
+    def __init__(self, worker: WorkerClient, history: TrialHistory, request: JobOptions) -> None:
         """One finalist, or every config that the request names, is always checked in full and timed ten times."""
         self._worker, self._history, self._everyone = worker, history, bool(request.configs)
         self._random, self._ceilings = random.Random(request.seed), CeilingCheck(worker, request)

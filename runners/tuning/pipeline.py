@@ -13,6 +13,7 @@ _TICK_S = 0.05
 _WHILE_IDLE = 6
 _SMALL_SPACE = 24
 _MOST_PREFETCHED = 2048
+_REQUIRED_SHARE = 2  # one part in this of the first round of builds is always tried
 _AHEAD_SHARE = 4  # no more than one part in this of a budget of trials is asked for ahead of the results
 
 
@@ -26,6 +27,8 @@ class Pipeline:
         self._worker, self.sampler, self._left = worker, sampler, most_trials
         self._ahead: dict[Candidate, Future[bytes | None]] = {}
         self._opening: list[Candidate] = []  # the first that were asked for, which are the most promising
+        self._least_opening = 2 + bool(sampler.first_hint)  # the safe config and the hint precede the best estimate
+        self._opening_size = max(worker.compile_width, self._least_opening if sampler.estimates else 1)
         bounded = most_trials < math.inf
         # Where all will be tried anyway, or the order is fixed, nothing is lost by asking far ahead.
         whole = sampler.size <= (most_trials if bounded else _SMALL_SPACE * worker.compile_width)
@@ -54,13 +57,18 @@ class Pipeline:
         depth = min(max(1, each * width), self._deepest)
         compiling = sum(not binary.done() for binary in self._ahead.values())
         while self._left > 0 and len(self._ahead) < depth and compiling <= width + width // 4:
-            if len(self._ahead) - compiling > (each - 1) * width // 2 or not (candidate := self.sampler.ask()):
+            if len(self._ahead) - compiling > (each - 1) * width // 2 or not (binary := self._ask()):
                 return
-            self._left -= 1
-            if len(self._opening) < max(1, width):
-                self._opening.append(candidate)
-            binary = self._ahead[candidate] = self._worker.compile(candidate)
             compiling += not binary.done()
+
+    def _ask(self) -> Future[bytes | None] | None:
+        if self._left <= 0 or not (candidate := self.sampler.ask()):
+            return None
+        self._left -= 1
+        if len(self._opening) < self._opening_size:
+            self._opening.append(candidate)
+        self._ahead[candidate] = self._worker.compile(candidate)
+        return self._ahead[candidate]
 
     def fill_until(self, ready: threading.Event) -> None:
         """Keep the compilers busy until `ready` is set. No results arrive before that, so it asks further ahead."""
@@ -69,16 +77,26 @@ class Pipeline:
         while not ready.wait(_TICK_S / 2):
             self.fill(4 * _SMALL_SPACE if self._order_fixed else _WHILE_IDLE)
 
-    def take_overdue(self, first_only: bool) -> Candidate | None:
-        """A config to try after the budget: the first, however long it compiles, then the opening ones that are ready.
+    def take_overdue(self, required_only: bool) -> Candidate | None:
+        """Return a config to try after the search's time: a required one, or else another opening one that is ready.
 
         The fastest kernels are the slowest to compile, and must not lose to a simple one by default.
         """
-        for candidate in self._opening[: 1 if first_only else None]:
-            if (binary := self._ahead.get(candidate)) and (binary.done() or candidate == self._opening[0]):
-                del self._ahead[candidate]
-                return candidate
-        return None
+        waiting = [each for each in self._required() if each in self._ahead]
+        allowed = waiting if required_only else [*waiting, *(each for each in self._opening if each in self._ahead)]
+        candidate = next((each for each in allowed if self._ahead[each].done()), waiting[0] if waiting else None)
+        if candidate:
+            del self._ahead[candidate]
+        return candidate
+
+    def _required(self) -> list[Candidate]:
+        """Return the configs that even the shortest budget waits for: the best estimates, a hint and the first."""
+        if not self.sampler.estimates:
+            return self._opening[:1]
+        while len(self._opening) < self._least_opening and self._ask():
+            pass
+        best = sorted(self._opening, key=self.sampler.cost_us)[: max(1, self._worker.compile_width // _REQUIRED_SHARE)]
+        return [*best, *filter(None, [self.sampler.first_hint]), *self._opening[:1]]
 
     def take(self) -> Candidate | None:
         """The oldest config that is compiled, or None if none is within a moment.

@@ -1,6 +1,7 @@
 """Proposes a job's configs: it builds a search space for each family, and starts the search from the hints."""
 
-from collections.abc import Iterator, Sequence
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tilewright.kernels.device import Device
@@ -27,6 +28,8 @@ class Sampler:
         self._spaces = {space.name: space for space in spaces if space.configs}
         hinted = ((self._spaces[hint.kernel], hint.config) for hint in hints if hint.kernel in self._spaces)
         starts = [Pick(space, space.nearest(config)) for space, config in hinted]
+        self.first_hint = self._candidate(starts[0]) if starts else None
+        self.estimates = any(space.least_cost_us for space in self._spaces.values())  # users' families have none
         strategy = STRATEGIES["exhaustive" if request.configs else request.search]
         self._search = strategy(list(self._spaces.values()), request.seed, starts, batch)
         self.size, self.learns = self._search.size, self._search.learns
@@ -44,9 +47,22 @@ class Sampler:
         return map(self._candidate, sorted(picks, key=lambda pick: pick.cost_us))
 
     def tell(self, candidate: Candidate, time_us: float | None) -> None:
+        if pick := self._pick(candidate):
+            self._search.tell(pick, time_us)
+
+    def cost_us(self, candidate: Candidate) -> float:
+        """Return the cost model's estimate."""
+        pick = self._pick(candidate)
+        return pick.cost_us if pick else float("inf")
+
+    def untried_of_best(self, count: int, tried: Iterable[Candidate]) -> int:
+        """Return how many of the `count` best estimates are not among these. Equal estimates count alike."""
+        best_us = heapq.nsmallest(count, (cost_us for space in self._spaces.values() for cost_us in space.costs_us))
+        return max(0, len(best_us) - sum(self.cost_us(each) <= best_us[-1] for each in tried))
+
+    def _pick(self, candidate: Candidate) -> Pick | None:
         space = self._spaces.get(candidate.family.name)
-        if space and (row := space.find(candidate.config)) is not None:
-            self._search.tell(Pick(space, row), time_us)
+        return Pick(space, row) if space and (row := space.find(candidate.config)) is not None else None
 
     def _candidate(self, pick: Pick) -> Candidate:
         return Candidate(self._families[pick.space.name], pick.config)

@@ -28,6 +28,7 @@ from tilewright.runners.worker.job_setup import JobSetup
 _WARM_UP_S, _COOLING_S = 0.25, 0.5
 _WORTH_ITS_ENERGY = 1.5  # times the fastest; a slower config would have to draw a third less power to win
 _FINALS_SAMPLES = 100
+_PROMISING, _ENOUGH = 8, 32  # a search should try so many of the best estimates, or so many configs of any kind
 _FREE_TIMEOUTS = 8  # so many hung configs do not count against the budget
 
 
@@ -109,7 +110,21 @@ class Tuner:
 
     def _warnings(self) -> list[str]:
         kernel = self._request.kernel
-        return idle_parameters(kernel, self._history.latest.values()) if kernel else []
+        idle = idle_parameters(kernel, self._history.latest.values()) if kernel else []
+        return [*self._cut_short(), *idle]
+
+    def _cut_short(self) -> list[str]:
+        """Return a warning if the budget ended before the most promising configs were tried."""
+        request, sampler, tried = self._request, self._pipeline.sampler, self._history.latest
+        by_count = len(tried) >= self._most_trials
+        if request.configs or request.check_only or len(tried) >= _ENOUGH or (by_count and not sampler.estimates):
+            return []
+        if not (untried := sampler.untried_of_best(_PROMISING, tried)):
+            return []
+        count = f"{len(tried)} config{'s' * (len(tried) != 1)}"
+        missed = f", before {untried} of the cost model's best were tried" if sampler.estimates else ""
+        more = "--trials" if by_count else "--seconds"
+        return [f"the budget ended after {count}{missed}, so a faster one may exist; tune again with more {more}"]
 
     def _nothing_legal(self) -> str:
         request = self._request
@@ -173,7 +188,7 @@ class Tuner:
                 continue
             if candidate := self._pipeline.take():
                 return candidate
-        return self._pipeline.take_overdue(first_only=self._elapsed_s() > self._most_s)
+        return self._pipeline.take_overdue(required_only=self._elapsed_s() > self._most_s)
 
     def _check_ahead(self) -> bool:
         """Give a likely finalist its checks while the compilers work, and return whether there was one.

@@ -21,7 +21,7 @@ from tilewright.service.error_replies import documented, handle_errors
 from tilewright.service.http.body_limit import BodyLimits
 from tilewright.service.http.context import Context
 from tilewright.service.http.metrics import TimeRequests, create_registry
-from tilewright.service.http.routes import health, jobs, results, reviews, runners, tokens, upkeep
+from tilewright.service.http.routes import calls, health, jobs, results, reviews, runners, tokens, upkeep
 from tilewright.service.http.signatures import KnownSignatures
 from tilewright.service.lookup.cache import LookupCache
 from tilewright.service.queue import leases
@@ -57,7 +57,7 @@ def create_app(database_url: str, lease_s: float = LEASE_S, access: Access | Non
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.context, app.state.metrics = context, create_registry(context.database)
-    for part in (runners, results, jobs, reviews, tokens, upkeep):  # tried in this order, so the busiest come first
+    for part in (runners, results, jobs, reviews, calls, tokens, upkeep):  # tried in order: the busiest first
         app.include_router(part.router, prefix="/api/v1", responses=documented(422, "default"))
     app.include_router(health.router, responses=documented("default"))
     handle_errors(app)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import zip_longest
@@ -50,6 +50,11 @@ def stored_point(fields: Mapping[str, Any]) -> ProblemPoint:
 @lru_cache(maxsize=20_000)
 def _parsed_point(fields_json: str) -> ProblemPoint:
     return ProblemPoint.of(parse_problem(json.loads(fields_json)))
+
+
+def sizes_apart(own: Sequence[float], other: Sequence[float]) -> float:
+    """The distance between two lists of sizes, in doublings."""
+    return math.dist(list(map(_coordinate, own)), list(map(_coordinate, other)))
 
 
 def _coordinate(number: Any) -> float:

@@ -70,10 +70,13 @@ def overdue(session: Session) -> list[int]:
 def expire(session: Session, job_id: int) -> None:
     """Take the job from its runner, unless that has been heard from after all, or the job has been deleted."""
     job = session.get(JobRow, job_id, with_for_update=True)
-    if job is None or not job.lapsed or job.device is None:
+    if job is None or not job.lapsed:
         return
     attempt = session.get_one(AttemptRow, (job.id, job.attempt))
     attempt.ending, attempt.ended_at = "lost", now()
+    if job.device is None:  # only the program that made the call has its tensors
+        end(job, "failed", "the program that was tuning it stopped answering")
+        return
     lost = session.scalars(select(func.count()).where(AttemptRow.job_id == job.id, AttemptRow.ending == "lost")).one()
     if lost < MAX_LOST_ATTEMPTS:
         requeue(job, f"its runner on {job.device.name} stopped answering")

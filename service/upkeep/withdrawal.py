@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import select, tuple_, union, update
 from sqlalchemy.orm import Session
 
+from tilewright.protocol.jobs import CallProblem
 from tilewright.protocol.upkeep import Removed
 from tilewright.service.auth import tokens
 from tilewright.service.db import invalidation
@@ -85,7 +86,10 @@ def _clear_some(session: Session, token_id: int, name: str, job_ids: Sequence[in
 
 def _undo(job: JobRow, reason: str, requeue: bool) -> None:
     job.best, job.evidence = None, None
-    if job.state == "running" or (requeue and job.state in ("done", "failed")):
+    if job.problem["op"] == CallProblem.OP:  # no runner can tune it, and its program will
+        job.once = None
+        leases.end(job, "failed", reason)
+    elif job.state == "running" or (requeue and job.state in ("done", "failed")):
         job.finished_at = job.pruned_at = None
         leases.requeue(job, reason)
     elif job.state in ("done", "failed"):

@@ -9,7 +9,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.errors import InvalidInput
-from tilewright.protocol.jobs import ImportedProblem, Job
+from tilewright.kernels.problem import Problem
+from tilewright.protocol.jobs import Job
 from tilewright.protocol.results import StoredTrial
 from tilewright.service.db.tables import AttemptRow, JobRow, TrialRow
 from tilewright.service.errors import NotFound
@@ -57,13 +58,13 @@ def _trial(session: Session, job_id: int, trial_id: int, server: str) -> dict[st
         "samples": samples.in_order(trial),
         "listings": listings,
         "edited": edited,
-        "command": None if job.problem.op == "imported" else snippets.repeat(server, stored, trial, model),
+        "command": snippets.repeat(server, stored, trial, model) if isinstance(job.problem, Problem) else None,
     }
 
 
 def _listings(session: Session, job: Job, trial: StoredTrial) -> tuple[list[Listing], bool]:
     """The source and its headers, and whether they have been edited since the trial."""
-    if isinstance(job.problem, ImportedProblem):
+    if not isinstance(job.problem, Problem):
         return [], False
     try:
         family = family_of(session, job.id, trial.kernel, job.problem)

@@ -24,19 +24,19 @@ from tilewright.runners.local_device import LocalDevice
 class CudaBackend(Backend):
     xp = cupy
 
-    def __init__(self, local: LocalDevice) -> None:
+    def __init__(self, local: LocalDevice, warm_up: bool = True) -> None:
         cupy._core.set_reduction_accelerators([])  # or it compiles for seconds at each new size of a reduction
-        self._device = local.device
+        self._local = local
         self._card = cupy.cuda.Device(local.index)
         with (
             ThreadPoolExecutor() as compiling,
             ThreadPoolExecutor(initializer=self._use_card) as rehearsing,
         ):
-            timing, self._microbenchmarks = (
-                compiling.submit(binary_of, local, build) for build in (TIMING, microbenchmarks.BUILD)
-            )
+            timing = compiling.submit(binary_of, local, TIMING)
+            if warm_up:
+                compiling.submit(binary_of, local, microbenchmarks.BUILD)
             self._use_card()
-            for step in warmup.steps():
+            for step in warmup.steps() if warm_up else ():
                 rehearsing.submit(step)
         self._card.synchronize()
         self._stream = cupy.cuda.Stream(non_blocking=True)
@@ -51,6 +51,9 @@ class CudaBackend(Backend):
         roomy = cupy.empty(size_bytes + ALIGNMENT, "uint8")
         start = -roomy.data.ptr % ALIGNMENT
         return roomy[start : start + size_bytes]
+
+    def fill(self, array: Array, byte: int) -> None:
+        array.data.memset_async(byte, array.nbytes, self._stream)  # CuPy's `fill` would first compile a kernel
 
     def load(self, build: Build, binary: bytes | None) -> Any:
         assert binary is not None
@@ -86,7 +89,8 @@ class CudaBackend(Backend):
         return StreamCall(self._timer, routine)
 
     def microbenchmarks(self, size_bytes: int) -> tuple[Any, list[Microbenchmark]]:
-        return Module(self._microbenchmarks.result()), microbenchmarks.microbenchmarks(self._device, size_bytes)
+        program = Module(binary_of(self._local, microbenchmarks.BUILD))
+        return program, microbenchmarks.microbenchmarks(self._local.device, size_bytes)
 
     def monitor(self) -> Monitor:
         return GpuMonitor(self._card.pci_bus_id)

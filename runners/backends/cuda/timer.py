@@ -28,7 +28,7 @@ class EventTimer:
         self._pinned = cupy.cuda.alloc_pinned_memory(4)
         self._released = np.frombuffer(self._pinned, "int32", 1)
         self._filler = cupy.empty(_EVICTED_CACHES * device.cache_bytes, "uint8")
-        self._filler.fill(1)
+        self._filler.data.memset_async(1, self._filler.nbytes, stream)
         addresses = {"released": self._pinned.ptr, "filler": self._filler.data.ptr}
         vectors = Scalar(self._filler.nbytes // 16, "i64")
         evict = Launch("evict", (4 * device.compute_units,), (512,), (Pointer("filler"), vectors))

@@ -15,7 +15,7 @@ from tilewright.kernels.plan import Build, Launch, Plan
 from tilewright.kernels.triton_calls import TritonCall
 from tilewright.runners.backends.base import ALIGNMENT, Backend, Call
 from tilewright.runners.backends.monitor import HostMonitor, Monitor
-from tilewright.runners.compile.triton.compiler import Tensor, tensor_descriptor
+from tilewright.runners.compile.triton.compiler import Tensor, start_without_torch, tensor_descriptor
 from tilewright.runners.compile.triton.sources import Functions, functions_of
 from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
@@ -51,7 +51,8 @@ class _InterpretedCall(Call):
 class InterpreterBackend(Backend):
     xp = np
 
-    def __init__(self, local: LocalDevice) -> None:
+    def __init__(self, local: LocalDevice, warm_up: bool = True) -> None:
+        start_without_torch()
         patch = interpreter._patch_lang_tensor
 
         def patch_with_index(tensor: Any, scope: Any) -> None:
@@ -91,7 +92,8 @@ def _bound(functions: Functions, call: TritonCall, launch: Launch, buffers: Mapp
 
     function = functions.entry(call["entry"])
     arguments = {name: functions.value(value, fill) for name, value in call["arguments"].items()}
-    return partial(_Executor(function.rewrite(), function.arg_names, launch.groups), **arguments)
+    executor: Any = _Executor(function.rewrite(), function.arg_names, launch.groups)
+    return partial(executor, **arguments)
 
 
 BACKEND = InterpreterBackend

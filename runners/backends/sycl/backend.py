@@ -86,7 +86,7 @@ class _SyclCall(Call):
 class SyclBackend(Backend):
     xp = np
 
-    def __init__(self, local: LocalDevice) -> None:
+    def __init__(self, local: LocalDevice, warm_up: bool = True) -> None:
         self._device = local.device
         self._queue = dpctl.SyclQueue(usable_devices()[local.index], property=["in_order", "enable_profiling"])
         self._helpers = build_program(self._queue, Build(Source.beside(__file__, "timing.cl"), (), language="opencl"))

@@ -61,7 +61,8 @@ def _descriptor(
     base: Pointer, shape: list[int], strides: list[int], nan_fill: bool, layout: _Notes | None
 ) -> Iterator[Argument]:
     if layout is None:  # before Hopper, a descriptor is a pointer and its numbers
-        yield from (base, *(Scalar(each, "i64") for each in (*shape, *strides)), Scalar(int(nan_fill), "i8"))
+        yield base
+        yield from (*(Scalar(each, "i64") for each in (*shape, *strides)), Scalar(int(nan_fill), "i8"))
     elif layout["fp4_padded"]:
         raise Fault("launch_error", "descriptors of padded FP4 are not supported")
     else:

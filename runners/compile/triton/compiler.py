@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -44,7 +45,18 @@ def tensor_descriptor(placeholder: Mapping[str, Any], address: int, shape: list[
     return TensorDescriptor(base, shape, strides, placeholder["block"], placeholder["padding"])
 
 
+def start_without_torch() -> None:
+    """Have Triton's binder do without PyTorch, which it would import at its first use, for two seconds."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]  # which makes the import fail
+        try:
+            jit.mangle_type(0)
+        finally:
+            del sys.modules["torch"]
+
+
 def warm_up(capability: int) -> None:
+    start_without_torch()
     triton_key()  # hashes the compiler's own library, which is hundreds of megabytes
     make_backend(GPUTarget("cuda", capability, _WARP)).hash()
 
@@ -52,6 +64,7 @@ def warm_up(capability: int) -> None:
 def compile_binary(build: Build, capability: int) -> bytes:
     if triton.knobs.runtime.interpret:
         raise Fault("compile_error", "TRITON_INTERPRET=1 is set, so Triton compiles nothing; use --device interpreter")
+    start_without_torch()
     functions, target = functions_of(build.source), GPUTarget("cuda", capability, _WARP)
     try:
         notes, cubins = zip(*(_compile(functions, call, target) for call in json.loads(build.calls)), strict=True)

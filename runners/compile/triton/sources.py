@@ -16,6 +16,7 @@ from typing import Any
 import triton
 import triton.language as tl
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITCallable
 
 from tilewright.kernels.source import Source
 from tilewright.runners.faults import Fault
@@ -38,7 +39,7 @@ class Functions:
             self._run(source)
 
     def entry(self, name: str) -> Any:
-        found = self.named.get(name)
+        found: Any = self.named.get(name)
         while isinstance(found, Autotuner) or hasattr(found, "best_config"):  # the kernel file lists the configs
             found = found.fn
         if not isinstance(found, triton.KernelInterface) or isinstance(found, triton.runtime.Heuristics):
@@ -92,8 +93,9 @@ class Functions:
             exec(compile(ast.parse(text), captured["file"], "exec", _LATE_ANNOTATIONS), scope, defined)
             (plain,) = defined.values()
             plain.__annotations__, plain.__qualname__ = captured["annotations"], captured["qualname"]
-            function = self.named[name] = triton.jit(**captured["options"])(plain)
-            if isinstance(function, triton.JITFunction):
+            decorate = triton.constexpr_function if captured["options"] is None else triton.jit(**captured["options"])
+            function = self.named[name] = decorate(plain)
+            if isinstance(function, JITCallable):
                 function.raw_src = ["@\n"] * captured["decorator_lines"] + function.raw_src
                 function.starting_line_number -= captured["decorator_lines"]
             else:

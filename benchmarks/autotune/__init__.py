@@ -1,0 +1,1 @@
+"""`tilewright.autotune` against `triton.autotune`."""

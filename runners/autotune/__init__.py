@@ -1,0 +1,1 @@
+"""Tunes one call of a Triton function on its real arguments, for `tilewright.autotune`."""

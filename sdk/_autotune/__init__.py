@@ -1,0 +1,1 @@
+"""`tilewright.autotune`: the decorator, and its way to the store."""
