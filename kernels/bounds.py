@@ -2,7 +2,7 @@
 
 import math
 
-from tilewright.kernels.dtypes import FORMATS, Array, ArrayModule, decode, encode
+from tilewright.kernels.dtypes import FORMATS, FP8, Array, ArrayModule, decode, encode
 
 # Multiples of a roundoff that independent rounding errors may reach. One rounding has a standard deviation of at
 # most 0.58 roundoffs and typically 0.43, so this is 9 to 12 deviations: out of reach in 10^10 elements.
@@ -22,6 +22,15 @@ def summation(terms: int, dtype: str, *, matrix_unit: bool) -> float:
     """
     drift = terms / 4 if matrix_unit else 0.0
     return sum_roundoff(dtype) * (MARGIN * math.sqrt(terms) + drift)
+
+
+def fp8_summation(terms: int) -> float:
+    """The further error of FP8 tensor cores, as a share like that of `summation`.
+
+    They cut every term and the running sum to 14 bits. A correct kernel moves that sum into f32 every 128 terms or so.
+    """
+    terms = min(terms, 128)
+    return 2.0**-13 * (MARGIN * math.sqrt(terms) + terms / 4)
 
 
 def order_slack(terms: int) -> float:
@@ -56,4 +65,4 @@ def exact_magnitude(terms: int, output_dtype: str) -> int:
 
 def tiny_scale(dtype: str) -> float:
     """A factor for inputs whose products are far below any absolute tolerance, yet not subnormal."""
-    return 2.0**-6 if dtype == "f16" else 2.0**-30
+    return 2.0**-6 if dtype in ("f16", *FP8) else 2.0**-30

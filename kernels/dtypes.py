@@ -28,7 +28,10 @@ FORMATS = {
     "bf16": Format("uint16", 2, 8, -126, 3.3895313892515355e38),
     "f32": Format("float32", 4, 24, -126, 3.4028234663852886e38),
     "f64": Format("float64", 8, 53, -1022, 1.7976931348623157e308),
+    "e4m3": Format("uint8", 1, 4, -6, 448.0),
+    "e5m2": Format("uint8", 1, 3, -14, 57344.0),
 }
+FP8 = ("e4m3", "e5m2")
 # The integer types, each with its name in NumPy.
 INTEGERS = {
     f"{sign}{bits}": f"{name}{bits}" for sign, name in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)
@@ -39,6 +42,8 @@ _SPELLINGS = {
     "bf16": ("bfloat16", "bfp16"),
     "f32": ("fp32", "float32", "float", "single"),
     "f64": ("fp64", "float64", "double"),
+    "e4m3": ("e4m3fn", "fp8_e4m3", "f8_e4m3", "f8e4m3", "float8_e4m3", "float8_e4m3fn"),
+    "e5m2": ("fp8_e5m2", "f8_e5m2", "f8e5m2", "float8_e5m2"),
     **{name: (storage, f"{storage}_t") for name, storage in INTEGERS.items()},
 }
 _CANONICAL = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
@@ -69,17 +74,36 @@ def storage_of(dtype: str) -> str:
 
 
 def encode(xp: ArrayModule, values: Array, dtype: str) -> Array:
-    """Round to nearest even, into the type's storage. bf16 is kept as bits, so it needs no library or header."""
+    """Round to nearest even, into the type's storage. bf16 and FP8 are kept as bits, so they need no library."""
+    if dtype in FP8:
+        return _encode_fp8(xp, xp.ascontiguousarray(values, dtype="float32"), FORMATS[dtype])
     if dtype != "bf16":
         return values.astype(storage_of(dtype), copy=False)
     bits = xp.ascontiguousarray(values, dtype="float32").view("uint32")
     return ((bits + (((bits >> 16) & 1) + 0x7FFF)) >> 16).astype("uint16")
 
 
+def _encode_fp8(xp: ArrayModule, values: Array, form: Format) -> Array:
+    """Values beyond the type's range become its largest, as quantisers make them."""
+    kept, size = form.precision_bits - 1, xp.minimum(xp.abs(values), form.largest)
+    bits, dropped = size.view("uint32"), 23 - kept
+    normal = (bits + ((bits >> dropped) & 1) + (2 ** (dropped - 1) - 1)) >> dropped
+    normal -= (126 + form.min_exponent) << kept
+    subnormal = xp.rint(xp.fmin(size, 1.0) * 2.0 ** (kept - form.min_exponent)).astype("uint32")
+    code = xp.where(size < 2.0**form.min_exponent, subnormal, normal).astype("uint8")
+    return code | xp.isnan(values).astype("uint8") * 0x7F | xp.signbit(values).astype("uint8") << 7
+
+
 def decode(stored: Array, dtype: str) -> Array:
     """A copy of stored elements as float64. Integers keep their type, since float64 cannot hold all of 64 bits."""
     if dtype in INTEGERS:
         return stored.copy(order="C")
-    if dtype == "bf16":
+    if dtype == "e5m2":  # the upper half of an f16
+        stored = (stored.astype("uint16", order="C") << 8).view("float16")
+    elif dtype == "e4m3":  # in an f16's bits it is 2^8 times too small. Only the last code of each sign is a NaN
+        bits = stored.astype("uint16", order="C")
+        size = bits & 0x7F
+        return ((bits & 0x80) << 8 | size << 7 | ((size + 1) & 0x80) << 7).view("float16").astype("float64") * 2.0**8
+    elif dtype == "bf16":
         stored = (stored.astype("uint32", order="C") << 16).view("float32")
     return stored.astype("float64", order="C")

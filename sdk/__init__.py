@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from tilewright._autotune.decorator import autotune as autotune
     from tilewright._client import Client
     from tilewright._kernel.kernel import Kernel, load
-    from tilewright._operations import attention, dot, gemm, paged_attention, ragged_attention
+    from tilewright._operations import attention, dot, gemm, grouped_gemm, paged_attention, ragged_attention
     from tilewright.kernels.errors import InvalidInput
     from tilewright.protocol.client import ServiceError
 
@@ -23,6 +23,7 @@ __all__ = [
     "attention",
     "dot",
     "gemm",
+    "grouped_gemm",
     "load",
     "paged_attention",
     "ragged_attention",
@@ -36,7 +37,7 @@ _HOMES = {
     "autotune": "_autotune.decorator",  # not in `__all__`, since it needs Triton
     "InvalidInput": "kernels.errors",
     "ServiceError": "protocol.client",
-    **dict.fromkeys(("attention", "dot", "gemm", "paged_attention", "ragged_attention"), "_operations"),
+    **dict.fromkeys(("attention", "dot", "gemm", "grouped_gemm", "paged_attention", "ragged_attention"), "_operations"),
 }
 
 

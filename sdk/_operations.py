@@ -1,6 +1,7 @@
 """The tuned kernels as functions on PyTorch, CuPy and NumPy arrays."""
 
 import operator
+from typing import Any
 
 from tilewright._dispatch.operation import Operation
 from tilewright.kernels.dtypes import Array
@@ -8,20 +9,41 @@ from tilewright.kernels.errors import InvalidInput
 from tilewright.runners.runtime.infer import attention as infer_attention
 from tilewright.runners.runtime.infer.dot import dot as infer_dot
 from tilewright.runners.runtime.infer.gemm import gemm as infer_gemm
+from tilewright.runners.runtime.infer.gemm import grouped_gemm as infer_grouped_gemm
 
 GEMM = Operation(infer_gemm)
+GROUPED_GEMM = Operation(infer_grouped_gemm)
 ATTENTION = Operation(infer_attention.attention)
 RAGGED_ATTENTION = Operation(infer_attention.ragged_attention)
 PAGED_ATTENTION = Operation(infer_attention.paged_attention)
 DOT = Operation(infer_dot)
 
 
-def gemm(a: Array, b: Array, *, compute: str | None = None, out: Array | None = None) -> Array:
-    """Multiply two matrices, as `a @ b` does.
+def gemm(
+    a: Array,
+    b: Array,
+    *,
+    bias: Array | None = None,
+    activation: str | None = None,
+    residual: Array | None = None,
+    scale_a: Array | None = None,
+    scale_b: Array | None = None,
+    out_dtype: Any = None,
+    compute: str | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Compute activation(scales·(a @ b) + bias) + residual, rounded once.
 
     Args:
         a: [..., m, k], or [batch, m, k].
         b: [k, n], or [batch, k, n].
+        bias: [n], in the result's type.
+        activation: "relu", "gelu", "gelu_tanh", "silu" or "swiglu". The last gives n/2 columns: silu of the first
+            n/2 times the last n/2.
+        residual: in the result's shape and type.
+        scale_a, scale_b: for FP8, in f32 and shaped as for `torch._scaled_mm`: single numbers; [m, 1] and [1, n];
+            or for blocks [m, ⌈k/128⌉] and [⌈k/128⌉, ⌈n/128⌉], which are copied unless they lie column by column.
+        out_dtype: the result's type, by name or as the library's own. By default that of `a`, and bf16 for FP8.
         compute: "tf32" or "f16" lets f32 arrays use tensor cores.
         out: an array to write the result into.
 
@@ -29,9 +51,46 @@ def gemm(a: Array, b: Array, *, compute: str | None = None, out: Array | None = 
         InvalidInput: if the arrays do not go together, or no kernel serves them.
 
     Example:
-        y = tilewright.gemm(x, weight.T)  # a linear layer
+        y = tilewright.gemm(x, weight.T, bias=bias, activation="gelu")  # a linear layer
     """
-    return GEMM.run(("a", "b"), (a, b), (compute,), c=out)
+    options = (compute, activation, _type_name(out_dtype))
+    return GEMM.run(("a", "b"), (a, b), options, bias=bias, residual=residual, scale_a=scale_a, scale_b=scale_b, c=out)
+
+
+def grouped_gemm(
+    a: Array,
+    b: Array,
+    offsets: Array,
+    *,
+    scale_a: Array | None = None,
+    scale_b: Array | None = None,
+    out_dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """Multiply each group of a's rows by its own matrix, as the experts of a mixture do.
+
+    The host never reads `offsets`, so one CUDA graph serves any routing. Rows past the last end are not written.
+
+    Args:
+        a: [m, k], with the rows sorted by group.
+        b: [groups, k, n], a transposed view of weights that are stored as [groups, n, k]. Any other is copied.
+        offsets: i32 [groups], each group's end row. A group may be empty.
+        scale_a, scale_b: for FP8, as in `gemm`, with `groups` as the first dimension of `scale_b`.
+        out_dtype, out: as in `gemm`.
+
+    Raises:
+        InvalidInput: if the arrays do not go together, or no kernel serves them.
+
+    Example:
+        y = tilewright.grouped_gemm(x, weights.transpose(1, 2), counts.cumsum(0, dtype=torch.int32))
+    """
+    names, options = ("a", "b", "offsets"), (_type_name(out_dtype),)
+    return GROUPED_GEMM.run(names, (a, b, offsets), options, scale_a=scale_a, scale_b=scale_b, c=out)
+
+
+def _type_name(dtype: Any) -> str | None:
+    """Name a type of NumPy, CuPy or PyTorch."""
+    return None if dtype is None else dtype.__name__ if isinstance(dtype, type) else str(dtype)
 
 
 def attention(

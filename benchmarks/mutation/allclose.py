@@ -34,6 +34,6 @@ def passes(backend: Backend, reference: Reference[Any], program: Any, plan: Plan
     expected = reference.expected(case, rounded, np)
     begin_step(Step(deadline_s, "allclose"))
     backend.bind(program, plan, buffers).run()
-    tolerance = 1e-2 if size_of(problem.dtype) == 2 else 1e-3
+    tolerance = 1e-2 if size_of(problem.dtype) <= 2 else 1e-3
     got = {each.name: decode(view(np, buffers[each.name], each), each.dtype) for each in problem.outputs()}
     return all(np.allclose(values, expected[name].values, tolerance, tolerance) for name, values in got.items())

@@ -1,14 +1,18 @@
-"""C = A·B, row-major, over an optional batch."""
+"""C = activation(scales·A·B + bias) + residual, row-major, over an optional batch."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from tilewright.kernels.dtypes import DType, canonical
-from tilewright.kernels.problem import Operand, Problem, Size, lowercase
+from tilewright.kernels.dtypes import canonical
+from tilewright.kernels.gemm import scales
+from tilewright.kernels.problem import Flag, Operand, Problem, Size, lowercase
 
 _LEADING = ("lda", "ldb", "ldc")
+
+Compute = Annotated[Literal["f16", "bf16", "tf32", "f32", "f64", "e4m3", "e5m2"], BeforeValidator(canonical)]
+Activation = Annotated[Literal["none", "relu", "gelu", "gelu_tanh", "silu", "swiglu"], BeforeValidator(lowercase)]
 
 
 class Gemm(Problem):
@@ -18,20 +22,38 @@ class Gemm(Problem):
     m: Size
     n: Size
     k: Size
-    dtype: DType = "f32"
+    dtype: scales.InputType = "f32"
     layout: Annotated[Literal["nn", "nt", "tn", "tt"], BeforeValidator(lowercase)] = Field(
         "nn", description="Whether A and B are stored transposed: `nt` is A[m,k] times B[n,k] transposed."
     )
     batch: Size = 1
-    compute: Annotated[Literal["f16", "bf16", "tf32", "f32", "f64"], BeforeValidator(canonical)] = Field(
+    compute: Compute = Field(
         "f32", description="As `dtype` by default; `tf32` or `f16` lets f32 data use tensor cores."
     )
     lda: Size = Field(default_factory=int, description="Elements between rows of A as stored; dense by default.")
     ldb: Size = Field(default_factory=int, description="Likewise for B.")
-    ldc: Size = Field(default_factory=int, description="Likewise for C.")
+    ldc: Size = Field(default_factory=int, description="Likewise for C and the residual.")
+    out_dtype: scales.OutputType = Field(default_factory=lambda: "f32")
+    scale: scales.Scale = Field(default_factory=lambda: "none")
+    bias: Flag = Field(0, description="Whether a vector of n, in `out_dtype`, is added to every row.")
+    activation: Activation = Field(
+        "none", description="`swiglu` gives n/2 columns: silu of the first n/2 times the last n/2."
+    )
+    residual: Flag = Field(0, description="Whether a matrix like C is added after the activation.")
 
-    derived = ("compute", *_LEADING)
+    derived = ("compute", *_LEADING, "out_dtype", "scale")
     lengths = ("m",)
+    groups: ClassVar[int] = 0  # the kernels serve `GroupedGemm` too
+
+    @property
+    def gated(self) -> bool:
+        """Two columns of the product make one of C."""
+        return self.activation == "swiglu"
+
+    @property
+    def out_n(self) -> int:
+        """The columns of C."""
+        return self.n // 2 if self.gated else self.n
 
     @property
     def arithmetic(self) -> str:
@@ -55,11 +77,15 @@ class Gemm(Problem):
 
     def follows(self, field: str) -> Any:
         lda, ldb = self.m if self.trans_a else self.k, self.k if self.trans_b else self.n
-        return {"compute": self.dtype, "lda": lda, "ldb": ldb, "ldc": self.n}[field]
+        leading = {"lda": lda, "ldb": ldb, "ldc": self.out_n}
+        return {"compute": self.dtype, **leading, **scales.default_types(self.dtype)}[field]
 
     def verify(self) -> None:
         if self.compute != self.dtype and (self.dtype != "f32" or self.compute not in ("tf32", "f16")):
             raise ValueError(f"compute={self.compute} does not go with dtype={self.dtype}: only f32 takes tf32 or f16")
+        scales.verify_types(self.dtype, self.out_dtype, self.scale)
+        if self.gated and self.n % 2:
+            raise ValueError(f"activation=swiglu needs an even n, for its two halves, not n={self.n}")
         for field in _LEADING:
             if getattr(self, field) < self.follows(field):
                 raise ValueError(f"{field}={getattr(self, field)} is shorter than a row of {self.follows(field)}")
@@ -72,10 +98,15 @@ class Gemm(Problem):
         step_a, step_b, step_c = self.batch_strides
         a = (step_a, 1, self.lda) if self.trans_a else (step_a, self.lda, 1)
         b = (step_b, 1, self.ldb) if self.trans_b else (step_b, self.ldb, 1)
+        shape_a, shape_b = (self.batch, self.m, self.k), (self.batch, self.k, self.n)
+        c = (self.out_dtype, (self.batch, self.m, self.out_n), (step_c, self.ldc, 1))
         return (
-            Operand("a", self.dtype, (self.batch, self.m, self.k), a),
-            Operand("b", self.dtype, (self.batch, self.k, self.n), b),
-            Operand("c", self.dtype, (self.batch, self.m, self.n), (step_c, self.ldc, 1), output=True),
+            Operand("a", self.dtype, shape_a, a),
+            Operand("b", self.dtype, shape_b, b),
+            *scales.scale_operands(self.scale, shape_a, shape_b),
+            *([Operand("bias", self.out_dtype, (self.n,), (1,))] if self.bias else []),
+            *([Operand("residual", *c)] if self.residual else []),
+            Operand("c", *c, output=True),
         )
 
     @property

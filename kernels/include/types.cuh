@@ -1,6 +1,7 @@
 // Element types, named as a problem's dtype so that a macro can select one, and conversions between them.
 #pragma once
 
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
@@ -12,6 +13,12 @@ struct f16 {
 };
 struct bf16 {
   u16 bits;
+};
+struct e4m3 {
+  u8 bits;
+};
+struct e5m2 {
+  u8 bits;
 };
 
 template <class A, class B>
@@ -29,6 +36,11 @@ __device__ __forceinline__ float to_float(T x) {
     return wide;
   } else if constexpr (is_same<T, bf16>) {
     return __uint_as_float(u32(x.bits) << 16);
+  } else if constexpr (is_same<T, e5m2>) {
+    return to_float(f16{u16(x.bits << 8)});
+  } else if constexpr (is_same<T, e4m3>) {  // in an f16's bits it is 2^8 times too small; 0x7f is its NaN
+    const u32 size = x.bits & 0x7f;
+    return to_float(f16{u16((x.bits & 0x80) << 8 | size << 7 | ((size + 1) & 0x80) << 7)}) * 256;
   } else {
     return x;
   }
@@ -46,6 +58,15 @@ __device__ __forceinline__ T from_float(float x) {
     narrow = x;
   }
   return narrow;
+}
+
+template <class To, class From>
+__device__ __forceinline__ To convert(From x) {
+  if constexpr (is_same<To, From>) {
+    return x;
+  } else {
+    return from_float<To>(to_float(x));
+  }
 }
 
 // Two 16-bit values in one register; `low` lies first in memory.

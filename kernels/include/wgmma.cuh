@@ -16,8 +16,8 @@ __device__ __forceinline__ u64 wgmma_descriptor(u32 address, u32 panel_bytes = 1
   return ((address & 0x3FFFF) >> 4 | panel_bytes >> 4 << 16) | u64(8 * RowBytes >> 4) << 32 | mode << 62;
 }
 
-// Both factors from shared memory. `d` has N / 2 floats, and is overwritten unless `add`.
-// T may also be f32, for tf32: then k is 8, and nothing is transposed.
+// Both operands from shared memory. `d` has N / 2 floats, and is overwritten unless `add`.
+// T may also be f32, for tf32, or FP8: then k is 8 or 32, and nothing is transposed.
 template <class T, int N, bool TransA = false, bool TransB = false>
 __device__ __forceinline__ void wgmma(float* d, u64 a, u64 b, bool add) {
   WgmmaShape<N>::template from_shared<T, TransA, TransB>(d, a, b, add);

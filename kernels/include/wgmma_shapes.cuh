@@ -17,14 +17,22 @@ template <>
 struct WgmmaTypes<f32> {
   static constexpr char text[] = "k8.f32.tf32.tf32";
 };
+template <>
+struct WgmmaTypes<e4m3> {
+  static constexpr char text[] = "k32.f32.e4m3.e4m3";
+};
+template <>
+struct WgmmaTypes<e5m2> {
+  static constexpr char text[] = "k32.f32.e5m2.e5m2";
+};
 
 // The instruction's last operands, which only 16-bit types have.
-template <class T, bool A, bool B>
+template <class T, bool A, bool B, bool Has = sizeof(T) == 2>
 struct WgmmaTransposes {
   static constexpr char text[] = {',', A ? '1' : '0', ',', B ? '1' : '0', '\0'};
 };
-template <>
-struct WgmmaTransposes<f32, false, false> {
+template <class T>
+struct WgmmaTransposes<T, false, false, false> {
   static constexpr char text[] = " ";
 };
 

@@ -22,6 +22,15 @@ PROBLEMS = {
         "m=13 n=1001 k=2056 dtype=bf16 layout=nt",
         "m=131 n=67 k=1001 dtype=f32 layout=nn compute=tf32",
         "m=131 n=261 k=701 dtype=f64 layout=tt",
+        "m=265 n=1001 k=530 dtype=e4m3 layout=nt scale=block bias=1 residual=1",
+        "m=13 n=1040 k=2056 dtype=e5m2 layout=nn scale=row bias=1 activation=swiglu",
+        "m=13 n=1002 k=2056 dtype=bf16 layout=nt bias=1 activation=swiglu residual=1",
+        "m=1531 n=1784 k=328 dtype=f16 layout=nt bias=1 activation=gelu residual=1",
+    ],
+    "grouped_gemm": [
+        "groups=7 m=1001 n=523 k=333 dtype=bf16",
+        "groups=33 m=45 n=520 k=528 dtype=e4m3 scale=block",
+        "groups=3 m=301 n=264 k=272 dtype=e4m3 scale=row",
     ],
     "attention": [
         "batch=2 q_heads=6 kv_heads=3 q_len=333 kv_len=523 head_dim=128 causal=1 dtype=bf16",

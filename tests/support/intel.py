@@ -41,7 +41,10 @@ class AsIf(Family):
         self._family, self._paper = family, paper
         self.name, self.language = family.name, family.language
         # Vectorising a GPU's kernel for the CPU takes seconds, far longer than running it at a test's sizes.
-        self.source, self.options = family.source, (*family.options, "-cl-opt-disable")
+        self.source, self.options = (
+            family.source,
+            (*family.options, *["-cl-opt-disable"] * (family.language == "opencl")),
+        )
 
     def unfit(self, problem, device):
         return self._family.unfit(problem, self._paper)

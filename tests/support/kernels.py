@@ -38,6 +38,8 @@ def _nvidia(model, capability, units, shared_bytes, cache_mib, memory_gib):
 H100 = _nvidia("NVIDIA H100 80GB HBM3", 90, 132, 232_448, 50, 79)
 A100 = _nvidia("NVIDIA A100-SXM4-80GB", 80, 108, 166_912, 40, 79)
 ADA = _nvidia("NVIDIA GeForce RTX 4090", 89, 128, 101_376, 72, 23)
+T4 = _nvidia("Tesla T4", 75, 40, 65_536, 4, 15)
+V100 = _nvidia("Tesla V100-SXM2-32GB", 70, 80, 98_304, 6, 31)
 
 
 @cache

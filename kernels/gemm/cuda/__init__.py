@@ -5,6 +5,7 @@ from tilewright.kernels.gemm.cuda.fma import FmaGemm
 from tilewright.kernels.gemm.cuda.hopper import HopperGemm
 from tilewright.kernels.gemm.cuda.mma import MmaGemm
 from tilewright.kernels.gemm.cuda.skinny import SkinnyGemm
-from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.grouped_gemm.problem import AnyGemm
 
-FAMILIES: tuple[Family[Gemm], ...] = (HopperGemm(), MmaGemm(), FmaGemm(), SkinnyGemm())
+WGMMA, MMA, FMA, SKINNY = HopperGemm(), MmaGemm(), FmaGemm(), SkinnyGemm()
+FAMILIES: tuple[Family[AnyGemm], ...] = (WGMMA, MMA, FMA, SKINNY)

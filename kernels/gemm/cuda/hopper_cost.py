@@ -15,13 +15,14 @@ from tilewright.kernels.gemm.cuda.hopper_shape import (
     Epilogue,
     Grid,
     Stream,
+    output_of,
     panel_k,
-    readable_factors,
+    readable_operands,
     roles,
     sides,
     transposes,
 )
-from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.grouped_gemm.problem import AnyGemm
 from tilewright.kernels.plan import ceil_div, round_up
 
 _SHARPNESS = 3.85
@@ -47,12 +48,12 @@ _UNALIGNED = 0.04  # stores by threads hold the products up, unless the other co
 _UNSTREAMED = 0.00716
 _ZERO_LINE_US = 0.002  # TMA fills a line with zeros more slowly than it loads one
 _KEPT_SHARE = 0.3  # of L2, that can pass through before half of what was there is gone
-_LEAK, _STREAMED_LEAK = 0.15, 0.3  # of a factor, read again for each doubling of the blocks that share it
+_LEAK, _STREAMED_LEAK = 0.15, 0.3  # of an operand, read again for each doubling of the blocks that share it
 _IN_STEP = 0.3  # of that, for Y, which neighbouring blocks share
 _DIRTY_SHARE = 0.385  # of L2, which output can fill before it has to reach memory
 
 
-def estimate_us(problem: Gemm, config: Config, device: Device) -> float:
+def estimate_us(problem: AnyGemm, config: Config, device: Device) -> float:
     block = Block.of(problem, config)
     grid = Grid.of(problem, config, block, device)
     blocks = grid.tiles * block.cluster * config["SLICES"]
@@ -71,7 +72,7 @@ def estimate_us(problem: Gemm, config: Config, device: Device) -> float:
     l2_us = blocks * grid.steps_per_part * _l2_bytes_per_step(problem, config, block, grid) / _L2_BYTES_PER_US
     loop_us = _slowest(working_us, l2_us, _memory_us(problem, config, block, grid, device, busy_share))
 
-    passes_us = rates.summing_us(problem, config["SLICES"]) + rates.repacking_us(problem, readable_factors)
+    passes_us = rates.reduction_us(output_of(problem, config)) + rates.repacking_us(problem, readable_operands)
     total_us = rates.LAUNCH_US + _MULTICAST_US * (block.cluster > block.split) + loop_us + store_us + passes_us
     unaligned = (problem.n | problem.ldc) % 8 and waves > 1 and not block.pingpong
     return total_us * (1 + _UNALIGNED if unaligned else 1) * _detour(config, block, waves)
@@ -81,14 +82,14 @@ def _slowest(first_us: float, second_us: float, third_us: float = 0.0) -> float:
     return math.pow(first_us**_SHARPNESS + second_us**_SHARPNESS + third_us**_SHARPNESS, 1 / _SHARPNESS)
 
 
-def _step_us(problem: Gemm, config: Config, block: Block, busy_share: float, in_flight: int) -> float:
+def _step_us(problem: AnyGemm, config: Config, block: Block, busy_share: float, in_flight: int) -> float:
     """One stage: the tensor cores, shared memory (wgmma reads Y anew for each slab), or the wait for its loads."""
     tensor_us = block.tile_m * block.tile_n / 32 / _TENSOR_CLOCKS_PER_US * (1 - _IDLE_BOOST * (1 - busy_share))
     lines = block.tile_m / 64 * (64 + block.tile_n) + block.tile_m + block.tile_n
     narrow = transposes(problem, config["SWAP"])[1] and block.tile_n % 64
     strips = block.tile_n // (16 if block.tile_n % 32 else 32) if narrow else 0
     shared_us = block.panels * (lines / _SHARED_LINES_PER_US + strips * _STRIP_US) + _STEP_US
-    # Only a factor that no other block shares can have a shorter box than its tile.
+    # Only an operand that no other block shares can have a shorter box than its tile.
     height, width = sides(problem, config["SWAP"])
     zeros = max(0, block.tile_m - height) * (block.cluster_n > 1) + max(0, block.tile_n - width) * (block.cluster_m > 1)
     loading_us = _LATENCY_US / in_flight + block.panels * zeros * _ZERO_LINE_US
@@ -101,7 +102,7 @@ def _store_us(block: Block) -> float:
     return block.tile_m * round_up(block.tile_n // block.split, block.chunk_columns or 8) / rate + adding_us
 
 
-def _l2_bytes_per_step(problem: Gemm, config: Config, block: Block, grid: Grid) -> float:
+def _l2_bytes_per_step(problem: AnyGemm, config: Config, block: Block, grid: Grid) -> float:
     """Even without a cluster, neighbouring blocks that ask for the same lines at once cost L2 less."""
     height, width = sides(problem, config["SWAP"])
     x, y = min(height, block.tile_m) / block.cluster_n, min(width, block.tile_n) / block.cluster_m
@@ -111,7 +112,7 @@ def _l2_bytes_per_step(problem: Gemm, config: Config, block: Block, grid: Grid) 
     return (x + y) * block.panels * 128 * (_STRADDLING if lds % 8 == 0 and lds % panel_k(problem) else 1)
 
 
-def _read_bytes(problem: Gemm, config: Config, block: Block, grid: Grid, device: Device) -> float:
+def _read_bytes(problem: AnyGemm, config: Config, block: Block, grid: Grid, device: Device) -> float:
     """Tiles run down a band of rows and then across it. Each wave reads the band's X again, and each band all of Y."""
     line_bytes = problem.k * 128 / panel_k(problem)
     x_bytes, y_bytes = (side * line_bytes for side in sides(problem, config["SWAP"]))
@@ -121,9 +122,9 @@ def _read_bytes(problem: Gemm, config: Config, block: Block, grid: Grid, device:
     band_bytes = x_bytes * down / grid.rows
     x, y = roles(config["SWAP"])
 
-    def reads(factor: Stream, passes: float, together: float, between_bytes: float) -> float:
-        apart = math.log2(together) * (1 if factor == x else _IN_STEP)
-        if config["STREAM"] == factor:
+    def reads(operand: Stream, passes: float, together: float, between_bytes: float) -> float:
+        apart = math.log2(together) * (1 if operand == x else _IN_STEP)
+        if config["STREAM"] == operand:
             return passes * (1 + _STREAMED_LEAK * apart)
         missed = 1 / (1 + (_KEPT_SHARE * device.cache_bytes / between_bytes) ** 2)
         return (1 + (passes - 1) * missed) * (1 + _LEAK * apart)
@@ -132,8 +133,8 @@ def _read_bytes(problem: Gemm, config: Config, block: Block, grid: Grid, device:
     return problem.batch * (x_bytes * x_reads + y_bytes * reads(y, grid.rows / down, down, band_bytes + y_bytes))
 
 
-def _memory_us(problem: Gemm, config: Config, block: Block, grid: Grid, device: Device, busy_share: float) -> float:
-    written_bytes = problem.batch * problem.m * problem.n * size_of(problem.dtype)
+def _memory_us(problem: AnyGemm, config: Config, block: Block, grid: Grid, device: Device, busy_share: float) -> float:
+    written_bytes = problem.batch * problem.m * problem.out_n * size_of(problem.out_dtype)
     read_bytes = _read_bytes(problem, config, block, grid, device)
     moved_bytes = read_bytes + max(0.0, written_bytes - _DIRTY_SHARE * device.cache_bytes)
     rate = min(rates.MEMORY_BYTES_PER_US, busy_share * device.compute_units * _UNIT_BYTES_PER_US)

@@ -1,50 +1,97 @@
 // The ways from the Hopper kernel's accumulators to C: straight from the registers, or through shared memory.
 #pragma once
-#include "hopper_ring.cuh"
-#include "output.cuh"
+#include "hopper_schedule.cuh"
 
 // A thread's part of its warpgroup's slabs, Width columns of each.
 template <int Width>
-using Sums = float[kSlabs][Width / 2];
-
-// Where a warpgroup's first slab lies in D, which is C, or C transposed if SWAP.
-struct Origin {
-  u32 matrix, row, column;
-};
+using Accumulators = float[kSlabs][Width / 2];
 
 struct Destination {
   Output c;
   const TensorMap& map;  // of C, if its rows are aligned: BY_TMA
+
+  __device__ __forceinline__ Output of(Origin at) const {
+    return GROUPED ? c.group(at.matrix, at.end) : c.matrix(at.matrix);
+  }
 };
 
+// Two interleaved rows or columns of D make one column of C.
+constexpr int kRowsPerOutput = kInterleaved && SWAP ? 2 : 1, kColumnsPerOutput = kInterleaved && !SWAP ? 2 : 1;
+
+// The row (y) and column (x) of a thread's first accumulator, in C or if SWAP in C transposed.
+__device__ __forceinline__ uint2 first_output(Origin at) {
+  const u32 row = (at.row + threadIdx.x % 128 / 32 * 16) / kRowsPerOutput + threadIdx.x % 32 / 4;
+  return {at.column / kColumnsPerOutput + threadIdx.x % 4 * 2, row};
+}
+
 template <int Width>
-__device__ __forceinline__ void store_directly(const Output& c, Origin at, const Sums<Width>& sums) {
-  const u32 row = at.row + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, column = at.column + threadIdx.x % 4 * 2;
+__device__ __forceinline__ void prefetch_epilogue(const Destination& to, Origin at) {
+  if constexpr (kFused) {
+    constexpr int kDown = 64 * kSlabs / kRowsPerOutput, kAcross = Width / kColumnsPerOutput;
+    const Epilogue tile = to.of(at).epilogue.at(at.in_a(), at.in_b() >> kInterleaved);
+    tile.prefetch<SWAP ? kAcross : kDown, SWAP ? kDown : kAcross, !STAGED>(threadIdx.x % 128);
+  }
+}
+
+template <int Width>
+__device__ __forceinline__ void store_directly(const Destination& to, Origin at, const Accumulators<Width>& accum) {
+  const uint2 first = first_output(at);
 #pragma unroll
   for (int slab = 0; slab < kSlabs; ++slab) {
 #pragma unroll
-    for (int j = 0; j < Width / 8; ++j) {
-      c.matrix(at.matrix).put_fragment<SWAP>(row + 64 * slab, column + 8 * j, &sums[slab][4 * j]);
+    for (int j = 0; j < Width / 8 / kColumnsPerOutput; ++j) {
+      to.of(at).put_fragment<SWAP>(first.y + 64 / kRowsPerOutput * slab, first.x + 8 * j,
+                                   &accum[slab][4 * kColumnsPerOutput * j]);
     }
   }
 }
 
 #if STAGED
-// A warpgroup's sums, rounded to 16 bits, and cut into chunks: 64 rows of D by up to 64 columns. In shared memory a
+// A warpgroup's results, rounded to 16 bits, and cut into chunks: 64 rows of D by up to 64 columns. In shared memory a
 // chunk lies as it does in C, so that it leaves in long runs: L2 takes the fragments' 16 bytes four times as slowly.
-template <int Width>
+template <int AccumulatorWidth>
 class Chunks {
  public:
-  static constexpr int kColumns = Width >= 64 ? 64 : Width >= 32 ? 32 : 16;
-  static constexpr int kPerSlab = ceil_div(Width, kColumns), kCount = kSlabs * kPerSlab;
+  static constexpr int kWidth = AccumulatorWidth / kColumnsPerOutput;
+  static constexpr int kColumns = kWidth >= 64 ? 64 : kWidth >= 32 ? 32 : 16;
+  static constexpr int kPerSlab = ceil_div(kWidth, kColumns), kCount = kSlabs * kPerSlab;
   static constexpr int kBytes = 64 * kColumns * 2;
-  static_assert(Width >= 16 && sizeof(OUT) == 2, "stmatrix moves 16x16 values of 16 bits");
+  static_assert(kWidth >= 16 && kRowsPerOutput == 1 && sizeof(OUT) == 2, "stmatrix moves 16x16 values of 16 bits");
 
-  __device__ __forceinline__ void take(Origin at, const Sums<Width>& sums) {
+  // Loads one of kCount parts of the residual into the registers that the results will replace. That is done before
+  // or during the main loop, so nothing waits for it.
+  template <int Part = 0>
+  __device__ __forceinline__ void fetch_residual(const Destination& to, Origin at, int part) {
+    if (Part == kCount - 1 || part == Part) {
+      constexpr int kPairs = kSlabs * kWidth / 4;
+      const Epilogue own = epilogue_of_thread(to, at);
+#pragma unroll
+      for (int index = Part * kPairs / kCount; index < (Part + 1) * kPairs / kCount; ++index) {
+        const int slab = index / (kWidth / 4), i = index % (kWidth / 4);
+        const int2 place = offset_in_c(slab, i, 0);
+        pairs_[slab][i] = own.residual_pair<SWAP, BY_TMA>(place.y, place.x);
+      }
+    } else if constexpr (Part < kCount - 1) {
+      fetch_residual<Part + 1>(to, at, part);
+    }
+  }
+
+  __device__ __forceinline__ void take(const Destination& to, Origin at, const Accumulators<AccumulatorWidth>& accum) {
+    const Epilogue own = epilogue_of_thread(to, at);
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
 #pragma unroll
-      for (int i = 0; i < Width / 4; ++i) pairs_[slab][i] = pack2<OUT>(sums[slab][2 * i], sums[slab][2 * i + 1]);
+      for (int i = 0; i < kWidth / 4; ++i) {
+        const float* d = &accum[slab][i / 2 * 4 * kColumnsPerOutput + i % 2 * 2];
+        float2 pair{d[0], d[1]};
+        if constexpr (kFused) {
+          const int2 first = offset_in_c(slab, i, 0), second = offset_in_c(slab, i, 1);
+          pair.x = own.activated(first.y, first.x, d[0], d[4 * kInterleaved]);
+          pair.y = own.activated(second.y, second.x, d[1], d[4 * kInterleaved + 1]);
+        }
+        if constexpr (RESIDUAL) pair.x += unpack2<OUT>(pairs_[slab][i]).x, pair.y += unpack2<OUT>(pairs_[slab][i]).y;
+        pairs_[slab][i] = pack2<OUT>(pair.x, pair.y);
+      }
     }
     at_ = at;
   }
@@ -70,11 +117,12 @@ class Chunks {
   __device__ __forceinline__ void drain(const Destination& to, u32 buffer, int chunk, int consumer) const {
     if constexpr (BY_TMA) fence_async_proxy();
     barrier_sync(kStaging + consumer, 128);
-    if constexpr (!BY_TMA) {
-      drain_by_threads(to.c, buffer, chunk);
-    } else if (leads()) {
-      const uint2 at = corner(chunk);
-      if (at.y < to.c.m && at.x < to.c.n) tma_store(to.map, buffer, at.x, at.y, at_.matrix);
+    const uint2 at = corner(chunk);
+    // TMA clips at the edges of C, but knows nothing of a group's end.
+    const bool by_tma = BY_TMA && (!GROUPED || at.y + (SWAP ? kColumns : 64) <= at_.end);
+    if (!by_tma) drain_by_threads(to.of(at_), buffer, chunk);
+    if (BY_TMA && leads()) {
+      if (by_tma && at.y < to.c.m && at.x < to.c.n) tma_store(to.map, buffer, at.x, at.y, at_.matrix_of_a());
       tma_store_commit();
     }
   }
@@ -90,14 +138,25 @@ class Chunks {
 
   static __device__ bool leads() { return threadIdx.x % 128 == 0; }
 
+  static __device__ __forceinline__ Epilogue epilogue_of_thread(const Destination& to, Origin at) {
+    const uint2 first = first_output(at);
+    return SWAP ? to.of(at).epilogue.at(first.x, first.y) : to.of(at).epilogue.at(first.y, first.x);
+  }
+
+  // From the thread's first element to one of a pair's two: x is the column and y the row.
+  static __device__ int2 offset_in_c(int slab, int pair, int which) {
+    const int down = 64 * slab + pair % 2 * 8, across = pair / 2 * 8 + which;
+    return SWAP ? int2{down, across} : int2{across, down};
+  }
+
   // A slab's last chunk ends with the slab, and may repeat columns of the one before.
   static __device__ constexpr int first_column(u32 chunk) {
-    return chunk % kPerSlab == kPerSlab - 1 ? Width - kColumns : chunk % kPerSlab * kColumns;
+    return chunk % kPerSlab == kPerSlab - 1 ? kWidth - kColumns : chunk % kPerSlab * kColumns;
   }
 
   // In C: x is the column and y the row.
   __device__ __forceinline__ uint2 corner(u32 chunk) const {
-    const u32 row = at_.row + chunk / kPerSlab * 64, column = at_.column + first_column(chunk);
+    const u32 row = at_.row + chunk / kPerSlab * 64, column = at_.column / kColumnsPerOutput + first_column(chunk);
     return SWAP ? uint2{row, column} : uint2{column, row};
   }
 
@@ -109,7 +168,7 @@ class Chunks {
     if (row >= output.m || column >= output.n) return;
     const bool both = column + 1 < output.n, aligned = both && output.ld % 2 == 0;
     const u32 rounds = min((output.m - row + kDown - 1) / kDown, kRounds);
-    OUT* to = output.matrix(at_.matrix).data + u64(row) * output.ld + column;
+    OUT* to = output.data + u64(row) * output.ld + column;
 #pragma unroll 8
     for (u32 i = 0; i < kRounds; ++i, to += u64(kDown) * output.ld) {
       const u32 address = buffer + swizzled<kLineBytes>(4 * thread + 512 * i);
@@ -121,15 +180,13 @@ class Chunks {
   }
 
   Origin at_;
-  u32 pairs_[kSlabs][Width / 4];
+  u32 pairs_[kSlabs][kWidth / 4];
 };
 
 // For a block with a single tile. Its ring has room for every chunk, so that none waits for another.
 template <int Width>
-__device__ __forceinline__ void store_through_ring(const Destination& to, Origin at, const Sums<Width>& sums, u32 free,
+__device__ __forceinline__ void store_through_ring(const Destination& to, const Chunks<Width>& chunks, u32 free,
                                                    int consumer) {
-  Chunks<Width> chunks;
-  chunks.take(at, sums);
   const u32 buffers = free + consumer * chunks.kCount * chunks.kBytes;
   barrier_sync(kProductsEnded, kConsumerThreads);
 #pragma unroll(BY_TMA ? Chunks<Width>::kCount : 1)
@@ -141,7 +198,8 @@ __device__ __forceinline__ void store_through_ring(const Destination& to, Origin
 }
 
 // For a persistent block. It holds a finished tile and writes it a chunk at a time through two buffers of its own,
-// which can be done between the products of the next tile, so that the tensor cores never wait.
+// which can be done between the products of the next tile, so that the tensor cores never wait. After that, the same
+// registers take the next tile's residual.
 class StagedStore {
  public:
   using Tile = Chunks<TILE_N>;
@@ -149,7 +207,30 @@ class StagedStore {
   __device__ StagedStore(const Destination& to, SharedLayout shared, int consumer)
       : to_(to), consumer_(consumer), buffers_(shared.epilogue() + consumer * 2 * Tile::kBytes) {}
 
-  __device__ __forceinline__ void take(Origin at, const Sums<TILE_N>& sums) { tile_.take(at, sums), next_ = 0; }
+  // A small part of what has to be done before the tile at `at` can be taken.
+  __device__ __forceinline__ void prepare(Origin at) {
+    if (DEFERRED && pending()) {
+      write_chunk();
+    } else if (RESIDUAL && next_ < 2 * Tile::kCount) {
+      tile_.fetch_residual(to_, at, next_++ - Tile::kCount);
+    }
+  }
+
+  __device__ __forceinline__ void take(Origin at, const Accumulators<TILE_N>& accum) {
+#pragma unroll 1
+    while (RESIDUAL && next_ < 2 * Tile::kCount) tile_.fetch_residual(to_, at, next_++ - Tile::kCount);
+    tile_.take(to_, at, accum), next_ = 0;
+  }
+
+  __device__ __forceinline__ void flush() {
+#pragma unroll 1
+    while (pending()) write_chunk();
+  }
+
+  // Shared memory must outlive the copies from it.
+  __device__ void finish() const { Tile::wait<0>(); }
+
+ private:
   __device__ bool pending() const { return next_ < Tile::kCount; }
 
   __device__ __forceinline__ void write_chunk() {
@@ -161,15 +242,11 @@ class StagedStore {
     ++next_, turn_ ^= Tile::kBytes;
   }
 
-  // Shared memory must outlive the copies from it.
-  __device__ void finish() const { Tile::wait<0>(); }
-
- private:
   const Destination& to_;
   const int consumer_;
   const u32 buffers_;
   u32 turn_ = 0;
-  int next_ = Tile::kCount;
+  int next_ = Tile::kCount;  // counts the chunks written, and then the parts of the residual fetched
   Tile tile_;
 };
 #endif

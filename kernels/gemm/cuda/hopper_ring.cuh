@@ -1,6 +1,7 @@
-// The Hopper kernel's shared memory: its barriers, the epilogue's buffers, and the ring of stages that TMA fills.
-// A stage is TILE_K of k in panels. A panel is 128 bytes of k, enough for four wgmma: first of X, then of Y.
+// The Hopper kernel's shared memory: barriers and tables, the epilogue's buffers, and the ring of stages that TMA
+// fills. A stage is TILE_K of k in panels. A panel is 128 bytes of k, enough for four wgmma: first of X, then of Y.
 #pragma once
+#include "output.cuh"
 #include "tma.cuh"
 #include "wgmma.cuh"
 
@@ -25,7 +26,8 @@ struct SharedLayout {
   __device__ u32 empty(int stage) const { return base + 8 * (STAGES + stage); }
   __device__ u32 rings_idle() const { return base + 16 * STAGES; }
   __device__ u32 sums_delivered() const { return rings_idle() + 8; }
-  __device__ u32 epilogue() const { return base + 1024; }
+  __device__ u32 tables() const { return rings_idle() + 16; }  // of the groups, then the stages' block scales
+  __device__ u32 epilogue() const { return base + HEADER_BYTES; }
   __device__ u32 stage(int stage) const { return epilogue() + EPILOGUE_BYTES + stage * kStageBytes; }
 };
 
@@ -60,17 +62,20 @@ struct ClusterPlace {
   __device__ u16 column_ranks() const { return ((1 << CLUSTER_M) - 1) << (rank - row()); }
 };
 
-// One factor's part of a panel: Rows by kPanelK. Sharers blocks need the same; each loads a share for all of them.
-// A factor with fewer rows than that may have a shorter box; what the other lines hold reaches no element of C.
+// One operand's part of a panel: Rows by kPanelK. Sharers blocks need the same; each loads a share for all of them.
+// An operand with fewer rows than that may have a shorter box; what the other lines hold reaches no element of C.
 // Stored along k, it is Rows lines of 128 bytes. Transposed, it is strips of 64 lines, each as wide as Rows allows.
-template <int Rows, bool Transposed, int Sharers, Evict Policy>
-struct Factor {
+// Interleaved, it is B for SwiGLU: 8 rows of the gate half and 8 of the up half take turns, so that one thread holds
+// the accumulators of both. Its rows are numbered in that order, and its map is [matrix, 16 rows, half, 8 rows, k].
+template <int Rows, bool Transposed, bool Interleaved, int Sharers, Evict Policy>
+struct Operand {
   static constexpr int kLineBytes = !Transposed || Rows % 64 == 0 ? 128 : Rows % 32 == 0 ? 64 : 32;
   static constexpr int kStrips = Transposed ? 2 * Rows / kLineBytes : 1;
   static constexpr int kStripBytes = Rows * 128 / kStrips;
   static constexpr int kShareLines = (Transposed ? 64 : Rows) / Sharers;
   static constexpr int kBytesPerProduct = Transposed ? 16 * kLineBytes : 32;
   static_assert(kShareLines % 8 == 0 && (!Transposed || Rows % 16 == 0), "a share is whole swizzle patterns");
+  static_assert(!Interleaved || (!Transposed && kShareLines % 16 == 0), "a share has both halves of its columns");
   static_assert(!Transposed || sizeof(ELEMENT) == 2, "wgmma transposes only 16-bit types");
 
   static __device__ __forceinline__ void load(u32 to, const TensorMap& map, u32 barrier, u32 share, u16 ranks, u32 row,
@@ -80,11 +85,20 @@ struct Factor {
       const u32 address = to + strip * kStripBytes + share * kShareLines * kLineBytes;
       const u32 inner = Transposed ? row + strip * kLineBytes / 2 : k;
       const u32 outer = (Transposed ? k : row) + share * kShareLines;
-      if constexpr (Sharers > 1) {
-        tma_multicast<Policy>(address, map, barrier, ranks, inner, outer, batch);
+      if constexpr (Interleaved) {
+        copy(address, map, barrier, ranks, inner, 0, 0, outer / 16, batch);
       } else {
-        tma_load<Policy>(address, map, barrier, inner, outer, batch);
+        copy(address, map, barrier, ranks, inner, outer, batch);
       }
+    }
+  }
+
+  template <class... Int>
+  static __device__ __forceinline__ void copy(u32 to, const TensorMap& map, u32 barrier, u16 ranks, Int... at) {
+    if constexpr (Sharers > 1) {
+      tma_multicast<Policy>(to, map, barrier, ranks, at...);
+    } else {
+      tma_load<Policy>(to, map, barrier, at...);
     }
   }
 
@@ -93,5 +107,5 @@ struct Factor {
   }
 };
 
-using FactorX = Factor<TILE_M, TRANS_X, CLUSTER_N, STREAM_X ? Evict::first : Evict::normal>;
-using FactorY = Factor<TILE_N, TRANS_Y, CLUSTER_M, STREAM_Y ? Evict::first : Evict::normal>;
+using OperandX = Operand<TILE_M, TRANS_X, kInterleaved && SWAP, CLUSTER_N, STREAM_X ? Evict::first : Evict::normal>;
+using OperandY = Operand<TILE_N, TRANS_Y, kInterleaved && !SWAP, CLUSTER_M, STREAM_Y ? Evict::first : Evict::normal>;

@@ -6,19 +6,21 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from tilewright.kernels.device import Device
+from tilewright.kernels.dtypes import FP8, size_of
 from tilewright.kernels.family import Config
-from tilewright.kernels.gemm.cuda.passes import Matrix, factors
-from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.gemm.cuda.passes import Matrix, Output, operands
+from tilewright.kernels.grouped_gemm.problem import AnyGemm, most_tile_rows
 from tilewright.kernels.plan import ceil_div, round_up
 
-_BARRIER_BYTES = 1024
+_STAGE_ALIGNMENT = 1024
+_TABLE_GROUPS = 256  # the table of groups grows in such steps, so that problems share binaries
 _RESERVED_BYTES = 1024  # that the system adds to every block
 
 _OWN_INBOX_BYTES = 32 * 1024
 _MOST_STAGES = 16
 _MOST_CLUSTER = 8
 _REGISTERS = 65536  # of one SM
-_SPARE_REGISTERS = 32  # that a consumer needs beside its sums
+_SPARE_REGISTERS = 32  # that a consumer needs beside its accumulators
 # By the number of consumers: a thread's registers at launch, and with those that the producer can give up.
 _EVEN_REGISTERS = {1: 255, 2: 168, 3: 128}
 _MOST_REGISTERS = {1: 255, 2: 240, 3: 160}
@@ -32,7 +34,7 @@ class Epilogue(IntEnum):
 
 
 class Stream(IntEnum):
-    """The factor that L2 is told to drop first. That pays where it is large, and read once or by neighbours only."""
+    """The operand that L2 is told to drop first. That pays where it is large, and read once or by neighbours only."""
 
     NEITHER = 0
     A = 1
@@ -51,12 +53,34 @@ class Block:
     cluster_n: int
     split: int
     epilogue: int
+    swap: bool
+    promoted_n: int  # the columns that FP8 sums apart and then promotes, or 0
+    in_flight: int  # so many of those at once
+    narrow_output: bool  # it writes 16-bit values
+    interleaved: bool  # it applies SwiGLU
+    residual: bool
+    block_scaled: bool
+    group_table_bytes: int
 
     @classmethod
-    def of(cls, problem: Gemm, config: Config) -> "Block":
+    def of(cls, problem: AnyGemm, config: Config) -> "Block":
         tile = config["TILE_M"], config["TILE_N"], config["TILE_K"] // panel_k(problem)
         cluster = config["CLUSTER_M"], config["CLUSTER_N"], config["SPLIT"]
-        return _shared_block(*tile, bool(config["PINGPONG"]), *cluster, config["EPILOGUE"])
+        output = output_of(problem, config)
+        return _shared_block(
+            *tile,
+            bool(config["PINGPONG"]),
+            *cluster,
+            config["EPILOGUE"],
+            bool(config["SWAP"]),
+            config["TILE_N"] // config.get("PIECES", 1) if problem.dtype in FP8 else 0,
+            config.get("IN_FLIGHT", 1),
+            size_of(problem.out_dtype) == 2 and not output.two_pass,
+            output.interleaved,
+            bool(problem.residual) and not output.two_pass,
+            problem.scale == "block",
+            8 * round_up(problem.groups, _TABLE_GROUPS),
+        )
 
     @cached_property
     def consumers(self) -> int:
@@ -71,19 +95,26 @@ class Block:
         return self.split == 1 and self.epilogue != Epilogue.IN_RING
 
     @cached_property
-    def chunk_columns(self) -> int:
-        """Of the pieces in which a staged epilogue writes, or 0 if the block has too few columns for that."""
-        return next(width for width in (64, 32, 16, 0) if width <= self.tile_n // self.split)
+    def output_columns(self) -> int:
+        """The columns of D that the block writes. Two interleaved ones count as one."""
+        return self.tile_n // self.split // (2 if self.interleaved and not self.swap else 1)
 
     @cached_property
-    def sums(self) -> int:
-        """Accumulators of a thread."""
+    def chunk_columns(self) -> int:
+        """Of the pieces in which a staged epilogue writes, or 0 if the block has too few columns for that."""
+        return next(width for width in (64, 32, 16, 0) if width <= self.output_columns)
+
+    @cached_property
+    def accumulators(self) -> int:
+        """The accumulators of one thread."""
         return self.tile_m * self.tile_n // (128 if self.pingpong else 128 * self.consumers)
 
     @cached_property
     def registers(self) -> int:
-        held = self.sums // 2 + 8 if self.epilogue == Epilogue.DEFERRED else 0
-        return self.sums + held + _SPARE_REGISTERS
+        holds = self.epilogue == Epilogue.DEFERRED or (self.residual and self.epilogue != Epilogue.DIRECT)
+        held = self.accumulators * self.output_columns // self.tile_n // 2 + 8 if holds else 0
+        scales = self.promoted_n // 4 if self.block_scaled and self.swap else 0
+        return self.accumulators + self.in_flight * self.promoted_n // 2 + scales + held + _SPARE_REGISTERS
 
     @cached_property
     def consumer_registers(self) -> int:
@@ -94,7 +125,7 @@ class Block:
 
     @cached_property
     def threads(self) -> int:
-        return 128 * self.consumers + (128 if self.consumer_registers else 32)
+        return 128 * self.consumers + (128 if self.consumer_registers else 64 if self.block_scaled else 32)
 
     @cached_property
     def stage_bytes(self) -> int:
@@ -112,16 +143,24 @@ class Block:
         return self.inbox_bytes if self.inbox_bytes <= _OWN_INBOX_BYTES else 0
 
     def most_stages(self, device: Device) -> int:
-        return min(_MOST_STAGES, (device.shared_bytes - _BARRIER_BYTES - self.epilogue_bytes) // self.stage_bytes)
+        room = device.shared_bytes - self.epilogue_bytes
+        stages = min(_MOST_STAGES, room // self.stage_bytes)
+        return stages - (self.header_bytes(stages) + stages * self.stage_bytes > room)
+
+    def header_bytes(self, stages: int) -> int:
+        """The barriers, the table of groups and the stages' block scales."""
+        rows_a, rows_b = (self.tile_n, self.tile_m) if self.swap else (self.tile_m, self.tile_n)
+        scale_bytes = self.panels * (4 * rows_a + 8 * ceil_div(rows_b, 16)) if self.block_scaled else 0
+        return round_up(16 + self.group_table_bytes + stages * (16 + scale_bytes), _STAGE_ALIGNMENT)
 
     def shared_bytes(self, stages: int) -> int:
-        return _BARRIER_BYTES + max(self.epilogue_bytes + stages * self.stage_bytes, self._ending_bytes)
+        return self.header_bytes(stages) + max(self.epilogue_bytes + stages * self.stage_bytes, self._ending_bytes)
 
     @cached_property
     def _ending_bytes(self) -> int:
         if self.epilogue != Epilogue.IN_RING:
             return self.inbox_bytes
-        return self.inbox_bytes + 2 * self.tile_m * round_up(self.tile_n // self.split, self.chunk_columns)
+        return self.inbox_bytes + 2 * self.tile_m * round_up(self.output_columns, self.chunk_columns)
 
     def usable_units(self, device: Device) -> int:
         """A cluster lies within one group of SMs, and clusters of more than two leave some of each group over."""
@@ -139,8 +178,16 @@ class Block:
         block_registers = 128 * (self.consumers + 1) * (self.registers + 16)
         return 1 if self.consumer_registers else max(1, _REGISTERS // block_registers)
 
-    def compiles(self, *, y_transposed: bool, narrow_output: bool) -> bool:
-        if self.epilogue != Epilogue.DIRECT and not (narrow_output and self.chunk_columns):
+    def compiles(self, *, y_transposed: bool) -> bool:
+        if self.epilogue != Epilogue.DIRECT and not (self.narrow_output and self.chunk_columns):
+            return False
+        if self.interleaved and (
+            self.epilogue != Epilogue.DIRECT if self.swap else self.tile_n % (16 * max(self.split, self.cluster_m))
+        ):
+            return False
+        if self.promoted_n and (self.pingpong or self.promoted_n % 8 or self.tile_n % self.promoted_n):
+            return False
+        if self.group_table_bytes and not self.persistent:
             return False
         if self.split > 1 and self.epilogue not in (Epilogue.DIRECT, Epilogue.IN_RING):
             return False
@@ -150,7 +197,7 @@ class Block:
             self.cluster <= _MOST_CLUSTER
             and self.registers <= _MOST_REGISTERS[self.consumers]
             # ptxas wants each wgmma to fit the registers of the launch, whatever setmaxnreg adds.
-            and self.tile_n // 2 + _SPARE_REGISTERS <= _EVEN_REGISTERS[self.consumers]
+            and (self.promoted_n or self.tile_n) // 2 + _SPARE_REGISTERS <= _EVEN_REGISTERS[self.consumers]
             and self.tile_n % (8 * self.split) == 0
             and self.tile_n % (16 if y_transposed else 8 * self.cluster_m) == 0
         )
@@ -165,55 +212,73 @@ class Grid(NamedTuple):
     rows: int
     columns: int
     tiles: int
-    clusters: int  # for each slice of k
+    clusters: int  # for each split of k
     steps: int
     steps_per_part: int
     stages: int
 
     @classmethod
-    def of(cls, problem: Gemm, config: Config, block: Block, device: Device) -> "Grid":
-        height, width = sides(problem, config["SWAP"])
-        rows, columns = (
-            ceil_div(height, block.tile_m * block.cluster_m),
-            ceil_div(width, block.tile_n * block.cluster_n),
-        )
+    def of(cls, problem: AnyGemm, config: Config, block: Block, device: Device) -> "Grid":
+        down, across = block.tile_m * block.cluster_m, block.tile_n * block.cluster_n
+        if block.swap:
+            rows, columns = ceil_div(problem.n, down), most_tile_rows(problem, across)
+        else:
+            rows, columns = most_tile_rows(problem, down), ceil_div(problem.n, across)
         tiles, steps = problem.batch * rows * columns, ceil_div(problem.k, config["TILE_K"])
         steps_per_part = ceil_div(steps, block.split * config["SLICES"])
         stages = config["STAGES"] or block.most_stages(device)
         room = max(1, block.usable_units(device) * block.per_unit(stages, device) // (block.cluster * config["SLICES"]))
         # The fewest clusters that need no more waves, so that all end together.
         clusters = ceil_div(tiles, ceil_div(tiles, room)) if block.persistent else tiles
+        if problem.groups:  # only the device knows how many of the tiles exist
+            clusters = min(tiles, room)
         return cls(rows, columns, tiles, clusters, steps, steps_per_part, stages)
 
 
-def panel_k(problem: Gemm) -> int:
-    return 32 if problem.compute == "tf32" else 64
+def panel_k(problem: AnyGemm) -> int:
+    return 128 // size_of(element_of(problem))
 
 
-def readable_factors(problem: Gemm) -> tuple[Matrix, Matrix]:
-    """A and B as the kernel reads them. wgmma takes tf32 only along k."""
-    a, b = factors(problem)
-    if problem.compute != "tf32":
+def element_of(problem: AnyGemm) -> str:
+    """The type that lies in shared memory."""
+    return "f32" if problem.compute == "tf32" else problem.compute
+
+
+def along_k_only(problem: AnyGemm) -> bool:
+    """wgmma transposes only 16-bit types."""
+    return size_of(element_of(problem)) != 2
+
+
+def output_of(problem: AnyGemm, config: Config) -> Output:
+    """TMA interleaves the two halves of B in units of 8 rows, if those run along k."""
+    pairs_halves = problem.gated and problem.n % 16 == 0 and (problem.trans_b or along_k_only(problem))
+    return Output(problem, config["SLICES"], pairs_halves)
+
+
+def readable_operands(problem: AnyGemm) -> tuple[Matrix, Matrix]:
+    """A and B as the kernel reads them."""
+    a, b = operands(problem)
+    if not along_k_only(problem):
         return a.readable_as(problem.compute), b.readable_as(problem.compute)
     return (
-        a.transposed() if problem.trans_a else a.readable_as("f32"),
-        b.readable_as("f32") if problem.trans_b else b.transposed(),
+        a.transposed() if problem.trans_a else a.readable_as(problem.dtype),
+        b.readable_as(problem.dtype) if problem.trans_b else b.transposed(),
     )
 
 
-def sides(problem: Gemm, swap: int) -> tuple[int, int]:
+def sides(problem: AnyGemm, swap: int) -> tuple[int, int]:
     """The rows of X and of Y."""
     return (problem.n, problem.m) if swap else (problem.m, problem.n)
 
 
 def roles(swap: int) -> tuple[Stream, Stream]:
-    """The factors that X and Y are."""
+    """The operands that X and Y are."""
     return (Stream.B, Stream.A) if swap else (Stream.A, Stream.B)
 
 
-def transposes(problem: Gemm, swap: int) -> tuple[bool, bool]:
+def transposes(problem: AnyGemm, swap: int) -> tuple[bool, bool]:
     """Whether the kernel reads X and Y with k outermost."""
-    if problem.compute == "tf32":
+    if along_k_only(problem):
         return False, False
     a, b = problem.trans_a, not problem.trans_b
     return (b, a) if swap else (a, b)

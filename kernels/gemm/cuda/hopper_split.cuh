@@ -4,7 +4,7 @@
 #include "hopper_epilogue.cuh"
 
 constexpr int kOwnedColumns = TILE_N / SPLIT;
-static_assert(kOwnedColumns % 8 == 0, "columns are owned in units of 8: four sums in each thread");
+static_assert(kOwnedColumns % 8 == 0, "columns are owned in units of 8: four accumulators in each thread");
 
 constexpr int kUnitBytes = kConsumerThreads * 16;
 constexpr int kMessageBytes = kSlabs * kOwnedColumns / 8 * kUnitBytes;  // from one block to another
@@ -16,7 +16,7 @@ __device__ __forceinline__ void init_split_barriers(SharedLayout shared) {
   mbarrier_expect(shared.sums_delivered(), (SPLIT - 1) * kMessageBytes);
 }
 
-__device__ __forceinline__ void add_over_cluster(Sums<kOwnedColumns>& totals, const Sums<TILE_N>& sums,
+__device__ __forceinline__ void add_over_cluster(Accumulators<kOwnedColumns>& totals, const Accumulators<TILE_N>& accum,
                                                  SharedLayout shared, ClusterPlace cluster) {
   constexpr int kUnits = kOwnedColumns / 8;
   if constexpr (EPILOGUE_BYTES == 0) {  // the inbox is too big for a place of its own, and takes the ring's
@@ -30,7 +30,7 @@ __device__ __forceinline__ void add_over_cluster(Sums<kOwnedColumns>& totals, co
     const u32 to = cluster_address(message, rank), delivered = cluster_address(shared.sums_delivered(), rank);
 #pragma unroll
     for (int unit = 0; unit < kSlabs * kUnits; ++unit) {
-      const float* d = &sums[unit / kUnits][(owner * kUnits + unit % kUnits) * 4];
+      const float* d = &accum[unit / kUnits][(owner * kUnits + unit % kUnits) * 4];
       const uint4 bits{__float_as_uint(d[0]), __float_as_uint(d[1]), __float_as_uint(d[2]), __float_as_uint(d[3])};
       if (owner == cluster.part()) {
         store_shared(message + unit * kUnitBytes, bits);

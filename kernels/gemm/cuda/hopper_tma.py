@@ -1,7 +1,7 @@
 """The Hopper kernel's TMA descriptors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tilewright.kernels.dtypes import size_of
@@ -13,13 +13,15 @@ _SWIZZLES: Mapping[int, Literal[32, 64, 128]] = {32: 32, 64: 64, 128: 128}
 
 
 @dataclass(frozen=True)
-class Factor:
+class TmaOperand:
     """X or Y, as its namesake in hopper_ring.cuh lays it out: `sharers` blocks each load a share of `tile` rows."""
 
     matrix: Matrix
     tile: int
     sharers: int
     transposed: bool
+    interleaved: bool = False  # it is B for SwiGLU
+    start_unit: int = 8  # of rows. TMA starts only on 16-byte boundaries
 
     @property
     def rows(self) -> int:
@@ -27,12 +29,12 @@ class Factor:
 
     @property
     def last_start(self) -> int:
-        """TMA starts only on 16-byte boundaries."""
-        return round_up(max(0, self.rows - self.tile), 8)
+        """Where the last tile starts, so that it does not stick out."""
+        return round_up(max(0, self.rows - self.tile), self.start_unit)
 
     @property
     def panel_bytes(self) -> int:
-        """What arrives in a block for each panel. Lines of zeros are slow, so a short factor goes without them."""
+        """What arrives in a block for each panel. Lines of zeros are slow, so a short operand goes without them."""
         return _LINE_BYTES * (self.tile if self.transposed or self.sharers > 1 else min(self.tile, self.rows))
 
     @property
@@ -40,6 +42,16 @@ class Factor:
         if self.transposed:
             return next(width for width in (64, 32, 16) if self.tile % width == 0), 64 // self.sharers
         return _LINE_BYTES // size_of(self.matrix.dtype), self.panel_bytes // _LINE_BYTES // self.sharers
+
+    @property
+    def map(self) -> TensorMap:
+        plain = tensor_map(self.matrix, self.box)
+        if not self.interleaved:
+            return plain
+        (k, rows, matrices), (row_bytes, matrix_bytes) = plain.shape, plain.strides_bytes
+        strides_bytes = (row_bytes, rows // 2 * row_bytes, 8 * row_bytes, matrix_bytes)
+        box = (self.box[0], 8, 2, self.box[1] // 16, 1)
+        return replace(plain, shape=(k, 8, 2, rows // 16, matrices), strides_bytes=strides_bytes, box=box)
 
 
 def tensor_map(matrix: Matrix, box: tuple[int, int]) -> TensorMap:

@@ -1,10 +1,10 @@
 // C = A * B on mma.sync, for sm_80 and later: f16, bf16, f64, and f32 data as tf32 or (AS_F16) as f16.
 //
 // A block makes one tile of TILE_M x TILE_N, and each of its WARPS_M x WARPS_N warps a rectangle of that. All threads
-// copy 128 bytes of k a step, by cp.async, into a ring of STAGES swizzled stages. blockIdx.y is a slice of k.
+// copy 128 bytes of k a step, by cp.async, into a ring of STAGES swizzled stages. blockIdx.y is the split of k.
 #include "mma.cuh"
 #include "repack.cuh"
-#include "slices.cuh"
+#include "split_k.cuh"
 #include "tiling.cuh"
 
 constexpr int kThreads = 32 * WARPS_M * WARPS_N;
@@ -15,24 +15,24 @@ constexpr int kDepth = sizeof(ELEMENT) == 2 || AS_F16 ? 16 : 8;  // k of one mma
 constexpr int kWarpM = TILE_M / WARPS_M, kWarpN = TILE_N / WARPS_N;
 static_assert(kWarpM % 16 == 0 && kWarpN % 16 == 0, "fragments are loaded 16 rows at a time");
 
-// What a lane holds of a factor, and of the sums.
+// What a lane holds of an operand, and of the sums.
 template <class Element>
 struct Registers {
   using Word = u32;
-  using Sum = float;
+  using Accumulator = float;
 };
 template <>
 struct Registers<f64> {
   using Word = double;
-  using Sum = double;
+  using Accumulator = double;
 };
 using Word = Registers<ELEMENT>::Word;
-using Sum = Registers<ELEMENT>::Sum;
+using Accumulator = Registers<ELEMENT>::Accumulator;
 
 // Rows of A or columns of B, by one step of k: Rows lines of 128 bytes. A line runs along k, or if Transposed across
 // the rows, and then kLine lines make a strip.
 template <int Rows, bool Transposed>
-struct Factor {
+struct Operand {
   static constexpr bool kByMatrix =
       sizeof(ELEMENT) == 2 || (sizeof(ELEMENT) == 4 && !Transposed);  // ldmatrix can read it
   static_assert(!Transposed || Rows % kLine == 0, "a transposed tile is whole strips");
@@ -101,7 +101,7 @@ struct Factor {
   template <bool RowsFirst, class Held>
   static __device__ __forceinline__ void fragment(Held (&words)[4], const char* tile, u32 row, u32 depth) {
     read<RowsFirst>(words, tile, row, depth);
-    if constexpr (AS_F16) {  // pairs k with k + 8, which is as good as with k + 1 since both factors do it
+    if constexpr (AS_F16) {  // pairs k with k + 8, which is as good as with k + 1 since both operands do it
       Held next[4];
       read<RowsFirst>(next, tile, row, depth + 8);
 #pragma unroll
@@ -113,8 +113,8 @@ struct Factor {
   }
 };
 
-using FactorA = Factor<TILE_M, TRANS_A>;
-using FactorB = Factor<TILE_N, !TRANS_B>;
+using OperandA = Operand<TILE_M, TRANS_A>;
+using OperandB = Operand<TILE_N, !TRANS_B>;
 
 template <class Element, class Held, class Total>
 __device__ __forceinline__ void multiply(Total (&d)[4], const Held (&a)[4], Held b0, Held b1) {
@@ -131,12 +131,14 @@ __device__ __forceinline__ void multiply(Total (&d)[4], const Held (&a)[4], Held
 
 extern "C" __global__ void __launch_bounds__(kThreads)
     gemm(const ELEMENT* a_data, const ELEMENT* b_data, u32 lda, u32 ldb, u32 k, OUT* c_data, u32 m, u32 n, u32 ldc,
-         u32 tile_rows, u32 tile_columns, u32 batches, u32 band, int steps, int steps_per_part) {
+         u32 tile_rows, u32 tile_columns, u32 batches, u32 band, int steps, int steps_per_part, const int* offsets,
+         EPILOGUE_PARAMETERS) {
   extern __shared__ __align__(128) char memory[];
-  const TilePlace tile = place_tile(blockIdx.x, tile_rows, tile_columns, band);
+  const BlockTile<TILE_M, TILE_N> tile(m, tile_rows, tile_columns, batches, band, offsets);
+  if (tile.empty()) return;
   const StepRange own = steps_of_part(blockIdx.y, steps_per_part, steps);
-  const FactorA a{a_data + u64(tile.batch) * (TRANS_A ? k : m) * lda, lda, m, k, tile.row * TILE_M};
-  const FactorB b{b_data + u64(tile.batch) * (TRANS_B ? n : k) * ldb, ldb, n, k, tile.column * TILE_N};
+  const OperandA a{a_data + u64(tile.matrix_of_a) * (TRANS_A ? k : m) * lda, lda, m, k, tile.first_row};
+  const OperandB b{b_data + u64(tile.matrix_of_b) * (TRANS_B ? n : k) * ldb, ldb, n, k, tile.first_column};
   const u32 warp_row = threadIdx.x / 32 / WARPS_N * kWarpM, warp_column = threadIdx.x / 32 % WARPS_N * kWarpN;
   const auto fetch = [&](int step) {
     if (step < own.count) {
@@ -147,12 +149,12 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     cp_async_commit();
   };
 
-  if (SLICED) launch_dependents();
+  if (TWO_PASS) launch_dependents();
   wait_for_previous_launch();
 #pragma unroll 1
   for (int step = 0; step < STAGES - 1; ++step) fetch(step);
 
-  Sum sums[kWarpM / 16][kWarpN / 8][4] = {};
+  Accumulator accum[kWarpM / 16][kWarpN / 8][4] = {};
 #pragma unroll 1
   for (int step = 0; step < own.count; ++step) {
     cp_async_wait<STAGES - 2>();
@@ -163,27 +165,27 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       Word b_words[kWarpN / 16][4];
 #pragma unroll
       for (int j = 0; j < kWarpN / 16; ++j) {
-        FactorB::fragment<false>(b_words[j], stage + TILE_M * 128, warp_column + 16 * j, depth);
+        OperandB::fragment<false>(b_words[j], stage + TILE_M * 128, warp_column + 16 * j, depth);
       }
 #pragma unroll
       for (int i = 0; i < kWarpM / 16; ++i) {
         Word a_words[4];
-        FactorA::fragment<true>(a_words, stage, warp_row + 16 * i, depth);
+        OperandA::fragment<true>(a_words, stage, warp_row + 16 * i, depth);
 #pragma unroll
         for (int j = 0; j < kWarpN / 8; ++j) {
-          multiply<ELEMENT>(sums[i][j], a_words, b_words[j / 2][j % 2 * 2], b_words[j / 2][j % 2 * 2 + 1]);
+          multiply<ELEMENT>(accum[i][j], a_words, b_words[j / 2][j % 2 * 2], b_words[j / 2][j % 2 * 2 + 1]);
         }
       }
       if (depth == 0) fetch(step + STAGES - 1);  // once the tensor cores have work
     }
   }
 
-  const Output c = Output{c_data, m, n, ldc}.matrix(u64(blockIdx.y) * batches + tile.batch);
+  const Output c = tile.output(Output::of(c_data, m, n, ldc, EPILOGUE_ARGUMENTS), batches);
   const u32 row = a.first_row + warp_row + threadIdx.x % 32 / 4,
             column = b.first_row + warp_column + threadIdx.x % 4 * 2;
 #pragma unroll
   for (int i = 0; i < kWarpM / 16; ++i) {
 #pragma unroll
-    for (int j = 0; j < kWarpN / 8; ++j) c.put_fragment(row + 16 * i, column + 8 * j, sums[i][j]);
+    for (int j = 0; j < kWarpN / 8; ++j) c.put_fragment(row + 16 * i, column + 8 * j, accum[i][j]);
   }
 }

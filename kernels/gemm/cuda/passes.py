@@ -1,10 +1,11 @@
-"""The launches around a product: repacking operands before it (repack.cuh), and adding slices of k after it."""
+"""The launches around a product: repacking operands before it (repack.cuh), and a second pass (split_k.cuh)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.kernels.dtypes import size_of
-from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.family import Config
+from tilewright.kernels.grouped_gemm.problem import AnyGemm
 from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, ceil_div, round_up
 
 _THREADS = 256
@@ -12,6 +13,7 @@ _VECTOR_BYTES = 16
 _LINE_BYTES = 128
 _SQUARE = 64
 _MOST_PARTIALS = 2**28
+_NULL = Scalar(0, "i64")
 
 
 def unsigned(*values: int) -> tuple[Scalar, ...]:
@@ -57,45 +59,96 @@ def _padded(length: int, dtype: str) -> int:
     return round_up(length, unit_bytes // size_of(dtype))
 
 
-def factors(problem: Gemm) -> tuple[Matrix, Matrix]:
+def operands(problem: AnyGemm) -> tuple[Matrix, Matrix]:
     m, n, k = problem.m, problem.n, problem.k
+    matrices_of_b = problem.groups or problem.batch
     return (
         Matrix("a", problem.dtype, problem.batch, *((k, m) if problem.trans_a else (m, k)), problem.lda),
-        Matrix("b", problem.dtype, problem.batch, *((n, k) if problem.trans_b else (k, n)), problem.ldb),
+        Matrix("b", problem.dtype, matrices_of_b, *((n, k) if problem.trans_b else (k, n)), problem.ldb),
     )
 
 
-def output(problem: Gemm, slices: int) -> Matrix:
-    """Where the product writes: C, or the partial sums of its slices."""
-    if slices == 1:
-        return Matrix("c", problem.dtype, problem.batch, problem.m, problem.n, problem.ldc)
-    dtype = "f64" if problem.dtype == "f64" else "f32"
-    return Matrix("partials", dtype, slices * problem.batch, problem.m, problem.n, problem.n)
+@dataclass(frozen=True)
+class Output:
+    """How the accumulators reach C: through the product's own epilogue, or as partial sums through a second pass."""
+
+    problem: AnyGemm
+    splits: int = 1  # of k
+    pairs_halves: bool = False  # the product can hold a SwiGLU's gate and up columns in one thread
+
+    @property
+    def two_pass(self) -> bool:
+        return self.splits > 1 or (self.problem.gated and not self.pairs_halves)
+
+    @property
+    def interleaved(self) -> bool:
+        """The product applies SwiGLU itself."""
+        return self.problem.gated and not self.two_pass
+
+    @property
+    def matrix(self) -> Matrix:
+        """What the product writes."""
+        problem = self.problem
+        if not self.two_pass:
+            return Matrix("c", problem.out_dtype, problem.batch, problem.m, problem.out_n, problem.ldc)
+        dtype = "f64" if problem.dtype == "f64" else "f32"
+        return Matrix("partials", dtype, self.splits * problem.batch, problem.m, problem.n, problem.n)
+
+    @property
+    def possible(self) -> bool:
+        problem = self.problem
+        if not self.two_pass:
+            return True
+        most = _MOST_PARTIALS if self.splits > 1 else 2**31
+        return not problem.groups and self.splits * problem.batch * problem.m * problem.n <= most
+
+    @property
+    def defines(self) -> Config:
+        """The macros of output.cuh, epilogue.cuh and tiling.cuh."""
+        problem = self.problem
+        return {
+            "OUT": self.matrix.dtype,
+            "RESULT": problem.out_dtype,
+            "TWO_PASS": self.two_pass,
+            "GROUPED": problem.groups > 0,
+            "SCALE": problem.scale,
+            "BIAS": problem.bias,
+            "ACTIVATION": problem.activation,
+            "RESIDUAL": problem.residual,
+        }
 
 
-def can_slice(problem: Gemm, slices: int) -> bool:
-    return slices == 1 or slices * problem.batch * problem.m * problem.n <= _MOST_PARTIALS
+def epilogue_args(problem: AnyGemm) -> tuple[Argument, ...]:
+    """Return the arguments for EPILOGUE_PARAMETERS."""
+    scaled = problem.scale != "none"
+    present = {"scale_a": scaled, "scale_b": scaled, "bias": problem.bias, "residual": problem.residual}
+    return tuple(Pointer(name) if given else _NULL for name, given in present.items())
 
 
-def surround(problem: Gemm, product: Launch, read: Sequence[Matrix], slices: int, *, overlap: bool) -> Plan:
-    """The whole call, for a product that reads A and B as `read`.
+def offsets_arg(problem: AnyGemm) -> Argument:
+    return Pointer("offsets") if problem.groups else _NULL
+
+
+def surround(product: Launch, read: Sequence[Matrix], output: Output, *, overlap: bool) -> Plan:
+    """Return the whole call, for a product that reads A and B as `read`.
 
     With `overlap`, each launch starts while the one before it ends.
     """
-    launches, scratch = [], []
-    for given, packed in zip(factors(problem), read, strict=True):
+    problem, launches, scratch = output.problem, [], []
+    for given, packed in zip(operands(problem), read, strict=True):
         if packed != given:
             launches.append(_transpose(given, packed) if packed.turned else _repack(given, packed))
             scratch.append(Scratch(packed.buffer, packed.size_bytes))
     launches.append(product)
-    if slices > 1:
-        partials, elements = output(problem, slices), problem.batch * problem.m * problem.n
+    if output.two_pass:
+        partials, elements = output.matrix, problem.batch * problem.m * problem.out_n
         args: tuple[Argument, ...] = (
             Pointer(partials.buffer),
             Pointer("c"),
-            *unsigned(elements, problem.n, problem.ldc, slices),
+            *unsigned(elements, problem.out_n, problem.ldc, output.splits, problem.m),
+            *epilogue_args(problem),
         )
-        launches.append(Launch("sum_slices", (ceil_div(elements, _THREADS),), (_THREADS,), args))
+        launches.append(Launch("reduce_split_k", (ceil_div(elements, _THREADS),), (_THREADS,), args))
         scratch.append(Scratch(partials.buffer, partials.size_bytes))
     return Plan((launches[0], *(replace(launch, overlaps=overlap) for launch in launches[1:])), tuple(scratch))
 

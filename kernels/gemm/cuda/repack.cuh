@@ -24,18 +24,18 @@ extern "C" __global__ void __launch_bounds__(256)
 }
 
 #if TRANSPOSES
-// Likewise for tf32, which wgmma reads only along k: a block of 32x8 threads turns a square of 64x64 over.
+// Likewise for tf32 and FP8, which wgmma reads only along k: a block of 32x8 threads turns a square of 64x64 over.
 extern "C" __global__ void __launch_bounds__(256)
-    transpose(const float* __restrict__ from, float* __restrict__ to, u32 rows, u32 length, u32 from_ld, u32 to_ld,
+    transpose(const DATA* __restrict__ from, DATA* __restrict__ to, u32 rows, u32 length, u32 from_ld, u32 to_ld,
               u32 squares_down, u32 squares_across) {
-  __shared__ float square[64][65];
+  __shared__ DATA square[64][65];
   launch_dependents();
   const u64 matrix = blockIdx.x / squares_across / squares_down;
   const u32 top = blockIdx.x / squares_across % squares_down * 64, left = blockIdx.x % squares_across * 64;
 #pragma unroll
   for (u32 i = 0; i < 16; ++i) {
     const u32 y = threadIdx.y + i / 2 * 8, x = threadIdx.x + i % 2 * 32;
-    square[y][x] = top + y < rows && left + x < length ? from[(matrix * rows + top + y) * from_ld + left + x] : 0.f;
+    square[y][x] = top + y < rows && left + x < length ? from[(matrix * rows + top + y) * from_ld + left + x] : DATA{};
   }
   __syncthreads();
 #pragma unroll

@@ -1,13 +1,14 @@
 // C = A * B transposed for a few rows of A, where reading B once is all the work. For sm_80 and later.
 //
 // A block takes TILE_N rows of B and TILE_M of A. Its WARPS warps take turns along k, DEPTH * 32 at a time, and load
-// straight into mma fragments: a lane's 16 bytes stand in for the k that the instruction expects, and both factors
+// straight into mma fragments: a lane's 16 bytes stand in for the k that the instruction expects, and both operands
 // agree on that. There is nothing to set up before the first load. The warps' sums meet in shared memory.
+// n counts the columns of C. For SwiGLU, units of 8 rows of B come from its gate half and its up half in turn.
 #include "mma.cuh"
 #include "output.cuh"
 #include "tma.cuh"
 
-constexpr int kUnits = TILE_N / 8;
+constexpr int kUnits = TILE_N / 8, kHalves = 1 + kInterleaved;
 static_assert(TILE_M == 8 || TILE_M == 16, "one mma covers all rows of A");
 
 // B is read once, so it should displace nothing.
@@ -22,15 +23,20 @@ __device__ __forceinline__ uint4 load_once(const ELEMENT* from, bool inside) {
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
-    gemm(const ELEMENT* __restrict__ a, const ELEMENT* __restrict__ b, u32 lda, u32 ldb, u32 k, ELEMENT* c_data, u32 m,
-         u32 n, u32 ldc) {
+    gemm(const ELEMENT* __restrict__ a, const ELEMENT* __restrict__ b, u32 lda, u32 ldb, u32 k, OUT* c_data, u32 m,
+         u32 n, u32 ldc, EPILOGUE_PARAMETERS) {
   __shared__ float4 partials[WARPS][kUnits][32];
   const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32, batch = blockIdx.z;
-  const u32 row = blockIdx.y * TILE_M + lane / 4, first_column = blockIdx.x * TILE_N;
+  const u32 row = blockIdx.y * TILE_M + lane / 4, first_column = blockIdx.x * (TILE_N / kHalves);
   a += (u64(batch) * m + row) * lda;
-  b += (u64(batch) * n + first_column + lane / 4) * ldb;
+  b += (u64(batch) * kHalves * n + first_column + lane / 4) * ldb;
 
-  float sums[kUnits][4] = {};
+  const Output c = Output::of(c_data, m, n, ldc, EPILOGUE_ARGUMENTS).matrix(batch);
+  if (kFused && threadIdx.x < 128) {
+    c.epilogue.at(blockIdx.y * TILE_M, first_column).prefetch<TILE_M, TILE_N / kHalves, true>(threadIdx.x);
+  }
+
+  float accum[kUnits][4] = {};
 #pragma unroll 1
   for (u32 first_k = warp * DEPTH * 32; first_k < k; first_k += WARPS * DEPTH * 32) {
     const u32 own_k = first_k + lane % 4 * 8;
@@ -39,8 +45,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
     for (int j = 0; j < kUnits; ++j) {
 #pragma unroll
       for (int d = 0; d < DEPTH; ++d) {
-        const bool inside = first_column + lane / 4 + 8 * j < n && own_k + 32 * d < k;
-        b_words[j][d] = load_once(b + u64(8 * j) * ldb + own_k + 32 * d, inside);
+        const bool inside = first_column + lane / 4 + 8 * (j / kHalves) < n && own_k + 32 * d < k;
+        b_words[j][d] = load_once(b + u64(8 * (j / kHalves) + j % kHalves * n) * ldb + own_k + 32 * d, inside);
       }
     }
 #pragma unroll
@@ -58,26 +64,26 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
       const uint4 upper = a_words[0][d], lower = a_words[1][d];
 #pragma unroll
       for (int j = 0; j < kUnits; ++j) {
-        mma<ELEMENT>(sums[j], {upper.x, lower.x, upper.y, lower.y}, b_words[j][d].x, b_words[j][d].y);
-        mma<ELEMENT>(sums[j], {upper.z, lower.z, upper.w, lower.w}, b_words[j][d].z, b_words[j][d].w);
+        mma<ELEMENT>(accum[j], {upper.x, lower.x, upper.y, lower.y}, b_words[j][d].x, b_words[j][d].y);
+        mma<ELEMENT>(accum[j], {upper.z, lower.z, upper.w, lower.w}, b_words[j][d].z, b_words[j][d].w);
       }
     }
   }
 
 #pragma unroll
-  for (int j = 0; j < kUnits; ++j) partials[warp][j][lane] = {sums[j][0], sums[j][1], sums[j][2], sums[j][3]};
+  for (int j = 0; j < kUnits; ++j) partials[warp][j][lane] = {accum[j][0], accum[j][1], accum[j][2], accum[j][3]};
   __syncthreads();
-  const Output c = Output{c_data, m, n, ldc}.matrix(batch);
 #pragma unroll 1
-  for (u32 j = warp; j < kUnits; j += WARPS) {
-    float4 total = {};
+  for (u32 j = warp; j < kUnits / kHalves; j += WARPS) {
+    float totals[8] = {};  // the last four are the up half
 #pragma unroll
-    for (int from = 0; from < WARPS; ++from) {
-      const float4 v = partials[from][j][lane];
-      total.x += v.x, total.y += v.y, total.z += v.z, total.w += v.w;
+    for (int i = 0; i < WARPS * kHalves; ++i) {
+      const float4 v = partials[i / kHalves][kHalves * j + i % kHalves][lane];
+      float* total = totals + i % kHalves * 4;
+      total[0] += v.x, total[1] += v.y, total[2] += v.z, total[3] += v.w;
     }
     const u32 column = first_column + 8 * j + lane % 4 * 2;
-    c.put(row, column, {total.x, total.y});
-    if constexpr (TILE_M == 16) c.put(row + 8, column, {total.z, total.w});
+    c.put(row, column, {totals[0], totals[1]}, totals + 4);
+    if constexpr (TILE_M == 16) c.put(row + 8, column, {totals[2], totals[3]}, totals + 6);
   }
 }

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Family, Params
 from tilewright.kernels.gemm.cuda import passes, rates
-from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.grouped_gemm.problem import AnyGemm
 from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, ceil_div
 from tilewright.kernels.source import Source
 
@@ -16,12 +16,12 @@ _REGISTERS = 65536  # of one SM
 _REREAD = 0.85  # of B, for each further tile of A: L2 is told to drop it first
 
 
-class SkinnyGemm(Family[Gemm]):
+class SkinnyGemm(Family[AnyGemm]):
     name = "gemm_skinny"
     language = "cuda"
     source = Source.beside(__file__, "skinny.cu")
 
-    def unfit(self, problem: Gemm, device: Device) -> str | None:
+    def unfit(self, problem: AnyGemm, device: Device) -> str | None:
         if reason := device.lacks("mma"):
             return reason
         if problem.dtype not in ("f16", "bf16") or problem.layout != "nt":
@@ -30,7 +30,7 @@ class SkinnyGemm(Family[Gemm]):
             return f"takes m up to {_MOST_ROWS} and batch up to {_MOST_BATCHES}"
         return "needs k, lda and ldb in multiples of 8" if (problem.k | problem.lda | problem.ldb) % 8 else None
 
-    def params(self, problem: Gemm, device: Device) -> Params:
+    def params(self, problem: AnyGemm, device: Device) -> Params:
         return {
             "TILE_M": (8,) if problem.m <= 8 else (16,),
             "TILE_N": (8, 16, 24, 32, 48),
@@ -38,34 +38,36 @@ class SkinnyGemm(Family[Gemm]):
             "DEPTH": (2, 4, 8),
         }
 
-    def legal(self, problem: Gemm, config: Config, device: Device) -> bool:
+    def legal(self, problem: AnyGemm, config: Config, device: Device) -> bool:
         return bool(
-            _registers(config) <= min(255, _REGISTERS // (32 * config["WARPS"]))
+            config["TILE_N"] % (16 if problem.gated else 8) == 0
+            and _registers(config) <= min(255, _REGISTERS // (32 * config["WARPS"]))
             and 64 * config["WARPS"] * config["TILE_N"] <= _STATIC_SHARED_BYTES
         )
 
-    def safe(self, problem: Gemm, device: Device) -> Config:
+    def safe(self, problem: AnyGemm, device: Device) -> Config:
         return {"TILE_M": 8 if problem.m <= 8 else 16, "TILE_N": 16, "WARPS": 8, "DEPTH": 4}
 
-    def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
-        return {**config, "ELEMENT": problem.dtype, "OUT": problem.dtype}
+    def defines(self, problem: AnyGemm, config: Config, device: Device) -> Config:
+        return {**config, "ELEMENT": problem.dtype, **passes.Output(problem, pairs_halves=True).defines}
 
-    def tiles(self, problem: Gemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
+    def tiles(self, problem: AnyGemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
         turn = 32 * config["DEPTH"]
         return {"m": [config["TILE_M"]], "n": [config["TILE_N"]], "k": [8, turn, turn * config["WARPS"]]}
 
-    def launches(self, problem: Gemm, config: Config, device: Device) -> Plan:
+    def launches(self, problem: AnyGemm, config: Config, device: Device) -> Plan:
         args: tuple[Argument, ...] = (
             Pointer("a"),
             Pointer("b"),
             *passes.unsigned(problem.lda, problem.ldb, problem.k),
             Pointer("c"),
-            *passes.unsigned(problem.m, problem.n, problem.ldc),
+            *passes.unsigned(problem.m, problem.out_n, problem.ldc),
+            *passes.epilogue_args(problem),
         )
         groups = (ceil_div(problem.n, config["TILE_N"]), ceil_div(problem.m, config["TILE_M"]), problem.batch)
         return Plan((Launch("gemm", groups, (32 * config["WARPS"],), args),))
 
-    def cost_us(self, problem: Gemm, config: Config, device: Device) -> float:
+    def cost_us(self, problem: AnyGemm, config: Config, device: Device) -> float:
         blocks = problem.batch * ceil_div(problem.n, config["TILE_N"]) * ceil_div(problem.m, config["TILE_M"])
         room = max(1, _REGISTERS // (32 * config["WARPS"] * _registers(config)))
         turns = ceil_div(blocks, room * device.compute_units) * ceil_div(

@@ -1,4 +1,4 @@
-"""What the mma.sync and FMA families share: one block for each tile and slice of k, and the same arguments."""
+"""What the mma.sync and FMA families share: one block for each tile and split of k, and the same arguments."""
 
 import math
 from abc import abstractmethod
@@ -9,7 +9,7 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.dtypes import size_of
 from tilewright.kernels.family import Config, Family
 from tilewright.kernels.gemm.cuda import passes, rates
-from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.grouped_gemm.problem import AnyGemm, most_tile_rows
 from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, ceil_div
 
 _BAND = 8
@@ -27,62 +27,65 @@ class Block:
     latency_clocks: float  # of a step that has the SM to itself
 
 
-class TiledGemm(Family[Gemm]):
+class TiledGemm(Family[AnyGemm]):
     language = "cuda"
 
-    def readable_factors(self, problem: Gemm) -> Sequence[passes.Matrix]:
+    def readable_operands(self, problem: AnyGemm) -> Sequence[passes.Matrix]:
         """A and B as the kernel reads them."""
-        return passes.factors(problem)
+        return passes.operands(problem)
 
     @abstractmethod
-    def block(self, problem: Gemm, config: Config) -> Block: ...
+    def block(self, problem: AnyGemm, config: Config) -> Block: ...
 
     @abstractmethod
-    def compiles(self, problem: Gemm, config: Config) -> bool: ...
+    def compiles(self, problem: AnyGemm, config: Config) -> bool: ...
 
-    def legal(self, problem: Gemm, config: Config, device: Device) -> bool:
+    def legal(self, problem: AnyGemm, config: Config, device: Device) -> bool:
         return (
             self.compiles(problem, config)
             and self.block(problem, config).shared_bytes <= device.shared_bytes
             and problem.batch * math.prod(_grid(problem, config)) < 2**31
-            and passes.can_slice(problem, config["SLICES"])
+            and passes.Output(problem, config["SLICES"]).possible
         )
 
-    def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
+    def defines(self, problem: AnyGemm, config: Config, device: Device) -> Config:
         return {
             **{name: value for name, value in config.items() if name != "SLICES"},
             "DATA": problem.dtype,
-            "OUT": passes.output(problem, config["SLICES"]).dtype,
-            "SLICED": config["SLICES"] > 1,
+            **passes.Output(problem, config["SLICES"]).defines,
             "TRANS_A": problem.trans_a,
             "TRANS_B": problem.trans_b,
         }
 
-    def tiles(self, problem: Gemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
+    def tiles(self, problem: AnyGemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
         tile_k = self.block(problem, config).tile_k
         return {"m": [config["TILE_M"]], "n": [config["TILE_N"]], "k": [tile_k, tile_k * max(4, config["SLICES"])]}
 
-    def launches(self, problem: Gemm, config: Config, device: Device) -> Plan:
-        block, slices, (rows, columns) = self.block(problem, config), config["SLICES"], _grid(problem, config)
-        a, b = self.readable_factors(problem)
-        c, steps = passes.output(problem, slices), ceil_div(problem.k, block.tile_k)
+    def launches(self, problem: AnyGemm, config: Config, device: Device) -> Plan:
+        block, splits, (rows, columns) = self.block(problem, config), config["SLICES"], _grid(problem, config)
+        a, b = self.readable_operands(problem)
+        output = passes.Output(problem, splits)
+        c, steps = output.matrix, ceil_div(problem.k, block.tile_k)
         args: tuple[Argument, ...] = (
             Pointer(a.buffer),
             Pointer(b.buffer),
             *passes.unsigned(a.ld, b.ld, problem.k),
             Pointer(c.buffer),
             *passes.unsigned(problem.m, problem.n, c.ld),
-            *passes.unsigned(rows, columns, problem.batch, min(_BAND, rows), steps, ceil_div(steps, slices)),
+            *passes.unsigned(rows, columns, problem.groups or problem.batch, min(_BAND, rows)),
+            *passes.unsigned(steps, ceil_div(steps, splits)),
+            passes.offsets_arg(problem),
+            *passes.epilogue_args(problem),
         )
-        product = Launch("gemm", (problem.batch * rows * columns, slices), (block.threads,), args, block.shared_bytes)
-        return passes.surround(problem, product, (a, b), slices, overlap=device.has("pdl"))
+        product = Launch("gemm", (problem.batch * rows * columns, splits), (block.threads,), args, block.shared_bytes)
+        return passes.surround(product, (a, b), output, overlap=device.has("pdl"))
 
-    def cost_us(self, problem: Gemm, config: Config, device: Device) -> float:
-        block, slices = self.block(problem, config), config["SLICES"]
-        blocks = problem.batch * math.prod(_grid(problem, config)) * slices
+    def cost_us(self, problem: AnyGemm, config: Config, device: Device) -> float:
+        block, splits = self.block(problem, config), config["SLICES"]
+        blocks = problem.batch * math.prod(_grid(problem, config)) * splits
         per_unit = ceil_div(blocks, device.compute_units)
         room = min(device.shared_bytes // block.shared_bytes, _REGISTERS // (block.threads * block.registers))
-        steps = ceil_div(problem.k, block.tile_k * slices) + 1
+        steps = ceil_div(problem.k, block.tile_k * splits) + 1
         busy, waiting = per_unit * block.step_clocks, ceil_div(per_unit, max(1, room)) * block.latency_clocks
         loaded_bytes = blocks * steps * block.tile_k * (config["TILE_M"] + config["TILE_N"]) * size_of(problem.dtype)
         limits_us = (
@@ -90,13 +93,14 @@ class TiledGemm(Family[Gemm]):
             loaded_bytes / rates.L2_BYTES_PER_US,
             rates.reading_us(problem),
         )
-        passes_us = rates.summing_us(problem, slices) + rates.repacking_us(problem, self.readable_factors)
+        passes_us = rates.reduction_us(passes.Output(problem, splits))
+        passes_us += rates.repacking_us(problem, self.readable_operands)
         return rates.LAUNCH_US + _START_US + max(limits_us) + 0.15 * sum(limits_us) + passes_us
 
-    def safe_slices(self, problem: Gemm, device: Device) -> int:
+    def safe_split_k(self, problem: AnyGemm, device: Device) -> int:
         """A very long k on a few blocks would take a hundred times too long."""
-        return rates.slice_counts(problem, device)[-1] if problem.k > 2**14 else 1
+        return rates.split_k_counts(problem, device)[-1] if problem.k > 2**14 else 1
 
 
-def _grid(problem: Gemm, config: Config) -> tuple[int, int]:
-    return ceil_div(problem.m, config["TILE_M"]), ceil_div(problem.n, config["TILE_N"])
+def _grid(problem: AnyGemm, config: Config) -> tuple[int, int]:
+    return most_tile_rows(problem, config["TILE_M"]), ceil_div(problem.n, config["TILE_N"])

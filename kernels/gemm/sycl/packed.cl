@@ -3,6 +3,9 @@
 // and runs the register tile along them. Packing widens, transposes and pads, so there is one inner loop for all cases.
 // Between blocks of k the sums rest in the worker's own memory, at full precision and in the order of their use.
 #include "cpu.clh"
+#include "dequantize.clh"
+#include "epilogue.clh"
+#include "groups.clh"
 
 #define STEPS_AHEAD 6
 
@@ -60,10 +63,10 @@ INLINE void pack_b(__global lanes_t* to, long panel_vectors, const __global elem
 #endif
 }
 
-INLINE void store_tile(__global element_t* c, long ldc, const __global lanes_t* sums, int rows, int columns) {
+INLINE void store_tile(OUTPUT_PARAMETERS, long top, long left, const __global lanes_t* accum, int rows, int columns) {
   NO_UNROLL for (int row = 0; row < min(rows, MR); ++row) {
-    UNROLL for (int vector = 0; vector < NV; ++vector) {
-      store_up_to(c + row * ldc + vector * LANES, sums[row * NV + vector], columns - vector * LANES);
+    NO_UNROLL for (int column = 0; column < min(columns, NR); column += LANES) {
+      store_output(OUTPUT_ARGUMENTS, top + row, left + column, accum[row * NV + column / LANES], columns - column);
     }
   }
 }
@@ -85,8 +88,9 @@ INLINE void prefetch_share(upcoming_t* next) {
   }
 }
 
-WORKER void gemm_packed(const __global element_t* a, const __global element_t* b, __global element_t* c, int m, int n,
-                        int k, long lda, long ldb, long ldc, int batch, int block_m, int block_n, int block_k,
+WORKER void gemm_packed(const __global element_t* a, const __global element_t* b, int m, int n, int k, long lda,
+                        long ldb, const __global int* offsets, int groups, OUTPUT_PARAMETERS, int batch, int blocks_m,
+                        int block_m, int block_n, int block_k,
                         __global real_t* memory, long worker_reals, __global uint* counter) {
   const long panel_vectors = (block_k + LANES + 1) * NV;  // an odd length spreads the panels over the cache's sets
   __global real_t* packed_a = memory + get_group_id(0) * worker_reals;
@@ -95,15 +99,16 @@ WORKER void gemm_packed(const __global element_t* a, const __global element_t* b
   const long a_row = TRANS_A ? 1 : lda, a_step = TRANS_A ? lda : 1;
   const long b_column = TRANS_B ? ldb : 1, b_step = TRANS_B ? 1 : ldb;
 
-  const long blocks_m = ceil_div(m, block_m), blocks_n = ceil_div(n, block_n), tasks = batch * blocks_m * blocks_n;
+  const long blocks_n = ceil_div(n, block_n), tasks = blocks_n * blocks_m * batch;
   for (long task = get_group_id(0); task < tasks; task = next_task(counter, tasks)) {
     const long matrix = task / (blocks_m * blocks_n);
-    const long top = task / blocks_n % blocks_m * block_m, left = task % blocks_n * block_n;
-    const int rows = min((long)block_m, m - top), columns = min((long)block_n, n - left);
+    const rows_t own = rows_of_tile(matrix, task / blocks_n % blocks_m, block_m, m, offsets, groups);
+    if (own.first >= own.end) continue;
+    const long top = own.first, left = task % blocks_n * block_n;
+    const int rows = min((long)block_m, own.end - top), columns = min((long)block_n, n - left);
     const int panels = ceil_div(columns, NR);
     const __global element_t* own_a = a + matrix * (TRANS_A ? k : m) * lda + top * a_row;
-    const __global element_t* own_b = b + matrix * (TRANS_B ? n : k) * ldb + left * b_column;
-    __global element_t* own_c = c + (matrix * m + top) * ldc + left;
+    const __global element_t* own_b = b + own.matrix_of_b * (TRANS_B ? n : k) * ldb + left * b_column;
 
     for (long front = 0; front < k; front += block_k, own_a += block_k * a_step, own_b += block_k * b_step) {
       const int depth = min((long)block_k, k - front);
@@ -120,12 +125,14 @@ WORKER void gemm_packed(const __global element_t* a, const __global element_t* b
         const __global lanes_t* panel = packed_b;
         for (int column = 0; column < columns; column += NR, panel += panel_vectors) {
           prefetch_share(&next_a);
-          lanes_t sums[MR][NV];
-          FOR_TILE(r, v) sums[r][v] = 0;
-          multiply_tile(sums, packed_a + row % A_ROWS * A_PITCH, A_ROW_STRIDE, A_STEP_STRIDE, panel, depth, true);
-          if (front > 0) FOR_TILE(r, v) sums[r][v] += rest[r * NV + v];
-          FOR_TILE(r, v) rest[r * NV + v] = sums[r][v];
-          if (front + depth == k) store_tile(own_c + row * ldc + column, ldc, rest, rows - row, columns - column);
+          lanes_t accum[MR][NV];
+          FOR_TILE(r, v) accum[r][v] = 0;
+          multiply_tile(accum, packed_a + row % A_ROWS * A_PITCH, A_ROW_STRIDE, A_STEP_STRIDE, panel, depth, true);
+          if (front > 0) FOR_TILE(r, v) accum[r][v] += rest[r * NV + v];
+          FOR_TILE(r, v) rest[r * NV + v] = accum[r][v];
+          if (front + depth == k) {
+store_tile(OUTPUT_ARGUMENTS, matrix * m + top + row, left + column, rest, rows - row, columns - column);
+}
           if (k > block_k) rest += MR * NV;
         }
       }

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tilewright.kernels import opencl
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Family, Params
-from tilewright.kernels.gemm.problem import Gemm
-from tilewright.kernels.gemm.sycl.arguments import problem_args, problem_defines
+from tilewright.kernels.gemm.sycl import passes
+from tilewright.kernels.grouped_gemm.problem import AnyGemm, most_tile_rows
 from tilewright.kernels.opencl import RegisterTile
 from tilewright.kernels.plan import Plan, Scalar, ceil_div, round_up
 from tilewright.kernels.source import Source
@@ -24,10 +24,11 @@ class _Blocks:
     m: int
     n: int
     k: int
+    tile_rows: int
     tasks: int
 
     @classmethod
-    def of(cls, problem: Gemm, config: Config, tile: RegisterTile) -> "_Blocks":
+    def of(cls, problem: AnyGemm, config: Config, tile: RegisterTile) -> "_Blocks":
         m, n, k = (
             round_up(ceil_div(size, ceil_div(size, config[name])), unit)
             for size, name, unit in (
@@ -36,10 +37,11 @@ class _Blocks:
                 (problem.k, "KC", 16),
             )
         )
-        return cls(m, n, k, problem.batch * ceil_div(problem.m, m) * ceil_div(problem.n, n))
+        tile_rows = most_tile_rows(problem, m)
+        return cls(m, n, k, tile_rows, problem.batch * tile_rows * ceil_div(problem.n, n))
 
 
-class PackedGemm(Family[Gemm]):
+class PackedGemm(Family[AnyGemm]):
     """MR × NV is the register tile. MC, NC and KC are the cache blocks, which are run-time arguments."""
 
     name = "gemm_packed"
@@ -47,10 +49,10 @@ class PackedGemm(Family[Gemm]):
     source = Source.beside(__file__, "packed.cl")
     options = opencl.OPTIONS
 
-    def unfit(self, problem: Gemm, device: Device) -> str | None:
+    def unfit(self, problem: AnyGemm, device: Device) -> str | None:
         return opencl.unfit("cpu", problem.dtype, device)
 
-    def params(self, problem: Gemm, device: Device) -> Params:
+    def params(self, problem: AnyGemm, device: Device) -> Params:
         wide = opencl.vector_registers(device) > 16
         return {
             "MR": (1, 2, 4, 6, 8, 12, 14) if wide else (1, 2, 3, 4, 5, 6, 8),
@@ -60,27 +62,31 @@ class PackedGemm(Family[Gemm]):
             "KC": opencl.up_to_covering(_DEPTHS, problem.k),
         }
 
-    def legal(self, problem: Gemm, config: Config, device: Device) -> bool:
+    def legal(self, problem: AnyGemm, config: Config, device: Device) -> bool:
         return RegisterTile.of(config, problem.dtype, device).fits(device)
 
-    def safe(self, problem: Gemm, device: Device) -> Config:
+    def safe(self, problem: AnyGemm, device: Device) -> Config:
         params = self.params(problem, device)
         blocks = {name: min(size, params[name][-1]) for name, size in (("MC", 256), ("NC", 256), ("KC", 256))}
         return {"MR": 6, "NV": opencl.vector_registers(device) // 8, **blocks}
 
-    def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
+    def defines(self, problem: AnyGemm, config: Config, device: Device) -> Config:
         tile = RegisterTile.of(config, problem.dtype, device)
-        return {**problem_defines(problem), **tile.defines, "A_PITCH": _A_PITCH, "A_PANELS": _A_PANELS}
+        return {**passes.problem_defines(problem), **tile.defines, "A_PITCH": _A_PITCH, "A_PANELS": _A_PANELS}
 
-    def launches(self, problem: Gemm, config: Config, device: Device) -> Plan:
+    def launches(self, problem: AnyGemm, config: Config, device: Device) -> Plan:
         tile = RegisterTile.of(config, problem.dtype, device)
         blocks = _Blocks.of(problem, config, tile)
         packed = _A_PANELS * tile.rows * _A_PITCH + blocks.n * (blocks.k + tile.lanes + 1)
         resting = blocks.m * blocks.n if problem.k > blocks.k else tile.rows * tile.columns
-        args = (*problem_args(problem), *map(Scalar, (problem.batch, blocks.m, blocks.n, blocks.k)))
-        return opencl.worker_plan("gemm_packed", args, blocks.tasks, packed + resting, problem.dtype, device)
+        args = (
+            *passes.problem_args(problem),
+            *map(Scalar, (problem.batch, blocks.tile_rows, blocks.m, blocks.n, blocks.k)),
+        )
+        plan = opencl.worker_plan("gemm_packed", args, blocks.tasks, packed + resting, problem.dtype, device)
+        return passes.surround(problem, plan, device)
 
-    def cost_us(self, problem: Gemm, config: Config, device: Device) -> float:
+    def cost_us(self, problem: AnyGemm, config: Config, device: Device) -> float:
         tile = RegisterTile.of(config, problem.dtype, device)
         blocks = _Blocks.of(problem, config, tile)
         size = opencl.real_bytes(problem.dtype)
@@ -90,7 +96,7 @@ class PackedGemm(Family[Gemm]):
         packing = ((blocks.m + 2 * blocks.n) * size / 10 + 12) * problem.k  # even the narrowest step takes a while
         return ceil_div(blocks.tasks, device.compute_units) * (multiplying + packing) / opencl.CYCLES_PER_US
 
-    def tiles(self, problem: Gemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
+    def tiles(self, problem: AnyGemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
         tile = RegisterTile.of(config, problem.dtype, device)
         return {
             "m": (tile.rows, _A_PANELS * tile.rows, config["MC"]),

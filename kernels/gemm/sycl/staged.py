@@ -7,8 +7,8 @@ from tilewright.kernels import opencl
 from tilewright.kernels.device import Device
 from tilewright.kernels.dtypes import size_of
 from tilewright.kernels.family import Config, Family, Params
-from tilewright.kernels.gemm.problem import Gemm
-from tilewright.kernels.gemm.sycl.arguments import problem_args, problem_defines
+from tilewright.kernels.gemm.sycl import passes
+from tilewright.kernels.grouped_gemm.problem import AnyGemm, most_tile_rows
 from tilewright.kernels.plan import Launch, Plan, ceil_div
 from tilewright.kernels.source import Source
 
@@ -16,7 +16,7 @@ _RUN = 4  # elements that a work-item fetches at once
 _MOST_FETCHED = 32  # of one operand; they wait in registers
 
 
-class _StagedGemm(Family[Gemm]):
+class _StagedGemm(Family[AnyGemm]):
     """A group computes BM × BN of C, BK steps at a time, in parts of TM × TN."""
 
     language = "opencl"
@@ -27,9 +27,9 @@ class _StagedGemm(Family[Gemm]):
     def group(self, config: Config, device: Device) -> int: ...
 
     @abstractmethod
-    def local_bytes(self, problem: Gemm, config: Config) -> int: ...
+    def local_bytes(self, problem: AnyGemm, config: Config) -> int: ...
 
-    def legal(self, problem: Gemm, config: Config, device: Device) -> bool:
+    def legal(self, problem: AnyGemm, config: Config, device: Device) -> bool:
         group = self.group(config, device)
         return (
             config["TM"] <= config["BM"]
@@ -39,62 +39,65 @@ class _StagedGemm(Family[Gemm]):
             and self.local_bytes(problem, config) <= device.shared_bytes
         )
 
-    def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
-        return {**config, **problem_defines(problem), "SUB_GROUP": opencl.sub_group(device)}
+    def defines(self, problem: AnyGemm, config: Config, device: Device) -> Config:
+        return {**config, **passes.problem_defines(problem), "SUB_GROUP": opencl.sub_group(device)}
 
-    def launches(self, problem: Gemm, config: Config, device: Device) -> Plan:
-        groups = (ceil_div(problem.m, config["BM"]) * ceil_div(problem.n, config["BN"]), problem.batch)
-        return Plan((Launch(self.name, groups, (self.group(config, device), 1), problem_args(problem)),))
+    def launches(self, problem: AnyGemm, config: Config, device: Device) -> Plan:
+        groups = (most_tile_rows(problem, config["BM"]) * ceil_div(problem.n, config["BN"]), problem.batch)
+        product = Launch(self.name, groups, (self.group(config, device), 1), passes.problem_args(problem))
+        return passes.surround(problem, Plan((product,)), device)
 
-    def cost_us(self, problem: Gemm, config: Config, device: Device) -> float:
-        groups = problem.batch * ceil_div(problem.m, config["BM"]) * ceil_div(problem.n, config["BN"])
+    def cost_us(self, problem: AnyGemm, config: Config, device: Device) -> float:
+        groups = problem.batch * most_tile_rows(problem, config["BM"]) * ceil_div(problem.n, config["BN"])
         steps = ceil_div(problem.k, config["BK"]) * config["BK"]
         reading = 1 + 2 / config["TM"] + 2 / config["TN"] + 2 / config["BK"]  # local memory and barriers, beside FMAs
         multiplying = steps * config["BM"] * config["BN"] * reading / self.fmas_per_us
-        fetching = steps * (config["BM"] + config["BN"]) * size_of(problem.dtype) / opencl.GPU_UNIT_BYTES_PER_US
+        fetching = (
+            steps * (config["BM"] + config["BN"]) * size_of(passes.element_of(problem)) / opencl.GPU_UNIT_BYTES_PER_US
+        )
         return opencl.gpu_time_us(groups, self.group(config, device), multiplying + fetching, device)
 
-    def tiles(self, problem: Gemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
+    def tiles(self, problem: AnyGemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
         return {"m": (config["TM"], config["BM"]), "n": (config["TN"], config["BN"]), "k": (_RUN, config["BK"])}
 
 
 class TiledGemm(_StagedGemm):
-    """TM × TN are a work-item's sums."""
+    """TM × TN are a work-item's accumulators."""
 
     name = "gemm_tiled"
     source = Source.beside(__file__, "tiled.cl")
     fmas_per_us = opencl.GPU_UNIT_FMAS_PER_US
 
-    def unfit(self, problem: Gemm, device: Device) -> str | None:
+    def unfit(self, problem: AnyGemm, device: Device) -> str | None:
         return opencl.unfit("gpu", problem.dtype, device)
 
-    def params(self, problem: Gemm, device: Device) -> Params:
+    def params(self, problem: AnyGemm, device: Device) -> Params:
         sides = (16, 32, 64, 128)
         return {"BM": sides, "BN": sides, "BK": (8, 16, 32), "TM": (2, 4, 8), "TN": (2, 4, 8)}
 
-    def safe(self, problem: Gemm, device: Device) -> Config:
+    def safe(self, problem: AnyGemm, device: Device) -> Config:
         return {"BM": 32, "BN": 32, "BK": 16, "TM": 4, "TN": 4}
 
     def group(self, config: Config, device: Device) -> int:
         return int(config["BM"] // config["TM"] * (config["BN"] // config["TN"]))
 
-    def local_bytes(self, problem: Gemm, config: Config) -> int:
+    def local_bytes(self, problem: AnyGemm, config: Config) -> int:
         return int(config["BK"] * (config["BM"] + config["BN"] + 2) * opencl.real_bytes(problem.dtype))
 
 
 class XmxGemm(_StagedGemm):
-    """TM × TN are a sub-group's sums."""
+    """TM × TN are a sub-group's accumulators."""
 
     name = "gemm_xmx"
     source = Source.beside(__file__, "xmx.cl")
     fmas_per_us = opencl.XMX_UNIT_FMAS_PER_US
 
-    def unfit(self, problem: Gemm, device: Device) -> str | None:
+    def unfit(self, problem: AnyGemm, device: Device) -> str | None:
         if reason := device.lacks("xmx"):
             return reason
         return None if problem.compute in ("f16", "bf16") else "needs f16 or bf16 data, or compute=f16"
 
-    def params(self, problem: Gemm, device: Device) -> Params:
+    def params(self, problem: AnyGemm, device: Device) -> Params:
         return {
             "BM": (16, 32, 64, 128, 256),
             "BN": (32, 64, 128, 256),
@@ -103,14 +106,14 @@ class XmxGemm(_StagedGemm):
             "TN": (16, 32),
         }
 
-    def safe(self, problem: Gemm, device: Device) -> Config:
+    def safe(self, problem: AnyGemm, device: Device) -> Config:
         return {"BM": 64, "BN": 64, "BK": 32, "TM": 16, "TN": 16}
 
-    def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
+    def defines(self, problem: AnyGemm, config: Config, device: Device) -> Config:
         return {**super().defines(problem, config, device), "MATRIX_UNIT": 1}
 
     def group(self, config: Config, device: Device) -> int:
         return int(config["BM"] // config["TM"] * (config["BN"] // config["TN"]) * opencl.sub_group(device))
 
-    def local_bytes(self, problem: Gemm, config: Config) -> int:
+    def local_bytes(self, problem: AnyGemm, config: Config) -> int:
         return int((config["BK"] + 2) * (config["BM"] + config["BN"]) * 2)

@@ -1,14 +1,17 @@
-// GEMM for CPUs where C has a thin side. Here that side is C's rows: the host swaps the factors if it is the columns.
-// The large factor is read once, where it lies: a tile of MR stored rows by NV vectors stays in registers while every
-// row of the thin factor passes it, with that row's sums going through L1. Only the thin factor is packed.
+// GEMM for CPUs where C has a thin side. Here that side is C's rows: the host swaps the operands if it is the columns.
+// The large operand is read once, where it lies: a tile of MR stored rows by NV vectors stays in registers while every
+// row of the thin operand passes it, with that row's sums going through L1. Only the thin operand is packed.
 // If the stored rows run ALONG_K, a vector's lanes are steps of one sum, and are added up after each block of k.
 // Otherwise they are neighbouring columns of C. A task is block_n columns and one split of k.
 #include "cpu.clh"
+#include "dequantize.clh"
+#include "epilogue.clh"
 
 #define THIN_AHEAD 48  // steps; a core's own prefetcher cannot follow that many rows
 
 // For each row of C, a tile adds TERMS products to each of SUMS vectors. A worker's totals lie in groups of GROUP_N
-// columns, and row by row within a group. Packing widens a block of the thin factor, and pads its last tile with zeros.
+// columns, and row by row within a group. Packing widens a block of the thin operand, and pads its last tile with
+// zeros.
 #if ALONG_K
 #define SUMS MR
 #define TERMS NV
@@ -78,8 +81,8 @@ INLINE void pass_rows(const lanes_t tile[MR][NV], __global lanes_t* sums, const 
     lanes_t own[SUMS];
     UNROLL for (int sum = 0; sum < SUMS; ++sum) own[sum] = sums[sum];
     UNROLL for (int term = 0; term < TERMS; ++term) {
-      const lanes_t factor = thin[term * term_stride];
-      UNROLL for (int sum = 0; sum < SUMS; ++sum) own[sum] = fma(factor, HELD(tile, sum, term), own[sum]);
+      const lanes_t value = thin[term * term_stride];
+      UNROLL for (int sum = 0; sum < SUMS; ++sum) own[sum] = fma(value, HELD(tile, sum, term), own[sum]);
     }
     UNROLL for (int sum = 0; sum < SUMS; ++sum) sums[sum] = own[sum];
   }
@@ -118,9 +121,17 @@ INLINE real_t add_lanes(lanes_t value) {
   return value.s0;
 }
 
+// Up to LANES neighbouring totals of a row. If the host has swapped the operands, they lie in a column of C.
+INLINE void store_totals(OUTPUT_PARAMETERS, int swapped, long matrix, int rows, int n, long row, long column,
+                         const real_t* totals, int count) {
+  if (!swapped) return store_output(OUTPUT_ARGUMENTS, matrix * rows + row, column, VLOAD(totals), count);
+  NO_UNROLL for (int lane = 0; lane < count; ++lane) {
+    store_output(OUTPUT_ARGUMENTS, matrix * n + column + lane, row, totals[lane], 1);
+  }
+}
+
 WORKER void gemm_streamed(const __global element_t* thin, long thin_matrix, long thin_row, long thin_step,
-                          const __global element_t* large, long large_matrix, long leading, __global element_t* c,
-                          long c_matrix, long c_row, long c_column, __global real_t* partials, int rows, int n,
+                          const __global element_t* large, long large_matrix, long leading, OUTPUT_PARAMETERS, int swapped, __global real_t* partials, int rows, int n,
                           int splits, int batch, int k, long span, int block_n, int block_k, int ahead,
                           __global real_t* memory, long worker_reals, __global uint* counter) {
   __global lanes_t* lane_sums = (__global lanes_t*)(memory + get_group_id(0) * worker_reals);
@@ -163,22 +174,22 @@ WORKER void gemm_streamed(const __global element_t* thin, long thin_matrix, long
     }
 
     NO_UNROLL for (long row = 0; row < rows; ++row) {
-      __global element_t* own_c = c + matrix * c_matrix + row * c_row + left * c_column;
       __global real_t* own_partials = partials + ((matrix * rows + row) * splits + split) * n + left;
-      NO_UNROLL for (uint column = 0; column < columns; ++column) {
-        const real_t total = totals[(column / GROUP_N * rows + row) * GROUP_N + column % GROUP_N];
-        if (splits == 1) {
-          own_c[column * c_column] = narrow(total);
-        } else {
-          own_partials[column] = total;
+      NO_UNROLL for (uint first = 0; first < columns; first += LANES) {
+        const int count = min(LANES, columns - (int)first);
+        real_t each[LANES] = {0};
+        NO_UNROLL for (uint lane = 0, column = first; lane < count; ++lane, ++column) {
+          each[lane] = totals[(column / GROUP_N * rows + row) * GROUP_N + column % GROUP_N];
+          if (splits > 1) own_partials[column] = each[lane];
         }
+        if (splits == 1) store_totals(OUTPUT_ARGUMENTS, swapped, matrix, rows, n, row, left + first, each, count);
       }
     }
   }
 }
 
 // A group adds up one row of C. The splits are taken in order, so every run gives the same bits.
-WORKER void gemm_streamed_merge(__global element_t* c, long c_matrix, long c_row, long c_column,
+WORKER void gemm_streamed_merge(OUTPUT_PARAMETERS, int swapped,
                                 __global real_t* partials, int rows, int n, int splits) {
   const long row = get_group_id(0);
   __global real_t* totals = partials + row * splits * n;
@@ -189,6 +200,10 @@ WORKER void gemm_streamed_merge(__global element_t* c, long c_matrix, long c_row
     }
     for (; column < n; ++column) totals[column] += totals[split * n + column];
   }
-  c += row / rows * c_matrix + row % rows * c_row;
-  for (long column = 0; column < n; ++column) c[column * c_column] = narrow(totals[column]);
+  for (long column = 0; column < n; column += LANES) {
+    const int count = min((long)LANES, n - column);
+    real_t each[LANES] = {0};
+    for (int lane = 0; lane < count; ++lane) each[lane] = totals[column + lane];
+    store_totals(OUTPUT_ARGUMENTS, swapped, row / rows, rows, n, row % rows, column, each, count);
+  }
 }

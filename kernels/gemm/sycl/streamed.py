@@ -1,4 +1,4 @@
-"""The GEMM for CPUs that streams its large factor past a thin one, and can split k."""
+"""The GEMM for CPUs that streams its large operand past a thin one, and can split k."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.dtypes import size_of
 from tilewright.kernels.family import Config, Family, Params
 from tilewright.kernels.gemm.problem import Gemm
+from tilewright.kernels.gemm.sycl import passes
 from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, ceil_div, round_up
 from tilewright.kernels.source import Source
 
@@ -29,22 +30,21 @@ class _View:
 
     rows: int
     columns: int
-    along_k: bool  # whether the stored rows of the large factor run along k
+    along_k: bool  # whether the stored rows of the large operand run along k
     thin: str
     thin_strides: tuple[int, int, int]  # to the next matrix, row, and step of k
     large: str
     large_strides: tuple[int, int]  # to the next matrix and stored row
-    c_strides: tuple[int, int, int]  # to the next matrix, row and column
 
     @classmethod
     def of(cls, problem: Gemm) -> "_View":
-        (a, b, c), lda, ldb, ldc = problem.batch_strides, problem.lda, problem.ldb, problem.ldc
+        (a, b, _), lda, ldb = problem.batch_strides, problem.lda, problem.ldb
         if problem.m <= problem.n:
             thin = (a, 1, lda) if problem.trans_a else (a, lda, 1)
             along_k = problem.trans_b or ldb == 1  # a lone column lies like a row
-            return cls(problem.m, problem.n, along_k, "a", thin, "b", (b, ldb), (c, ldc, 1))
+            return cls(problem.m, problem.n, along_k, "a", thin, "b", (b, ldb))
         thin = (b, ldb, 1) if problem.trans_b else (b, 1, ldb)
-        return cls(problem.n, problem.m, not problem.trans_a, "b", thin, "a", (a, lda), (c, 1, ldc))
+        return cls(problem.n, problem.m, not problem.trans_a, "b", thin, "a", (a, lda))
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ class _Blocks:
         return cls(view, tile, n, k, span, splits, problem.batch * ceil_div(view.columns, n) * splits)
 
 
-def _strided(operand: str, strides: Sequence[int]) -> tuple[Argument, ...]:
-    return Pointer(operand), *(Scalar(stride, "i64") for stride in strides)
+def _strided(problem: Gemm, operand: str, strides: Sequence[int]) -> tuple[Argument, ...]:
+    return passes.operand(problem, operand), *(Scalar(stride, "i64") for stride in strides)
 
 
 def _partials(problem: Gemm, blocks: _Blocks) -> int:
@@ -97,7 +97,7 @@ def _partials(problem: Gemm, blocks: _Blocks) -> int:
 
 
 class StreamedGemm(Family[Gemm]):
-    """MR × NV is the large factor's tile. The blocks NC and KC, SPLITS and PREFETCH (bytes) are run-time arguments."""
+    """MR × NV is the large operand's tile. The blocks NC and KC, SPLITS and PREFETCH (bytes) are run-time arguments."""
 
     name = "gemm_streamed"
     language = "opencl"
@@ -133,7 +133,7 @@ class StreamedGemm(Family[Gemm]):
         return registers <= opencl.vector_registers(device) and _partials(problem, blocks) <= _MOST_PARTIALS
 
     def safe(self, problem: Gemm, device: Device) -> Config:
-        """One tile for each way of storing the large factor, with the blocks and splits that suit the shape."""
+        """One tile for each way of storing the large operand, with the blocks and splits that suit the shape."""
         view, params = _View.of(problem), self.params(problem, device)
         rows, vectors = (6, 4) if opencl.vector_registers(device) > 16 else (3, 4) if view.along_k else (6, 2)
         configs = (
@@ -145,33 +145,38 @@ class StreamedGemm(Family[Gemm]):
 
     def defines(self, problem: Gemm, config: Config, device: Device) -> Config:
         tile = opencl.RegisterTile.of(config, problem.dtype, device)
-        return {"DTYPE": problem.dtype.upper(), "ALONG_K": _View.of(problem).along_k, **tile.defines}
+        return {**passes.problem_defines(problem), "ALONG_K": _View.of(problem).along_k, **tile.defines}
 
     def launches(self, problem: Gemm, config: Config, device: Device) -> Plan:
         blocks, lanes = _Blocks.of(problem, config, device), opencl.lanes(problem.dtype, device)
         view = blocks.view
-        factors = (*_strided(view.thin, view.thin_strides), *_strided(view.large, view.large_strides))
+        operands = (
+            *_strided(problem, view.thin, view.thin_strides),
+            *_strided(problem, view.large, view.large_strides),
+        )
         shape = map(Scalar, (view.rows, view.columns, blocks.splits))
-        output: tuple[Argument, ...] = (*_strided("c", view.c_strides), Pointer("partials"), *shape)
-        ahead = config["PREFETCH"] // size_of(problem.dtype)
+        output: tuple[Argument, ...] = (
+            *passes.output_args(problem),
+            Scalar(int(view.thin == "b")),
+            Pointer("partials"),
+            *shape,
+        )
+        ahead = config["PREFETCH"] // size_of(passes.element_of(problem))
         sizes = (Scalar(problem.batch), Scalar(problem.k), Scalar(blocks.span, "i64"))
-        args = (*factors, *output, *sizes, *map(Scalar, (blocks.n, blocks.k, ahead)))
+        args = (*operands, *output, *sizes, *map(Scalar, (blocks.n, blocks.k, ahead)))
         reals = view.rows * (blocks.tile.sums * lanes + blocks.k + blocks.n) + 2 * lanes
         plan = opencl.worker_plan(self.name, args, blocks.tasks, reals, problem.dtype, device)
         scratch = (*plan.scratch, Scratch("partials", _partials(problem, blocks) * opencl.real_bytes(problem.dtype)))
-        if blocks.splits == 1:
-            return Plan(plan.launches, scratch)
-        return Plan(
-            (*plan.launches, Launch("gemm_streamed_merge", (problem.batch * view.rows,), (1,), output)), scratch
-        )
+        merge = [Launch("gemm_streamed_merge", (problem.batch * view.rows,), (1,), output)] * (blocks.splits > 1)
+        return passes.surround(problem, Plan((*plan.launches, *merge), scratch), device)
 
     def cost_us(self, problem: Gemm, config: Config, device: Device) -> float:
-        blocks, size = _Blocks.of(problem, config, device), size_of(problem.dtype)
+        blocks, size = _Blocks.of(problem, config, device), size_of(passes.element_of(problem))
         view, tile, real_bytes = blocks.view, blocks.tile, opencl.real_bytes(problem.dtype)
         run, stored = (blocks.k, blocks.n) if view.along_k else (blocks.n, blocks.k)
         held = tile.sums * tile.terms
-        # Every tile goes through its sums and its share of the thin factor, which should stay in L1. Every band goes
-        # through the block's totals or the whole of the thin factor's block, which should stay in L2.
+        # Every tile goes through its sums and its share of the thin operand, which should stay in L1. Every band goes
+        # through the block's totals or the whole of the thin operand's block, which should stay in L2.
         vectors = view.rows * (tile.sums + tile.terms * view.along_k)
         spilling = 1 + 0.3 * min(1.0, vectors * device.vector_bytes / opencl.L1_BYTES)
         spilling += 0.2 * min(2.0, max(0.0, view.rows * run * real_bytes / opencl.L2_BYTES - 0.5))

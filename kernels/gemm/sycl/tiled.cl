@@ -1,6 +1,6 @@
 // GEMM for GPUs, on their ordinary FMA units. A group computes BM × BN of C from tiles in local memory, BK steps at a
-// time. Each work-item keeps TM × TN sums, whose rows and columns are interleaved with the other items', so that a
-// sub-group reads neighbouring words of B and the same word of A.
+// time. Each work-item keeps TM × TN accumulators, whose rows and columns are interleaved with the other items', so
+// that a sub-group reads neighbouring words of B and the same word of A.
 #define LANES 1
 #define ITEMS_M (BM / TM)
 #define ITEMS_N (BN / TN)
@@ -18,13 +18,14 @@ INLINE void place(__local real_t* tile, const element_t* fetched, operand_t oper
   }
 }
 
-__kernel __attribute__((reqd_work_group_size(GROUP, 1, 1), intel_reqd_sub_group_size(SUB_GROUP))) void gemm_tiled(GEMM_ARGUMENTS) {
+__kernel __attribute__((reqd_work_group_size(GROUP, 1, 1), intel_reqd_sub_group_size(SUB_GROUP))) void gemm_tiled(INPUT_PARAMETERS, OUTPUT_PARAMETERS) {
   __local real_t tile_a[BK * (BM + 1)], tile_b[BK * (BN + 1)];
-  const block_t block = own_block(a, b, c, m, n, k, lda, ldb, ldc);
+  const block_t block = own_block(INPUT_ARGUMENTS);
+  if (GROUPED && block.a.sides_left <= 0) return;
   // Divided as an int: Intel's CPU vectoriser gets the quotient of the size_t wrong.
   const int item = get_local_id(0), first_row = item / ITEMS_N, first_column = item % ITEMS_N;
 
-  real_t sums[TM][TN] = {0};
+  real_t accum[TM][TN] = {0};
   NO_UNROLL for (long front = 0; front < (long)k + BK; front += BK) {
     element_t next_a[FETCHED(BM)], next_b[FETCHED(BN)];
     fetch(next_a, block.a, front, k);
@@ -33,7 +34,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1), intel_reqd_sub_group_
       NO_UNROLL for (int step = 0; step < BK; ++step) {
         const __local real_t* own_a = tile_a + step * (BM + 1) + first_row;
         const __local real_t* own_b = tile_b + step * (BN + 1) + first_column;
-        FOR_TILE(row, column) sums[row][column] = fma(own_a[row * ITEMS_M], own_b[column * ITEMS_N], sums[row][column]);
+        FOR_TILE(row, column) accum[row][column] = fma(own_a[row * ITEMS_M], own_b[column * ITEMS_N], accum[row][column]);
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -44,6 +45,8 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1), intel_reqd_sub_group_
 
   FOR_TILE(row, column) {
     const int y = first_row + row * ITEMS_M, x = first_column + column * ITEMS_N;
-    if (y < block.a.sides_left && x < block.b.sides_left) block.c[y * ldc + x] = narrow(sums[row][column]);
+    if (y < block.a.sides_left && x < block.b.sides_left) {
+store_output(OUTPUT_ARGUMENTS, block.top + y, block.left + x, accum[row][column], 1);
+}
   }
 }

@@ -1,5 +1,6 @@
 // GEMM on Intel's matrix units. A group computes BM × BN of C from 16-bit tiles in local memory, BK steps at a time;
-// f32 data become f16 on the way there. Each sub-group keeps TM × TN sums, as fragments of 8 rows × SUB_GROUP columns.
+// f32 data become f16 on the way there. Each sub-group keeps TM × TN accumulators, as fragments of 8 rows × SUB_GROUP
+// columns.
 #define LANES 1
 #define SUB_GROUPS_N (BN / TN)
 #define GROUP (BM / TM * SUB_GROUPS_N * SUB_GROUP)
@@ -20,12 +21,13 @@ INLINE void place(__local factor_t* tile, const element_t* fetched, operand_t op
 }
 
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1), intel_reqd_sub_group_size(SUB_GROUP))) void gemm_xmx(
-    GEMM_ARGUMENTS) {
+    INPUT_PARAMETERS, OUTPUT_PARAMETERS) {
   __local factor_t tile_a[BM * PITCH] __attribute__((aligned(4))), tile_b[BN * PITCH] __attribute__((aligned(4)));
-  const block_t block = own_block(a, b, c, m, n, k, lda, ldb, ldc);
+  const block_t block = own_block(INPUT_ARGUMENTS);
+  if (GROUPED && block.a.sides_left <= 0) return;
   const int top = get_sub_group_id() / SUB_GROUPS_N * TM, left = get_sub_group_id() % SUB_GROUPS_N * TN;
 
-  float8 sums[DOWN][ACROSS] = {0};
+  float8 accum[DOWN][ACROSS] = {0};
   NO_UNROLL for (long front = 0; front < (long)k + BK; front += BK) {
     element_t next_a[FETCHED(BM)], next_b[FETCHED(BN)];
     fetch(next_a, block.a, front, k);
@@ -40,7 +42,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1), intel_reqd_sub_group_
         UNROLL for (int column = 0; column < ACROSS; ++column) {
           rights[column] = load_right(tile_b + (left + column * SUB_GROUP) * PITCH + step, PITCH);
         }
-        FOR_TILE(row, column) sums[row][column] = matrix_mad(lefts[row], rights[column], sums[row][column]);
+        FOR_TILE(row, column) accum[row][column] = matrix_mad(lefts[row], rights[column], accum[row][column]);
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -52,10 +54,12 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1), intel_reqd_sub_group_
   FOR_TILE(row, column) {
     const int x = left + column * SUB_GROUP + get_sub_group_local_id();
     float each[MATRIX_ROWS];
-    vstore8(sums[row][column], 0, each);
+    vstore8(accum[row][column], 0, each);
     UNROLL for (int within = 0; within < MATRIX_ROWS; ++within) {
       const int y = top + row * MATRIX_ROWS + within;
-      if (y < block.a.sides_left && x < block.b.sides_left) block.c[y * ldc + x] = narrow(each[within]);
+      if (y < block.a.sides_left && x < block.b.sides_left) {
+store_output(OUTPUT_ARGUMENTS, block.top + y, block.left + x, each[within], 1);
+}
     }
   }
 }

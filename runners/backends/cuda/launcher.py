@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from tilewright.kernels.dtypes import FP8
 from tilewright.kernels.plan import Argument, Launch, Pointer, Scalar, TensorMap
 from tilewright.runners.backends.cuda import cubin
 from tilewright.runners.backends.cuda.status import checked
@@ -18,6 +19,7 @@ from tilewright.runners.faults import Fault
 SCALARS = {"i8": "int8", "i16": "int16", "i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
 # CUtensorMapDataType
 MAP_TYPES = {"u8": 0, "u16": 1, "u32": 2, "i32": 3, "u64": 4, "i64": 5, "f16": 6, "f32": 7, "f64": 8, "bf16": 9}
+MAP_TYPES |= dict.fromkeys(FP8, MAP_TYPES["u8"])
 _PARAMETER_INFO_SINCE = 12040  # the first driver version with cuFuncGetParamInfo
 _TENSOR_MAP_BYTES = 128
 _Attribute = driver.CUfunction_attribute

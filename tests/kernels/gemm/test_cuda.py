@@ -8,14 +8,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.support.kernels import A100, ADA, H100, compile_cuda, sample_configs
-from tilewright.kernels.gemm.cuda import FAMILIES
-from tilewright.kernels.gemm.cuda.hopper_tma import Factor
+from tilewright.kernels.gemm.cuda import FAMILIES, FMA, MMA, SKINNY, WGMMA
+from tilewright.kernels.gemm.cuda.hopper_tma import TmaOperand
 from tilewright.kernels.gemm.cuda.passes import Matrix
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.plan import Pointer, Scalar, TensorMap
 from tilewright.kernels.space import ConfigSpace
 
-WGMMA, MMA, FMA, SKINNY = FAMILIES
 TYPES = [("f16", "f16"), ("bf16", "bf16"), ("f32", "f32"), ("f32", "tf32"), ("f32", "f16"), ("f64", "f64")]
 
 
@@ -98,7 +97,7 @@ def test_legal_configs_stay_within_the_device(problem, device, generator):
         (gemm(512, 512, 512, "f32", compute="f16"), ["repack", "repack", "gemm"]),
         (gemm(512, 512, 512, "f32", "nt", compute="tf32"), ["gemm"]),
         (gemm(512, 512, 511, "f32", "nn", compute="tf32"), ["repack", "transpose", "gemm"]),
-        (gemm(8, 64, 500_000), ["gemm", "sum_slices"]),
+        (gemm(8, 64, 500_000), ["gemm", "reduce_split_k"]),
     ],
     ids=str,
 )
@@ -182,6 +181,6 @@ def test_the_estimate_knows_of_reading_twice_and_of_zeros(family, problem, slow,
 
 
 def test_edge_tiles_move_back_and_short_factors_get_short_boxes():
-    ragged, short = (Factor(Matrix("a", "bf16", 1, rows, 64, 64), 128, 1, transposed=False) for rows in (1001, 35))
+    ragged, short = (TmaOperand(Matrix("a", "bf16", 1, rows, 64, 64), 128, 1, transposed=False) for rows in (1001, 35))
     assert (ragged.last_start, ragged.box, ragged.panel_bytes) == (880, (64, 128), 128 * 128)
     assert (short.last_start, short.box, short.panel_bytes) == (0, (64, 35), 35 * 128)

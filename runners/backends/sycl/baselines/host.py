@@ -38,11 +38,11 @@ class HostCall(Call):
 
 
 def blas_arrays(problem: Problem, buffers: Mapping[str, Array]) -> dict[str, Array]:
-    """BLAS has no 16-bit types. It gets f32 copies, made outside its time."""
+    """BLAS has no 8-bit or 16-bit types. It gets f32 copies, made outside its time."""
     arrays = {}
     for operand in problem.operands():
         elements = view(np, buffers[operand.name], operand)
-        narrow = size_of(operand.dtype) == 2
+        narrow = size_of(operand.dtype) <= 2
         arrays[operand.name] = decode(elements, operand.dtype).astype("float32") if narrow else elements
     return arrays
 

@@ -1,0 +1,56 @@
+"""FP8, epilogues and groups in the CUDA families, under the product's own checks."""
+
+import pytest
+
+from tests.support.intel import AsIf
+from tests.support.kernels import A100, T4, assert_correct, local_device, sample_configs
+from tilewright.cli.words import problem_from
+from tilewright.kernels import catalog
+
+pytestmark = pytest.mark.gpu
+
+PROBLEMS = [
+    "gemm m=1531 n=3000 k=1040 dtype=e4m3 layout=nt scale=block",
+    "gemm m=1531 n=3000 k=4096 dtype=e4m3 layout=nt",
+    "gemm m=13 n=1001 k=5000 dtype=e4m3 layout=nt scale=block bias=1 residual=1",
+    "gemm m=100 n=1040 k=2064 dtype=e5m2 layout=nt scale=block activation=swiglu batch=2",
+    "gemm m=264 n=1001 k=333 dtype=e5m2 layout=tn scale=row batch=2 out_dtype=f16 activation=relu",
+    "gemm m=2500 n=3008 k=520 dtype=bf16 layout=nt bias=1 activation=swiglu residual=1",
+    "gemm m=13 n=3008 k=2056 dtype=f16 layout=nt bias=1 activation=swiglu",
+    "gemm m=2500 n=3000 k=520 dtype=bf16 layout=nt bias=1 activation=gelu_tanh residual=1",
+    "gemm m=1531 n=1777 k=333 dtype=f16 bias=1 activation=silu residual=1 batch=2",
+    "gemm m=130 n=262 k=701 dtype=bf16 activation=swiglu out_dtype=f32",
+    "gemm m=130 n=261 k=701 dtype=f32 bias=1 activation=gelu residual=1",
+    "gemm m=130 n=262 k=701 dtype=f64 bias=1 activation=swiglu residual=1",
+    "grouped_gemm groups=8 m=2500 n=1000 k=520 dtype=bf16",
+    "grouped_gemm groups=130 m=300 n=523 k=333 dtype=f16",
+    "grouped_gemm groups=7 m=1001 n=520 k=528 dtype=e4m3 scale=block",
+    "grouped_gemm groups=33 m=45 n=520 k=528 dtype=e4m3 scale=row",
+    "grouped_gemm groups=5 m=301 n=130 k=70 dtype=f32",
+]
+
+
+@pytest.mark.parametrize("words", PROBLEMS)
+def test_sampled_configs_are_right(words):
+    problem, device = problem_from([words]), local_device("cuda").device
+    for family in catalog.fitting(problem, device):
+        configs = sample_configs(family, problem, device, 10 if family.name == "gemm_wgmma" else 2)
+        assert_correct(family, problem, configs, full=False)
+        assert_correct(family, problem, configs[1:2])
+
+
+@pytest.mark.parametrize(
+    ("older", "words"),
+    [
+        (T4, "gemm m=130 n=264 k=700 dtype=f16 layout=nt bias=1 activation=gelu"),
+        (T4, "gemm m=130 n=261 k=701 dtype=f64 layout=tn"),
+        (T4, "gemm m=130 n=261 k=701 dtype=e4m3 layout=tn scale=block batch=2"),
+        (A100, "grouped_gemm groups=5 m=301 n=130 k=270 dtype=e5m2 scale=block"),
+        (A100, "gemm m=130 n=261 k=701 dtype=e4m3 layout=nt scale=row"),
+    ],
+    ids=lambda value: getattr(value, "model", None),
+)
+def test_the_kernels_of_older_gpus_are_right_on_this_one(older, words):
+    problem = problem_from([words])
+    for family in catalog.fitting(problem, older):
+        assert_correct(AsIf(family, older), problem, sample_configs(family, problem, older, 2))
