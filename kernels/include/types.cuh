@@ -53,7 +53,12 @@ __device__ __forceinline__ T from_float(float x) {
   if constexpr (is_same<T, f16>) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
   } else if constexpr (is_same<T, bf16>) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+    const u32 bits = __float_as_uint(x);
+    narrow.bits = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#else
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+#endif
   } else {
     narrow = x;
   }
