@@ -47,6 +47,8 @@ class Call(ABC):
 
 @dataclass(frozen=True)
 class Baseline:
+    """One way in which a library solves a problem. Of several with one name, the fastest correct one counts."""
+
     name: str
     call: Call
     result: Callable[[], Array | Mapping[str, Array]]  # the last run's first output as float64, or all by name

@@ -21,6 +21,7 @@ from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.steps import COMPILE, Step, begin_step
 from tilewright.runners.user_operation.operation import UserOperation
 from tilewright.runners.worker import verification
+from tilewright.runners.worker.alternatives import fastest_correct
 from tilewright.runners.worker.bound_kernel import TIMED, BoundKernel
 from tilewright.runners.worker.buffer_cache import BufferCache
 from tilewright.runners.worker.buffers import ProblemBuffers
@@ -134,14 +135,20 @@ class Worker:
         """Prepare the baselines, and give each one's error ratio. A crash here is the vendor's, not the job's."""
         problem, operands = self._setup.problem, self._load_timed_case()
         begin_step(Step(check="baseline"))
-        ratios = {}
         own, buffers = self._own, operands.buffers
+        alternatives: dict[str, list[tuple[Baseline, float | None]]] = {}
         for baseline in own.baselines(buffers) if own else self._backend.baselines(problem, buffers):
+            begin_step(Step(check="baseline"))
+            operands.poison(NAN)
             baseline.call.run()
             result = baseline.result()
             errors = operands.errors(result if isinstance(result, Mapping) else {problem.outputs()[0].name: result})
-            operands.poison(NAN)
-            self._baselines[baseline.name], ratios[baseline.name] = baseline, errors.ratio if errors else None
+            alternatives.setdefault(baseline.name, []).append((baseline, errors.ratio if errors else None))
+        ratios = {}
+        for name, each in alternatives.items():
+            begin_step(Step(check="baseline"))
+            self._baselines[name], ratios[name] = fastest_correct(each, self._setup.cold)
+        operands.poison(NAN)
         return ratios
 
     def sample_us(self, key: str) -> float:

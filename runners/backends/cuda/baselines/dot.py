@@ -13,10 +13,10 @@ from tilewright.runners.backends.cuda.timer import EventTimer
 
 def baselines(problem: Dot, buffers: Mapping[str, Array], timer: EventTimer) -> list[Baseline]:
     out, kind = cupy.empty(1, storage_of(problem.dtype)), cublas.TYPES[problem.dtype]
-    x, y, result = map(cublas.address, (buffers["x"], buffers["y"], out))
-    if routine := {"f32": "cublasSdot_v2", "f64": "cublasDdot_v2"}.get(problem.dtype):
+    x, y, result = (each.data.ptr for each in (buffers["x"], buffers["y"], out))
+    if routine := {"f32": "sdot", "f64": "ddot"}.get(problem.dtype):
         args = [problem.n, x, problem.incx, y, problem.incy, result]
     else:
-        routine = "cublasDotEx"
+        routine = "dot_ex"
         args = [problem.n, x, kind, problem.incx, y, kind, problem.incy, result, kind, cublas.TYPES["f32"]]
-    return [cublas.baseline(timer, cublas.SCALARS_ON_DEVICE, routine, args, lambda: decode(out, problem.dtype))]
+    return [cublas.baseline(timer, cublas.SCALARS_ON_DEVICE, routine, [args], lambda: decode(out, problem.dtype))]

@@ -1,7 +1,6 @@
 """CuPy, as one fused kernel, and cuBLAS where the formula is one of its vector updates."""
 
 from collections.abc import Mapping
-from ctypes import c_void_p
 from typing import Any
 
 import cupy
@@ -44,22 +43,22 @@ def _update(problem: Elementwise, buffers: Mapping[str, Array]) -> tuple[str, li
     if problem.dtype not in cublas.TYPES or further or not all(steps) or max(n, *steps) > MAX_SIZE:
         return None
     # f32 and f64 have routines of their own. The others go through those that are told every argument's type.
-    letter = {"f32": "S", "f64": "D"}.get(problem.dtype)
+    letter = {"f32": "s", "f64": "d"}.get(problem.dtype)
     kind, wide = ([], []) if letter else ([cublas.TYPES[problem.dtype]], [cublas.TYPES["f32"]])
 
     def call(routine: str, alpha: Any, *names: str) -> tuple[str, list[Any]]:
         args = [n, alpha, *wide, *(argument for name in names for argument in vector(name)), *wide]
-        return f"cublas{letter}{routine}_v2" if letter else f"cublas{routine.capitalize()}Ex", args
+        return f"{letter}{routine}" if letter else f"{routine}_ex", [args]
 
     def vector(name: str) -> list[Any]:
-        lowest = c_void_p(buffers[name].data.ptr + walks[name].lowest * size_of(problem.dtype))
+        lowest = buffers[name].data.ptr + walks[name].lowest * size_of(problem.dtype)
         return [lowest, *kind, walks[name].strides[0]]
 
     def scaled(term: object) -> tuple[Any, str] | None:
         match term:
             case Step("multiply", (int() | float() as alpha, str(name)) | (str(name), int() | float() as alpha)):
-                return cublas.factor(alpha, problem.dtype), name
-        return (cublas.factor(1, problem.dtype), term) if isinstance(term, str) else None
+                return cublas.scalar(alpha, problem.dtype), name
+        return (cublas.scalar(1, problem.dtype), term) if isinstance(term, str) else None
 
     match problem.formula.term:
         case Step("add", (left, right)) if y in (left, right) and (x := scaled(left if right == y else right)):
