@@ -13,6 +13,7 @@ from tests.support.kernels import compile_cuda, local_device, sample_configs
 from tilewright.cli.words import problem_from
 from tilewright.kernels import catalog
 from tilewright.kernels.attention import sequences
+from tilewright.kernels.grouped_gemm.reference import GroupedGemmReference
 
 EVERY_OPTION = "causal=1 mask=1 max_bias=8 softcap=10 sinks=1 layout=bshd"
 PROBLEMS = {
@@ -48,10 +49,14 @@ PROBLEMS = {
 
 
 def steering_inputs(problem):
-    """The lengths and pages of a ragged batch: the checks' own, and then nonsense, which must stay in bounds too."""
-    if not getattr(problem, "ragged", 0):
+    """Lengths, pages and offsets: the checks' own, and then nonsense, which must stay in bounds too."""
+    if problem.op == "grouped_gemm":
+        reference = GroupedGemmReference(problem)
+        valid = [{"offsets": np.array(reference.offsets(case, 0), "int32")} for case in reference.cases()]
+    elif getattr(problem, "ragged", 0):
+        valid = [sequences.indices(problem, case, random.Random(0)) for case in sequences.cases(problem)]
+    else:
         return [{}]
-    valid = [sequences.indices(problem, case, random.Random(0)) for case in sequences.cases(problem)]
     nonsense = np.random.default_rng(0).integers
     return [*valid, {name: nonsense(-500, 4000, each.shape, "int32") for name, each in valid[0].items()}]
 

@@ -5,6 +5,7 @@ from contextlib import closing
 from benchmarks.mutation.worker import MutationWorker, start_worker
 from tests.support.kernels import local_device, shared_worker
 from tests.support.tuning import Tuning
+from tests.zoo import serving
 from tests.zoo.specimens import FAULTY, UNUSUAL
 from tilewright.kernels.user_family import UserFamily
 from tilewright.runners.faults import Fault
@@ -35,7 +36,7 @@ def usual(child, specimen):
 
 
 with closing(start_worker(local_device("sycl"))) as child:
-    for title, specimens in (("Fault", FAULTY), ("Correct, but", UNUSUAL)):
+    for title, specimens in (("Fault", FAULTY + serving.FAULTY), ("Correct, but", UNUSUAL + serving.UNUSUAL)):
         print(f"\n| | {title} | Tilewright | One `allclose` |\n|---|---|---|---|")
         for specimen in specimens:
             print(

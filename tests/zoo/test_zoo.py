@@ -1,7 +1,9 @@
 import pytest
 
 from tests.support.tuning import Tuning
-from tests.zoo.specimens import FAULTY, UNUSUAL
+from tests.zoo import serving, specimens
+
+FAULTY, UNUSUAL = specimens.FAULTY + serving.FAULTY, specimens.UNUSUAL + serving.UNUSUAL
 
 
 @pytest.mark.parametrize("specimen", FAULTY, ids=lambda specimen: specimen.name)
