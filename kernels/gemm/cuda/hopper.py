@@ -10,7 +10,7 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.dtypes import FP8, size_of
 from tilewright.kernels.family import Config, Family, Params
 from tilewright.kernels.gemm.cuda import passes, rates
-from tilewright.kernels.gemm.cuda.hopper_cost import estimate_us
+from tilewright.kernels.gemm.cuda.hopper_cost import Estimate
 from tilewright.kernels.gemm.cuda.hopper_shape import (
     Block,
     Epilogue,
@@ -116,7 +116,7 @@ class HopperGemm(Family[AnyGemm]):
         return _plain(problem) | {"EPILOGUE": params["EPILOGUE"][0]}
 
     def cost_us(self, problem: AnyGemm, config: Config, device: Device) -> float:
-        return estimate_us(problem, config, device)
+        return Estimate(problem, config, device, rates.of(device)).total_us()
 
     def defines(self, problem: AnyGemm, config: Config, device: Device) -> Config:
         block, (trans_x, trans_y) = Block.of(problem, config), transposes(problem, config["SWAP"])

@@ -266,11 +266,6 @@ def readable_operands(problem: AnyGemm) -> tuple[Matrix, Matrix]:
     )
 
 
-def sides(problem: AnyGemm, swap: int) -> tuple[int, int]:
-    """The rows of X and of Y."""
-    return (problem.n, problem.m) if swap else (problem.m, problem.n)
-
-
 def roles(swap: int) -> tuple[Stream, Stream]:
     """The operands that X and Y are."""
     return (Stream.B, Stream.A) if swap else (Stream.A, Stream.B)

@@ -1,7 +1,10 @@
-"""What the cost estimates share. The figures are an H100's; on other cards only the order of configs matters."""
+"""The constants of the cost estimates, which rates.toml holds by device, and the estimates that families share."""
 
+import tomllib
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.dtypes import size_of
@@ -9,37 +12,97 @@ from tilewright.kernels.gemm.cuda.passes import Matrix, Output, operands
 from tilewright.kernels.grouped_gemm.problem import AnyGemm
 from tilewright.kernels.plan import ceil_div
 
-LAUNCH_US = 4.4  # a launch that loads a few bytes and stores them
-CLOCKS_PER_US = 1700
-MEMORY_BYTES_PER_US = 3.2e6
-L2_BYTES_PER_US = 7.0e6
-_FURTHER_LAUNCH_US = 1.5
+PATH = Path(__file__).with_suffix(".toml")
+
+
+@dataclass(frozen=True)
+class WgmmaRates:
+    """The constants of hopper_cost.py. Its limits overlap in the fit, so one alone is not a rate of the hardware."""
+
+    sharpness: float  # of the maximum that is taken of several limits
+    tensor_clocks_per_us: float
+    idle_boost: float  # the power that idle SMs leave makes the others faster
+    line_us: float  # and a line of shared memory takes some from the tensor cores
+    shared_lines_per_us: float
+    strip_us: float  # for each narrow strip of a transposed Y
+    step_us: float
+    latency_us: float  # of a load from memory
+    unit_bytes_per_us: float  # that one SM can take in
+    l2_bytes_per_us: float
+    neighbour_share: float
+    straddling: float  # rows that do not start on cache lines
+    staged_elements_per_us: float
+    direct_elements_per_us: float
+    exposed_share: float  # of a store between two tiles, with nothing to hide it
+    restart_us: float  # of a block for each tile, in place of a persistent one
+    multicast_us: float
+    split_us: float
+    split_bytes_per_us: float
+    unaligned: float  # stores by threads hold the products up, unless the other consumer has its turn then
+    unstreamed: float
+    zero_line_us: float  # TMA fills a line with zeros more slowly than it loads one
+    kept_share: float  # of L2, that can pass through before half of what was there is gone
+    leak: float  # of an operand, read again for each doubling of the blocks that share it
+    streamed_leak: float  # likewise, if L2 is told to drop it
+    in_step: float  # of that, for Y, which neighbouring blocks share
+    dirty_share: float  # of L2, which output can fill before it has to reach memory
+    piece_us: float  # the wait for one piece of an FP8 product
+    promoted_elements_per_us: float  # of one consumer
+    unordered: float  # FP8 consumers that do not take turns wait for each other
+    activated_elements_per_us: float
+
+
+@dataclass(frozen=True)
+class Rates:
+    """The constants of one device model. On another, only the order in which they put configs means anything."""
+
+    launch_us: float  # a launch that loads a few bytes and stores them
+    further_launch_us: float
+    clocks_per_us: float
+    memory_bytes_per_us: float
+    l2_bytes_per_us: float
+    wgmma: WgmmaRates
+
+    def repacking_us(self, problem: AnyGemm, read: Callable[[AnyGemm], Sequence[Matrix]]) -> float:
+        """Return the time of the copies that it takes to have A and B as `read` gives them."""
+        moved = _repacked_bytes(problem, read)
+        return self.further_launch_us * len(moved) + sum(moved) / self.memory_bytes_per_us
+
+    def second_pass_us(self, output: Output) -> float:
+        if not output.two_pass:
+            return 0.0
+        return self.further_launch_us + 0.03 * output.splits + 2 * output.matrix.size_bytes / self.memory_bytes_per_us
+
+    def reading_us(self, problem: AnyGemm) -> float:
+        """Return the time of reading both operands once from memory."""
+        rows = problem.batch * problem.m + (min(problem.groups, problem.m) or problem.batch) * problem.n
+        return rows * problem.k * size_of(problem.dtype) / self.memory_bytes_per_us
+
+
+@cache
+def _by_model() -> dict[str, Rates]:
+    tables = tomllib.loads(PATH.read_text())
+    return {model: Rates(**table | {"wgmma": WgmmaRates(**table["wgmma"])}) for model, table in tables.items()}
 
 
 @lru_cache(maxsize=64)
-def repacking_us(problem: AnyGemm, read: Callable[[AnyGemm], Sequence[Matrix]]) -> float:
-    """For the copies that it takes to have A and B as `read` gives them."""
-    pairs = zip(operands(problem), read(problem), strict=True)
-    moved = [
+def _of_model(model: str) -> Rates:
+    known, words = _by_model(), model.replace("-", " ").split()
+    return known[min(known, key=lambda name: name not in words)]
+
+
+def of(device: Device) -> Rates:
+    """Return the table that is named by a word of the device's model, or else the first."""
+    return _of_model(device.model)
+
+
+@lru_cache(maxsize=64)
+def _repacked_bytes(problem: AnyGemm, read: Callable[[AnyGemm], Sequence[Matrix]]) -> list[int]:
+    return [
         given.batch * given.rows * given.length * size_of(given.dtype) + packed.size_bytes
-        for given, packed in pairs
+        for given, packed in zip(operands(problem), read(problem), strict=True)
         if packed != given
     ]
-    return _FURTHER_LAUNCH_US * len(moved) + sum(moved) / MEMORY_BYTES_PER_US
-
-
-def reduction_us(output: Output) -> float:
-    if not output.two_pass:
-        return 0.0
-    problem, splits = output.problem, output.splits
-    partial_bytes = splits * problem.batch * problem.m * problem.n * max(4, size_of(problem.dtype))
-    return _FURTHER_LAUNCH_US + 0.03 * splits + 2 * partial_bytes / MEMORY_BYTES_PER_US
-
-
-def reading_us(problem: AnyGemm) -> float:
-    """Both operands once from memory."""
-    rows = problem.batch * problem.m + (min(problem.groups, problem.m) or problem.batch) * problem.n
-    return rows * problem.k * size_of(problem.dtype) / MEMORY_BYTES_PER_US
 
 
 def split_k_counts(problem: AnyGemm, device: Device) -> list[int]:

@@ -75,10 +75,11 @@ class SkinnyGemm(Family[AnyGemm]):
         )
         loaded_bytes = blocks * 2 * problem.k * (config["TILE_N"] + min(problem.m, config["TILE_M"]))
         readings = 1 + _REREAD * (ceil_div(problem.m, config["TILE_M"]) - 1)
-        limits_us = (0.7 * turns, loaded_bytes / rates.L2_BYTES_PER_US, readings * rates.reading_us(problem))
+        own = rates.of(device)
+        limits_us = (0.7 * turns, loaded_bytes / own.l2_bytes_per_us, readings * own.reading_us(problem))
         # Measured: eight warps, four loads deep, is the best or near it at every size, and small tiles end evenly.
         detour = 1 + 0.02 * ((config["WARPS"] != 8) + (config["DEPTH"] != 4)) + 0.001 * config["TILE_N"]
-        return float(rates.LAUNCH_US + max(limits_us) * detour)
+        return float(own.launch_us + max(limits_us) * detour)
 
 
 def _registers(config: Config) -> int:

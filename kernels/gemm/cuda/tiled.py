@@ -81,7 +81,7 @@ class TiledGemm(Family[AnyGemm]):
         return passes.surround(product, (a, b), output, overlap=device.has("pdl"))
 
     def cost_us(self, problem: AnyGemm, config: Config, device: Device) -> float:
-        block, splits = self.block(problem, config), config["SLICES"]
+        block, splits, own = self.block(problem, config), config["SLICES"], rates.of(device)
         blocks = problem.batch * math.prod(_grid(problem, config)) * splits
         per_unit = ceil_div(blocks, device.compute_units)
         room = min(device.shared_bytes // block.shared_bytes, _REGISTERS // (block.threads * block.registers))
@@ -89,13 +89,13 @@ class TiledGemm(Family[AnyGemm]):
         busy, waiting = per_unit * block.step_clocks, ceil_div(per_unit, max(1, room)) * block.latency_clocks
         loaded_bytes = blocks * steps * block.tile_k * (config["TILE_M"] + config["TILE_N"]) * size_of(problem.dtype)
         limits_us = (
-            steps * math.hypot(busy, waiting) / rates.CLOCKS_PER_US,
-            loaded_bytes / rates.L2_BYTES_PER_US,
-            rates.reading_us(problem),
+            steps * math.hypot(busy, waiting) / own.clocks_per_us,
+            loaded_bytes / own.l2_bytes_per_us,
+            own.reading_us(problem),
         )
-        passes_us = rates.reduction_us(passes.Output(problem, splits))
-        passes_us += rates.repacking_us(problem, self.readable_operands)
-        return rates.LAUNCH_US + _START_US + max(limits_us) + 0.15 * sum(limits_us) + passes_us
+        passes_us = own.second_pass_us(passes.Output(problem, splits))
+        passes_us += own.repacking_us(problem, self.readable_operands)
+        return own.launch_us + _START_US + max(limits_us) + 0.15 * sum(limits_us) + passes_us
 
     def safe_split_k(self, problem: AnyGemm, device: Device) -> int:
         """A very long k on a few blocks would take a hundred times too long."""
