@@ -32,6 +32,18 @@ class Axis:
         """Lengths under one vector or one unrolled turn, and powers of two, which fill one exactly."""
         return self.admitted([*(self.step * count for count in range(1, 9)), 16, 32, 64, 128, 256])
 
+    def middling(self, random: Random, alone: bool) -> list[int]:
+        """Lengths of a few vectors, ragged ones of a few groups, and three whole groups of each usual size.
+
+        A size that is `alone` in its problem makes cheap probes, so it gets every such length and not a sample.
+        """
+        wholes = [3 * 2**power for power in range(4, 13 if alone else 10)]
+        if alone:
+            ragged = (self.aligned(each, random, 2**power) for power in range(7, 13) for each in ALIGNMENTS[:3])
+            return self.admitted([*range(9, 32), *ragged, *wholes])
+        ragged = (self.aligned(each, random, 128) for each in random.sample(ALIGNMENTS[:3], 2))
+        return self.admitted([random.choice((10, 14)), 12, random.choice((20, 28)), *ragged, *wholes[-2:]])
+
     def aligned(self, alignment: int, random: Random, above: int = 32) -> int:
         """A multiple of `alignment` but not of twice that, with whole tiles before its ragged end."""
         odd = (max(above, 2 * alignment) + random.randrange(above // 8 + 28)) // alignment | 1

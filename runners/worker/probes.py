@@ -11,6 +11,7 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.plan import Plan
 from tilewright.kernels.problem import Problem
+from tilewright.kernels.ranges import WIDE
 from tilewright.kernels.reference import Case, Reference, reference_of
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
@@ -28,6 +29,7 @@ _FLOPS_AN_ELEMENT = 32
 _BUDGETS = {"cpu": 2**16, "gpu": 2**21}
 _LARGE, _MOST_LARGE = 8, 32  # a probe of so many budgets is large, and there are at most so many of those
 _LONG = 1024
+_TINY = 48
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,18 @@ class Probe:
     changes: bool = False  # whether each input is also changed in place here
 
     def cases(self, reference: Reference[Any]) -> list[Case]:
-        """One or two cases each: a fault of sizes shows on any inputs, and the tuned size has had every kind."""
+        """Mostly one or two cases: a fault of sizes shows on any inputs, and the tuned size has had every kind.
+
+        A tiny problem takes a kernel's remainder path alone, with few values, so it gets more draws of the widest.
+        """
         first, *others = reference.cases()
         sizes = [getattr(self.problem, name) for name in self.problem.sizes]
-        if self.large or max(sizes) > _LONG:
-            return list(dict.fromkeys([first, reference.sharpest_case()][self.large :]))
-        turn = hash(tuple(sizes)) % max(1, 2 * len(others))
+        sharpest = reference.sharpest_case()
+        if self.large or (max(sizes) > _LONG and sharpest != first):
+            return [first, sharpest][self.large :]
+        if _cost(self.problem) <= _TINY:
+            return [first, *others, *(Case(WIDE, 10 + draw) for draw in range(4) if reference.pointwise)]
+        turn = hash(tuple(sizes)) % max(1, 2 * len(others) - 1)
         return [first, *others[turn : turn + 1]]
 
 

@@ -12,6 +12,7 @@ Shape = dict[str, int]
 
 _FEW_AXES = 3  # with more, each axis gets fewer lengths, since fewer of them fit into one shape
 _WHOLE = 128  # a multiple of every usual tile
+_MIXED = (35, 38, 36, 40)  # one length of each alignment, past a tile of 32
 _FREE_SHAPES = 4
 _LONGEST_COST = 2**22
 
@@ -34,15 +35,18 @@ class ShapePlanner:
         """
         kinds = [list(kind()) for kind in (self._degenerate, self._equally_aligned, self._one_ragged, self._long)]
         modulus = 32 if len(self._axes) <= _FEW_AXES else 8
-        wanted = {
-            axis.name: list(axis.choices)
-            or [*axis.short(), *axis.residues(modulus, self._covered[axis.name], self._random)]
-            for axis in self._all
-        }
+        wanted = {axis.name: list(axis.choices) or self._usual(axis, modulus) for axis in self._all}
         kinds.append([*self._cover(wanted), *(self._completed({}) for _ in range(_FREE_SHAPES))])
+        kinds.append(list(self._unequally_aligned([shape for kind in kinds for shape in kind])))
         kinds.append(list(self._whole_tiles(tiles)))
         kinds.append(self._cover({axis.name: self._around(axis, tiles[axis.name], marks) for axis in self._axes}))
         return [shape for turn in itertools.zip_longest(*kinds) for shape in turn if shape]
+
+    def _usual(self, axis: Axis, modulus: int) -> list[int]:
+        """The lengths that every kernel gets along an axis. A length of 1 has shapes of its own."""
+        residues = axis.residues(modulus, self._covered[axis.name], self._random)
+        middling = axis.middling(self._random, alone=len(self._axes) == 1) if len(self._axes) <= _FEW_AXES else []
+        return [length for length in (*axis.short(), *middling, *residues) if length > 1]
 
     def _degenerate(self) -> Iterator[Shape]:
         """All sizes at their least, all small, all equal, and each at its least beside ragged others."""
@@ -57,6 +61,20 @@ class ShapePlanner:
         for alignment in ALIGNMENTS:
             if any(axis.step <= alignment for axis in self._axes):
                 yield self._shrunk(self._aligned(alignment))
+
+    def _unequally_aligned(self, planned: Sequence[Shape]) -> Iterator[Shape]:
+        """A path may depend on two sizes' alignments. So each pair of sizes gets each pair of 1, 2, 4 and more."""
+        names = [axis.name for axis in self._axes if axis.step == 1 and axis.longest > 32][:_FEW_AXES]
+
+        def pairs(lengths: Shape) -> set[tuple[tuple[str, int], ...]]:
+            alignments = [(name, min(lengths[name] & -lengths[name], 8)) for name in names if lengths[name] > 8]
+            return set(itertools.combinations(alignments, 2))
+
+        seen = set().union(*(pairs(each) for each in planned if max(each.values()) <= _WHOLE))
+        options = [dict(zip(names, each, strict=True)) for each in itertools.product(_MIXED, repeat=len(names))]
+        while pairs(best := max(options, key=lambda each: len(pairs(each) - seen))) - seen:
+            seen |= pairs(best)
+            yield self._completed(best)
 
     def _one_ragged(self) -> Iterator[Shape]:
         """A fast path may ask for whole tiles in all sizes but one. So each size is ragged beside whole others."""

@@ -13,6 +13,12 @@ SIGMOID = "y = 1 / (1 + exp(-x))"
 KERNELS = {
     "sigmoid": (SIGMOID, "exp(v) / (1 + exp(v))", "1 / (1 + exp(-v))", lambda x: x > 88),
     "root": ("y = sqrt(abs(x))", "fabs(v) * rsqrt(fabs(v))", "sqrt(fabs(v))", lambda x: x == 0),
+    "tail": (
+        "y = sqrt(abs(x))",
+        "get_global_id(0) < get_global_size(0) / 4 * 4 ? sqrt(fabs(v)) : fabs(v) * rsqrt(fabs(v))",
+        "sqrt(fabs(v))",
+        lambda x: x == 0,
+    ),
     "floor": ("y = max(x, -1000)", "v", "fmax(v, -1000.0f)", lambda x: x < -1000),
     "flush": ("y = 2 * x", "fabs(v) < 1e-20f ? 0 : 2 * v", "v + v", lambda x: 0 < abs(x) < 1e-20),
 }

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from tests.support.kernels import H100
@@ -7,10 +9,10 @@ from tilewright.runners.candidate import Candidate
 from tilewright.runners.worker.probes import Prober
 
 
-def probed(specimen):
+def probed(specimen, seed=0):
     spec = specimen.spec("cuda")
     config = {name: values[0] for name, values in spec.params.items()}
-    probes = Prober(Candidate(UserFamily(spec, specimen.problem), config), specimen.problem, H100).probes()
+    probes = Prober(Candidate(UserFamily(spec, specimen.problem), config), specimen.problem, H100, seed).probes()
     return [probe.problem for probe in probes]
 
 
@@ -76,3 +78,34 @@ def test_attention_probes_keep_the_options():
     }
     assert any(each.q_len > each.kv_len for each in problems)
     assert len({each.head_dim for each in problems}) > 4
+
+
+SIZED = {"gemm": "m n k", "dot": "n", "attention": "q_len kv_len head_dim"}
+
+
+def alignment(length, most):
+    return min(length & -length, most)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("make", [gemm, dot, attention])
+def test_each_size_reaches_every_residue_and_alignment_beside_sizes_over_1(make, seed):
+    problems = probed(make("", "PLAIN", ""), seed)
+    names = SIZED[problems[0].op].split()
+    shapes = [[getattr(each, name) for name in names] for each in problems]
+    for lengths in zip(*(shape for shape in shapes if min(shape) > 1), strict=True):
+        assert {length % 8 for length in lengths if length > 32} == set(range(8))
+        assert {2**power for power in range(8)} <= {alignment(length, 256) for length in lengths if length > 32}
+    for pair in itertools.combinations(zip(*shapes, strict=True), 2):
+        assert len({(alignment(a, 8), alignment(b, 8)) for a, b in zip(*pair, strict=True) if min(a, b) > 8}) == 16
+
+
+def test_the_last_tile_has_every_residue_alone_and_after_whole_tiles():
+    tiled = {"launch": [launch("gemm", GEMM_ARGS, [4, 3], ["ceil_div(n, 4)", "ceil_div(m, 3 * 14)"])]}
+    kinds = {(each.m > 42, each.m % 42 % 8) for each in probed(gemm("", "PLAIN", "", tiled)) if each.m % 42}
+    assert len(kinds) == 16
+
+
+def test_the_seed_chooses_some_sizes():
+    specimen = gemm("", "PLAIN", "")
+    assert probed(specimen, 1) == probed(specimen, 1) != probed(specimen, 2)
