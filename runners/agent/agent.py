@@ -35,6 +35,8 @@ _LOCK_POLL_S = 0.005  # shorter than the gap between a busy runner's jobs
 
 
 class Agent:
+    """Claims jobs for one device from a service, and tunes them one at a time."""
+
     def __init__(
         self,
         api: Api,
@@ -76,7 +78,7 @@ class Agent:
             worker.interrupted = self._interrupted
             worker.start()
             while lease := self._next_lease(worker):
-                self._work(worker, lease)
+                self._run_job(worker, lease)
 
     def _interrupted(self) -> bool:
         if self._lock and self._lock.lost:
@@ -90,7 +92,7 @@ class Agent:
                 self._runner, self._measured = self._runner.model_copy(update={"ceilings": worker.ceilings()}), True
 
     def _next_lease(self, worker: WorkerClient) -> Lease | None:
-        away = False
+        unreachable = False
         while not self._stopping:
             self._measure_ceilings(worker)
             try:
@@ -100,13 +102,13 @@ class Agent:
                 # Whoever holds the device may be dead. Its job will then come back, and others may be waiting.
                 if offer.lease or (self._exit_when_idle and not offer.held_for):
                     return offer.lease
-                away = False
+                unreachable = False
             except ServiceError as error:
                 if not isinstance(error, Unreachable) and error.status < 500:
                     raise
-                if not away:
+                if not unreachable:
                     self._log.warning("%s; trying again", error.message)
-                away = True
+                unreachable = True
                 until = time.monotonic() + _RETRY_S * random.uniform(0.5, 1.5)  # a fleet must not return in step
                 while not self._stopping and time.monotonic() < until:
                     time.sleep(_TICK_S)
@@ -139,7 +141,7 @@ class Agent:
             self._log.info("another runner holds %s for job %s; waiting", self._local.device.name, offer.held_for)
 
     @contextmanager
-    def _alone_on_device(self, lease: Lease) -> Iterator[None]:
+    def _device_locked(self, lease: Lease) -> Iterator[None]:
         """Hold the device's lock. A paused runner loses it before its lease, so that its successor need not wait."""
         with closing(DeviceLock(self._lock_path, lease.lease_s * 2 / 3)) as self._lock:
             if not self._lock.take():
@@ -150,7 +152,7 @@ class Agent:
                     time.sleep(_LOCK_POLL_S)
             yield
 
-    def _work(self, worker: WorkerClient, lease: Lease) -> None:
+    def _run_job(self, worker: WorkerClient, lease: Lease) -> None:
         log = logging.LoggerAdapter(
             _log, {"device": worker.device.name, "job_id": lease.job_id, "attempt": lease.attempt}
         )
@@ -160,7 +162,7 @@ class Agent:
         reporter = self._reporter = Reporter(self._api, lease, self._runner.id, lambda: self._stopping)
         try:
             families = self._families(lease.request)
-            with self._alone_on_device(lease):
+            with self._device_locked(lease):
                 tuner = Tuner(worker, lease.request, families, reporter, lease.trials, lease.hints, self._busy_until_s)
                 outcome = tuner.run()
                 self._busy_until_s = worker.now_s() if outcome.conditions else -math.inf  # it ended in timed rounds

@@ -23,7 +23,7 @@ _OBSERVED_S = 1.0  # a file that looks old must stay so while we watch: the whol
 
 
 def lock_path(local: LocalDevice) -> Path:
-    """The file that locks a device: a GPU for the whole machine, a CPU, which is always shared, for one home folder."""
+    """Return a device's lock file. A GPU is locked for the whole machine, and a CPU only within one home folder."""
     folder = GPU_LOCKS if local.device.kind == "gpu" else Settings().home.expanduser() / "locks"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -35,7 +35,7 @@ def lock_path(local: LocalDevice) -> Path:
 
 
 def machine_id() -> str | None:
-    """What tells two machines of one host name apart. A machine's containers share it, and its clones do not."""
+    """Return an id that tells two machines of one host name apart. Its containers share it, and its clones do not."""
     with suppress(OSError):
         return hashlib.sha256(Path("/proc/sys/kernel/random/boot_id").read_bytes()).hexdigest()[:16]
     return None
@@ -44,12 +44,12 @@ def machine_id() -> str | None:
 class DeviceLock:
     """An exclusive lock for one use: call `take` until it succeeds, then `close`."""
 
-    def __init__(self, path: Path, patience_s: float) -> None:
-        self._path, self._patience_s = path, patience_s
+    def __init__(self, path: Path, stale_after_s: float) -> None:
+        self._path, self._stale_after_s = path, stale_after_s
         self._file: int | None = None
         self._closed = threading.Event()
         self._toucher = threading.Thread(target=self._touch, name="device lock", daemon=True)
-        self._suspect: tuple[tuple[int, int], float] | None = None
+        self._last_change: tuple[tuple[int, int], float] | None = None
 
     def take(self) -> bool:
         file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
@@ -86,9 +86,12 @@ class DeviceLock:
 
     def _abandoned(self, status: os.stat_result) -> bool:
         mark = status.st_ino, status.st_mtime_ns
-        if self._suspect is None or self._suspect[0] != mark:
-            self._suspect = mark, time.monotonic()
-        return time.time() - status.st_mtime > self._patience_s and time.monotonic() - self._suspect[1] > _OBSERVED_S
+        if self._last_change is None or self._last_change[0] != mark:
+            self._last_change = mark, time.monotonic()
+        return (
+            time.time() - status.st_mtime > self._stale_after_s
+            and time.monotonic() - self._last_change[1] > _OBSERVED_S
+        )
 
     def _is_current(self, file: int) -> bool:
         try:

@@ -26,9 +26,9 @@ class Reporter:
         self._trials: list[Trial] = []
         self._acknowledged = 0
         self._refusal: ServiceError | None = None
-        self._away = self._ended = False
+        self._unreachable = self._ended = False
         self._wake = threading.Event()
-        self._thread = threading.Thread(target=self._beat, name="reporter", daemon=True)
+        self._thread = threading.Thread(target=self._send_heartbeats, name="reporter", daemon=True)
         self._thread.start()
 
     def record(self, trial: Trial) -> int:
@@ -56,7 +56,7 @@ class Reporter:
             failed = Outcome(state="failed", reason=as_log(f"the service refused a report: {self._refusal.message}"))
             self._send(self._api.finish, Finish(**self._fields([]), outcome=failed))
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while True:
             self._wake.wait(min(INTERVAL_S, self._lease.lease_s / 4))
             self._wake.clear()
@@ -82,9 +82,9 @@ class Reporter:
         except ServiceError as error:
             if not isinstance(error, Unreachable) and 400 <= error.status < 500:
                 self._refusal = error
-            elif not self._away:
+            elif not self._unreachable:
                 _log.warning("%s; job %d goes on, and its trials are kept", error.message, self._lease.job_id)
-            self._away = True
+            self._unreachable = True
             return False
-        self._away = False
+        self._unreachable = False
         return True

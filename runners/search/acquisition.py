@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from tilewright.runners.search.encoding import Floats
 from tilewright.runners.search.space import Pick, Rows, SearchSpace
-from tilewright.runners.search.surrogate import Forecast, Surrogate
+from tilewright.runners.search.surrogate import Posterior, Surrogate
 
 Move = Literal["best", "local", "restart"]
 Mask = NDArray[np.bool_]
 
 _LEADERS = 6
-_LEARNT_FROM = 192  # a model costs the cube of this
+_MOST_FITTED = 192  # rows; fitting takes time in proportion to the cube of this
 _NEAR, _FURTHER, _ANYWHERE, _ESTIMATED, _KEPT = 300, 400, 400, 200, 100
 
 
@@ -27,68 +27,72 @@ class CandidatePool:
     def __init__(self, space: SearchSpace, ranked: Rows, random: Generator) -> None:
         self.space, self._ranked, self._random = space, ranked, random
         self._surrogate = Surrogate(space)
-        self._around: dict[int, tuple[Rows, Rows]] = {}
+        self._neighbourhoods: dict[int, tuple[Rows, Rows]] = {}
         self._kept: Rows = np.zeros(0, np.intp)
 
     def acquisition(self, scored: Mapping[int, float], pending: list[int]) -> "Acquisition | None":
         """Fit the surrogate to `scored`, the rows tried, best first, and score untried rows. None if none is left."""
         tried, scores = np.array(list(scored)), np.array(list(scored.values()))
-        apart = self._apart(tried, tried[0])
-        leaders = [*tried[:_LEADERS], *tried[apart][:1]]
-        self._around = {row: self._around.get(row) or self.space.around(row, self._random) for row in leaders}
-        fresh = np.ones(len(self.space.points), bool)
-        fresh[tried] = fresh[pending] = False
-        near, further = (np.concatenate(rows) for rows in zip(*self._around.values(), strict=True))
-        drawn = [(near, _NEAR), (further, _FURTHER), (np.flatnonzero(fresh), _ANYWHERE)]
-        estimated = self._ranked[fresh[self._ranked]][: _ESTIMATED if self.space.least_cost_us else 0]
-        rows = np.unique(np.concatenate([estimated, self._kept, *(self._some(*each) for each in drawn)]))
-        if not len(rows := rows[fresh[rows]]):
+        other_basin = self._in_other_basin(tried, tried[0])
+        leaders = [*tried[:_LEADERS], *tried[other_basin][:1]]
+        self._neighbourhoods = {
+            row: self._neighbourhoods.get(row) or self.space.neighbourhood(row, self._random) for row in leaders
+        }
+        untried = np.ones(len(self.space.points), bool)
+        untried[tried] = untried[pending] = False
+        near, further = (np.concatenate(rows) for rows in zip(*self._neighbourhoods.values(), strict=True))
+        drawn = [(near, _NEAR), (further, _FURTHER), (np.flatnonzero(untried), _ANYWHERE)]
+        estimated = self._ranked[untried[self._ranked]][: _ESTIMATED if self.space.least_cost_us else 0]
+        rows = np.unique(np.concatenate([estimated, self._kept, *(self._sample(*each) for each in drawn)]))
+        if not len(rows := rows[untried[rows]]):
             return None
-        half = _LEARNT_FROM // 2
-        learnt = np.concatenate([np.arange(len(tried))[:half], self._some(np.arange(half, len(tried)), half)])
-        forecast = self._surrogate.forecast(tried[learnt], scores[learnt], np.array(pending[:half], np.intp), rows)
-        self._kept = rows[np.argsort(-forecast.gains(scores[0]))[:_KEPT]]
-        neighbours = [np.isin(rows, self._around[row][0]) for row in tried[:_LEADERS]]
-        rival = scores[apart][0] if apart.any() else scores[-1]
-        return Acquisition(self.space, rows, forecast, neighbours, self._apart(rows, tried[0]), rival)
+        half = _MOST_FITTED // 2
+        fitted = np.concatenate([np.arange(len(tried))[:half], self._sample(np.arange(half, len(tried)), half)])
+        posterior = self._surrogate.posterior(tried[fitted], scores[fitted], np.array(pending[:half], np.intp), rows)
+        self._kept = rows[np.argsort(-posterior.log_improvements(scores[0]))[:_KEPT]]
+        neighbours = [np.isin(rows, self._neighbourhoods[row][0]) for row in tried[:_LEADERS]]
+        restart_score = scores[other_basin][0] if other_basin.any() else scores[-1]
+        return Acquisition(self.space, rows, posterior, neighbours, self._in_other_basin(rows, tried[0]), restart_score)
 
-    def _apart(self, rows: Rows, leader: int) -> Mask:
-        """Which rows lie in another basin: they differ from the leader in half of the parameters."""
+    def _in_other_basin(self, rows: Rows, leader: int) -> Mask:
+        """Return which rows differ from the leader in more than half of the parameters."""
         differences = np.count_nonzero(self.space.points[rows] != self.space.points[leader], axis=1)
         return np.asarray(2 * differences > self.space.encoding.dimensions)
 
-    def _some(self, rows: Rows, count: int) -> Rows:
+    def _sample(self, rows: Rows, count: int) -> Rows:
         return rows if len(rows) <= count else self._random.choice(rows, count, replace=False)
 
 
 @dataclass(frozen=True)
 class Acquisition:
-    """The untried rows of one search space, with the improvement that the surrogate expects of each."""
+    """Holds untried rows of one search space, with the improvement that the surrogate expects of each."""
 
     space: SearchSpace
     rows: Rows
-    forecast: Forecast
+    posterior: Posterior
     neighbours: list[Mask]  # of each leader, the best first
-    apart: Mask  # the rows outside the first leader's basin
-    rival_score: float  # the best seen out there
+    other_basin: Mask  # the rows outside the first leader's basin
+    other_basin_score: float  # the best score seen outside it
 
     def best_for(self, move: Move, best_score: float) -> tuple[float, int]:
-        """The most promising row for a move: its gain and its index. A move with no row left acts as `best`."""
+        """Return the log improvement and the index of a move's best row. A move with no row left acts as `best`."""
         if move == "restart":
-            gains = np.where(self.apart, self.forecast.gains(self.rival_score), -math.inf)
-            if np.isfinite(gains.max()):
-                return _highest(gains)
-        gains = self.forecast.gains(best_score)
+            log_improvements = np.where(
+                self.other_basin, self.posterior.log_improvements(self.other_basin_score), -math.inf
+            )
+            if np.isfinite(log_improvements.max()):
+                return _highest(log_improvements)
+        log_improvements = self.posterior.log_improvements(best_score)
         for mask in self.neighbours if move == "local" else ():
-            if np.isfinite(gains[mask]).any():
-                return _highest(np.where(mask, gains, -math.inf))
-        return _highest(gains)
+            if np.isfinite(log_improvements[mask]).any():
+                return _highest(np.where(mask, log_improvements, -math.inf))
+        return _highest(log_improvements)
 
     def take(self, index: int) -> Pick:
-        self.forecast.take(index)
+        self.posterior.take(index)
         return Pick(self.space, int(self.rows[index]))
 
 
-def _highest(gains: Floats) -> tuple[float, int]:
-    index = int(gains.argmax())
-    return float(gains[index]), index
+def _highest(log_improvements: Floats) -> tuple[float, int]:
+    index = int(log_improvements.argmax())
+    return float(log_improvements[index]), index

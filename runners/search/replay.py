@@ -12,15 +12,19 @@ from tilewright.runners.search import STRATEGIES, Pick, SearchSpace
 
 @dataclass(frozen=True)
 class Run:
+    """Holds the entries that one seed's search tried, in order."""
+
     tried: Sequence[Entry]
     optimum_us: float
 
     def score(self, trials: int) -> float:
-        """The optimum's time over the best among the first trials; 0 if they all failed."""
+        """Return the optimum's time over the best among the first trials; 0 if they all failed."""
         return max((self.optimum_us / entry.time_us for entry in self.tried[:trials] if entry.time_us), default=0.0)
 
 
 class Replay:
+    """Searches a recording as if it were a device."""
+
     def __init__(self, recording: Recording) -> None:
         # Keyed by value, since results in some formats repeat a config.
         entries = {tuple(entry.config[name] for name in recording.params): entry for entry in recording.entries}

@@ -17,14 +17,14 @@ from tilewright.runners.search.encoding import Encoding
 
 Rows = NDArray[np.intp]
 
-_HELD = 10_000
-_HELD_OF_HUGE = 2000
+_MOST_LISTED = 10_000
+_MOST_SAMPLED = 2000
 _MUTATIONS = 150
-_ODD_VALUE = 1.5  # the log of how much less often a value that is no power of two is drawn
+_NON_POWER_PENALTY = 1.5  # the log of how much less often a value that is no power of two is drawn
 
 
 class SearchSpace:
-    """All of a family's legal configs or, if there are too many, a sample that grows where the search looks."""
+    """Holds all of a family's legal configs or, if there are too many, a sample that grows where the search looks."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class SearchSpace:
         self._draws, self.complete = config_space.draws(seed), True
         if listed is None:
             listed, self.complete = config_space.take(
-                self._draws, _HELD if config_space.points <= LISTABLE else _HELD_OF_HUGE
+                self._draws, _MOST_LISTED if config_space.points <= LISTABLE else _MOST_SAMPLED
             )
         extra = [] if safe is None else [safe]
         values = {key: [*own, *(config[key] for config in extra)] for key, own in config_space.params.items()}
@@ -68,7 +68,7 @@ class SearchSpace:
         return len(self.configs) if self.complete else math.inf
 
     def find(self, config: Config) -> int | None:
-        """The row of a config from elsewhere, if it belongs to this space."""
+        """Return a config's row, or None if it does not belong to this space."""
         if not self.encoding.covers(config):
             return None
         if not self.complete and self._config_space.legal(config):
@@ -76,27 +76,29 @@ class SearchSpace:
         return self._rows.get(self.encoding.point(config))
 
     def nearest(self, config: Config) -> int:
-        """The row that is most like a config of another problem; of equals, the one with the best estimate."""
+        """Return the row that is most like a config of another problem; of equals, the one with the best estimate."""
         wanted = self.encoding.closest_point(config)
         self.find(self.encoding.config(wanted))
-        apart = (self.points != wanted).sum(1) + self.encoding.steps(self.points, wanted)
-        return int(np.lexsort((self.costs_us, apart))[0])
+        distance = (self.points != wanted).sum(1) + self.encoding.distances(self.points, wanted)
+        return int(np.lexsort((self.costs_us, distance))[0])
 
     def ranked(self, random: Generator) -> Rows:
-        """The rows held, by estimate. Equals, and so a user's configs, fall at random, round numbers sooner."""
-        luck = _ODD_VALUE * self.encoding.odd_values(self.points) - random.gumbel(size=len(self.points))
-        return np.lexsort((luck, self.costs_us))
+        """Sort the rows by estimate. Ties, as among a user's configs, are broken at random, favouring powers of two."""
+        tie_break = _NON_POWER_PENALTY * self.encoding.non_powers_of_two(self.points) - random.gumbel(
+            size=len(self.points)
+        )
+        return np.lexsort((tie_break, self.costs_us))
 
-    def then_the_rest(self, rows: Rows) -> Iterator["Pick"]:
-        """These rows, and after them the configs that are not yet held."""
+    def picks_starting_with(self, rows: Rows) -> Iterator["Pick"]:
+        """Yield these rows, and after them the configs that are not yet listed."""
         yield from (Pick(self, int(row)) for row in rows)
         ended = self.complete
         while not ended:
             configs, ended = self._config_space.take(self._draws, _MUTATIONS)
             yield from (Pick(self, row) for row in self._add(configs))
 
-    def around(self, row: int, random: Generator) -> tuple[Rows, Rows]:
-        """The rows that differ from this one in one parameter, and those that differ in two."""
+    def neighbourhood(self, row: int, random: Generator) -> tuple[Rows, Rows]:
+        """Return the rows that differ from this one in one parameter, and those that differ in two."""
         if not self.complete:
             changed = (self.encoding.mutated(self.points[row], 1 + each % 2, random) for each in range(_MUTATIONS))
             self._add([config for config in map(self.encoding.config, changed) if self._config_space.legal(config)])

@@ -28,17 +28,17 @@ class Search(ABC):
 
     @property
     def size(self) -> float:
-        """How many configs there are."""
+        """The number of configs, which is infinite if a space is too large to list."""
         return sum(space.size for space in self._spaces)
 
     def ask(self) -> Pick | None:
-        """The next config, or None when all have been asked for. Several may be out at once."""
-        if pick := self._fresh(self._planned):
+        """Return the next config, or None when all have been asked for. Several may be out at once."""
+        if pick := self._first_unasked(self._planned):
             self._asked.add(pick)
         return pick
 
     def spares(self) -> Iterator[Pick]:
-        """Configs with good estimates that are not yet asked for. A caller that tries one must `tell` its time."""
+        """Yield configs with good estimates that were not asked for. A caller that tries one must `tell` its time."""
         limit_us = _SPARE_SLACK * self._spaces[0].least_cost_us
         picks = (Pick(space, int(row)) for space in self._spaces for row in np.flatnonzero(space.costs_us < limit_us))
         return (pick for pick in sorted(picks, key=lambda pick: pick.cost_us) if pick not in self._asked)
@@ -48,7 +48,7 @@ class Search(ABC):
         self._asked.add(pick)
         self._times_us[pick] = time_us
 
-    def _fresh(self, picks: Iterable[Pick]) -> Pick | None:
+    def _first_unasked(self, picks: Iterable[Pick]) -> Pick | None:
         return next((pick for pick in picks if pick not in self._asked), None)
 
     @abstractmethod
@@ -60,15 +60,17 @@ class Exhaustive(Search):
 
     def _propose(self) -> Iterator[Pick]:
         for space in self._spaces:
-            yield from space.then_the_rest(space.ranked(self._random))
+            yield from space.picks_starting_with(space.ranked(self._random))
 
 
 class Random(Search):
+    """Tries configs in random order, taking each from a family chosen at random."""
+
     def _propose(self) -> Iterator[Pick]:
-        streams = [space.then_the_rest(self._random.permutation(len(space.configs))) for space in self._spaces]
+        streams = [space.picks_starting_with(self._random.permutation(len(space.configs))) for space in self._spaces]
         while streams:
             stream = streams[self._random.integers(len(streams))]
-            if pick := self._fresh(stream):
+            if pick := self._first_unasked(stream):
                 yield pick
             else:
                 streams.remove(stream)

@@ -1,7 +1,7 @@
 """A Gaussian process over one search space, which says how much each untried config is expected to improve on the best.
 
-Two configs are alike by exp(−Σ weight · difference²) over the views of their parameters. The weights and the noise
-are learnt, a few steps at a time. The family's estimate is both a trend and one more view.
+The RBF kernel between two configs is exp(−Σ weight · difference²) over the views of their parameters. The weights
+and the noise are learnt, a few steps at a time. The family's estimate is both a trend and one more view.
 """
 
 import math
@@ -11,21 +11,21 @@ import numpy as np
 from tilewright.runners.search.encoding import Floats
 from tilewright.runners.search.space import Rows, SearchSpace
 
-_REACH = 4.0  # the sum over the parameters of their first weights
+_TOTAL_WEIGHT = 4.0  # the sum over the parameters of their first weights
 _NOISE = 0.02
 _JITTER = 1e-3
 _STEPS, _STEP_SIZE = 2, 0.25
-_DOUBT = 2.0  # made-up observations, which keep the variance up while the real ones happen to agree
-_ODD_VALUE = 0.1
+_PRIOR_OBSERVATIONS = 2.0  # pseudo-observations, which keep the variance up while the real ones happen to agree
+_NON_POWER_PENALTY = 0.1
 _TREND, _TREND_POWER = 2.0, 4
 
-_GAPS = np.linspace(-8, 8, 321)
-_LOG_GAINS = np.log(
-    [gap * math.erfc(-gap / math.sqrt(2)) / 2 + math.exp(-gap * gap / 2) / math.sqrt(2 * math.pi) for gap in _GAPS]
+_Z_GRID = np.linspace(-8, 8, 321)
+_LOG_IMPROVEMENTS = np.log(
+    [z * math.erfc(-z / math.sqrt(2)) / 2 + math.exp(-z * z / 2) / math.sqrt(2 * math.pi) for z in _Z_GRID]
 )
 
 
-def _likeness(these: Floats, those: Floats) -> Floats:
+def _rbf(these: Floats, those: Floats) -> Floats:
     exponent = 2 * these @ those.T
     exponent -= (these * these).sum(1)[:, None]
     exponent -= (those * those).sum(1)
@@ -33,87 +33,98 @@ def _likeness(these: Floats, those: Floats) -> Floats:
 
 
 class Surrogate:
+    """Models the scores of one search space, and keeps its fitted weights from batch to batch."""
+
     def __init__(self, space: SearchSpace) -> None:
         self._space, encoding = space, space.encoding
         self._view_of_column = np.append(encoding.view_of_column, len(encoding.weights))
-        weights = np.append(encoding.weights, 1.0) * _REACH / max(encoding.dimensions, 1)
+        weights = np.append(encoding.weights, 1.0) * _TOTAL_WEIGHT / max(encoding.dimensions, 1)
         self._prior = np.log(np.append(weights, _NOISE))
-        self._logs = self._prior.copy()
+        self._log_weights = self._prior.copy()
 
-    def forecast(self, tried: Rows, scores: Floats, pending: Rows, candidates: Rows) -> "Forecast":
-        """Learn from the scores of the rows tried, where higher is better. Pending rows are as good as explored."""
-        promise = self._promise(tried)
-        residuals = scores - _TREND * promise
-        level, centre = residuals.mean(), promise.mean()
+    def posterior(self, tried: Rows, scores: Floats, pending: Rows, candidates: Rows) -> "Posterior":
+        """Fit to the scores of the rows tried (higher is better) and predict the candidates'.
+
+        Pending rows have no score yet, but lower the variance around them as if they had.
+        """
+        speed = self._estimated_speed(tried)
+        residuals = scores - _TREND * speed
+        level, centre = residuals.mean(), speed.mean()
         residuals = residuals - level
         features = self._features(tried)
         for _ in range(_STEPS):
-            self._learn(features, promise - centre, residuals)
+            self._fit_step(features, speed - centre, residuals)
         scales, noise = self._scales()
         known = np.concatenate([tried, pending])
-        seen, seen_trend = self._features(known) * scales, self._promise(known) - centre
-        covariance = _likeness(seen, seen) + np.outer(seen_trend, seen_trend) + noise * np.eye(len(known))
+        seen, seen_trend = self._features(known) * scales, self._estimated_speed(known) - centre
+        covariance = _rbf(seen, seen) + np.outer(seen_trend, seen_trend) + noise * np.eye(len(known))
         whitening = np.linalg.inv(np.linalg.cholesky(covariance))
-        surprises = whitening[: len(tried), : len(tried)] @ residuals
-        places, promise = (self._features(candidates) * scales).astype("f4"), self._promise(candidates).astype("f4")
-        cross = _likeness(seen.astype("f4"), places)
-        cross += np.outer(seen_trend.astype("f4"), promise - np.float32(centre))
+        whitened = whitening[: len(tried), : len(tried)] @ residuals
+        inputs, speed = (
+            (self._features(candidates) * scales).astype("f4"),
+            self._estimated_speed(candidates).astype("f4"),
+        )
+        cross = _rbf(seen.astype("f4"), inputs)
+        cross += np.outer(seen_trend.astype("f4"), speed - np.float32(centre))
         explained = whitening.astype("f4") @ cross
-        means = level + _TREND * promise + surprises.astype("f4") @ explained[: len(tried)]
-        means -= _ODD_VALUE * self._space.encoding.odd_values(self._space.points[candidates])
-        spread = math.sqrt((surprises @ surprises + _DOUBT) / (len(tried) + _DOUBT))
-        return Forecast(places, promise - np.float32(centre), means, explained, spread, noise)
+        means = level + _TREND * speed + whitened.astype("f4") @ explained[: len(tried)]
+        means -= _NON_POWER_PENALTY * self._space.encoding.non_powers_of_two(self._space.points[candidates])
+        spread = math.sqrt((whitened @ whitened + _PRIOR_OBSERVATIONS) / (len(tried) + _PRIOR_OBSERVATIONS))
+        return Posterior(inputs, speed - np.float32(centre), means, explained, spread, noise)
 
-    def _promise(self, rows: Rows) -> Floats:
-        """1 for the best estimate, falling quickly towards 0; and 0 for all where there are no estimates."""
+    def _estimated_speed(self, rows: Rows) -> Floats:
+        """Return the cost model's view of each row, from 1 for its best down to 0. Without a model, all are 0."""
         least_us = self._space.least_cost_us
         if not 0 < least_us < math.inf:
             return np.zeros(len(rows))
         return (least_us / np.maximum(self._space.costs_us[rows], least_us)) ** _TREND_POWER
 
     def _features(self, rows: Rows) -> Floats:
-        return np.column_stack([self._space.encoding.features(self._space.points[rows]), self._promise(rows)])
+        return np.column_stack([self._space.encoding.features(self._space.points[rows]), self._estimated_speed(rows)])
 
     def _scales(self) -> tuple[Floats, float]:
-        return np.exp(self._logs[:-1] / 2)[self._view_of_column], math.exp(self._logs[-1]) + _JITTER
+        return np.exp(self._log_weights[:-1] / 2)[self._view_of_column], math.exp(self._log_weights[-1]) + _JITTER
 
-    def _learn(self, features: Floats, trend: Floats, residuals: Floats) -> None:
-        """One step up the marginal likelihood, with a log-normal prior that holds each weight near its first value."""
+    def _fit_step(self, features: Floats, trend: Floats, residuals: Floats) -> None:
+        """Take a gradient step on the marginal likelihood, with a log-normal prior around the first weights."""
         scales, noise = self._scales()
         seen = features * scales
-        likeness = _likeness(seen, seen)
-        inverse = np.linalg.inv(likeness + np.outer(trend, trend) + noise * np.eye(len(seen)))
+        similarity = _rbf(seen, seen)
+        inverse = np.linalg.inv(similarity + np.outer(trend, trend) + noise * np.eye(len(seen)))
         weighted = inverse @ residuals
-        variance = (residuals @ weighted + _DOUBT) / (len(seen) + _DOUBT)
-        pull = np.outer(weighted, weighted) / variance - inverse
-        pairs = pull * likeness
+        variance = (residuals @ weighted + _PRIOR_OBSERVATIONS) / (len(seen) + _PRIOR_OBSERVATIONS)
+        likelihood_gradient = np.outer(weighted, weighted) / variance - inverse
+        pairs = likelihood_gradient * similarity
         by_column = (seen * (pairs @ seen)).sum(0) - pairs.sum(1) @ (seen * seen)
-        slopes = np.append(np.bincount(self._view_of_column, by_column), np.trace(pull) * noise / 2)
-        slopes -= self._logs - self._prior
-        self._logs += _STEP_SIZE * slopes / np.sqrt(1 + slopes * slopes / 4)
+        gradient = np.append(np.bincount(self._view_of_column, by_column), np.trace(likelihood_gradient) * noise / 2)
+        gradient -= self._log_weights - self._prior
+        self._log_weights += _STEP_SIZE * gradient / np.sqrt(1 + gradient * gradient / 4)
 
 
-class Forecast:
-    """Each candidate's predicted score. Taking one lowers the variance of similar ones, which spreads a batch out."""
+class Posterior:
+    """Predicts each candidate's score. Taking one lowers the variance of similar ones, which spreads a batch out."""
 
     def __init__(
-        self, places: Floats, trend: Floats, means: Floats, explained: Floats, spread: float, noise: float
+        self, inputs: Floats, trend: Floats, means: Floats, explained: Floats, spread: float, noise: float
     ) -> None:
-        self._places, self._trend, self._means, self._spread, self._noise = places, trend, means, spread, noise
+        self._inputs, self._trend, self._means, self._spread, self._noise = inputs, trend, means, spread, noise
         self._explained, self._taken = explained, explained[:0]
         self._variances = 1 + trend * trend - np.einsum("ij,ij->j", explained, explained)
-        self._open = np.ones(len(means), bool)
+        self._available = np.ones(len(means), bool)
 
-    def gains(self, score: float) -> Floats:
-        """The log of each candidate's expected improvement on a score; −inf once it is taken."""
+    def log_improvements(self, score: float) -> Floats:
+        """Return the log of each candidate's expected improvement on a score; −inf once it is taken."""
         deviations = self._spread * np.sqrt(np.maximum(self._variances, 1e-6))
-        gaps = (self._means - score) / deviations
-        gains = np.log(deviations) + np.interp(gaps, _GAPS, _LOG_GAINS) + np.minimum(gaps - _GAPS[0], 0)
-        return np.where(self._open, gains, -math.inf)
+        z_scores = (self._means - score) / deviations
+        log_improvements = (
+            np.log(deviations) + np.interp(z_scores, _Z_GRID, _LOG_IMPROVEMENTS) + np.minimum(z_scores - _Z_GRID[0], 0)
+        )
+        return np.where(self._available, log_improvements, -math.inf)
 
     def take(self, index: int) -> None:
-        self._open[index] = False
-        shared = _likeness(self._places[index : index + 1], self._places)[0] + self._trend[index] * self._trend
+        """Remove a candidate, and condition the variances on it as if it had been tried."""
+        self._available[index] = False
+        shared = _rbf(self._inputs[index : index + 1], self._inputs)[0] + self._trend[index] * self._trend
         shared -= self._explained[:, index] @ self._explained + self._taken[:, index] @ self._taken
         shared /= math.sqrt(max(self._variances[index], 0) + self._noise)
         self._taken = np.vstack([self._taken, shared])

@@ -13,7 +13,7 @@ class CeilingCheck:
         self.measured_again: Ceilings | None = None
 
     def objection(self, time_us: float) -> str | None:
-        """Why a time is too good, if it still is once the ceilings have been measured again.
+        """Return why a time is too good, if it still is once the ceilings have been measured again.
 
         They are measured when a runner starts, and read low if the machine is busy just then.
         """

@@ -1,4 +1,4 @@
-"""Configs that are not the fastest, but that someone who demands repeatable or accurate results would want."""
+"""Adds finalists that are not the fastest, for lookups that demand repeatable or accurate results."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ _SLOWEST = 4.0
 
 
 def extra_finalists(history: TrialHistory, finalists: Sequence[Candidate]) -> Iterator[Candidate]:
-    """The fastest repeatable config if no finalist is one, and the fastest of clearly smaller error than theirs.
+    """Yield the fastest repeatable config if no finalist is one, and the fastest with a clearly smaller error.
 
     In the finals they get all the checks and a fresh time, so that a later lookup with such demands can be served.
     """
@@ -31,7 +31,7 @@ def extra_finalists(history: TrialHistory, finalists: Sequence[Candidate]) -> It
 
 
 def why_no_winner(history: TrialHistory) -> str:
-    """Why a job has no winner."""
+    """Return the reason that a job without a winner reports."""
     correct = [trial for trial in history.latest.values() if trial.status == "ok"]
     if not correct:
         return f"no config was correct, of {len(history.latest)} tried"

@@ -21,7 +21,7 @@ from tilewright.runners.worker.verification import Verified
 _log = logging.getLogger(__name__)
 
 _CLOSE = 1.3  # within this factor of the leader, a config joins the playoff, and a finalist may still win
-_HOPELESS = 4.0
+_SLOWEST_FINALIST = 4.0
 _ROUNDS_S = 0.5
 _WIDE_INTERVAL = 0.02
 
@@ -29,23 +29,25 @@ _Samples = dict[Subject, list[Sample]]
 
 
 class Finals:
+    """Takes a job from its screened configs to its outcome."""
+
     def __init__(self, worker: WorkerClient, history: TrialHistory, request: JobOptions) -> None:
         """One finalist, or every config that the request names, is always checked in full and timed ten times."""
         self._worker, self._history, self._everyone = worker, history, bool(request.configs)
         self._random, self._ceilings = random.Random(request.seed), CeilingCheck(worker, request)
         self._mode = TimingMode.of(request)
         self._objective = request.objective
-        self._doubted: set[Subject] = set()
+        self._rechecked: set[Subject] = set()
         self._verified: dict[Candidate, Verified] = {}
         self._set_aside, self._last_checks_s = 0, 0.0
 
     def unchecked_leader(self) -> Candidate | None:
-        """A likely finalist that has not had its checks, for checking during the search."""
+        """Return a likely finalist that has not had its checks, for checking during the search."""
         leaders = self._within(self._history.ranking()[: self._mode.finalists], _CLOSE)
         return next((each for each in leaders if each not in self._verified), None)
 
     def check_only(self) -> Outcome:
-        """The fastest config that passes every check, with its screened time."""
+        """Name as the winner the fastest config that passes every check, with its screened time."""
         while ranking := self._history.ranking():
             if self.verify(ranking[0]) and (samples := self._screened_samples(ranking[0])):
                 too_fast = self._ceilings.objection(_time(samples).median_us)
@@ -72,7 +74,7 @@ class Finals:
             if finalists := self._finalists():
                 baselines = self._baselines() if baselines is None else baselines
                 samples = self._final_rounds([*finalists, *baselines])
-                if samples and not self._doubt(finalists, samples):
+                if samples and not self._recheck_too_fast(finalists, samples):
                     return self._outcome(samples, baselines)
         return self._no_winner()
 
@@ -86,20 +88,20 @@ class Finals:
         left_s = max(self._deadline_s - self._worker.now_s(), self._rounds_s / 2)
         return self._rounds(subjects, StoppingRule(mode.least_rounds, _ROUNDS_S, left_s), mode.final_burst_s)
 
-    def _doubt(self, finalists: Sequence[Candidate], samples: _Samples) -> bool:
+    def _recheck_too_fast(self, finalists: Sequence[Candidate], samples: _Samples) -> bool:
         """Whether the rounds must be repeated, since a finalist's time is past a ceiling for the first time.
 
         Such a finalist is also timed on inputs that it has never seen, and dropped if it is much slower there.
         """
-        fresh = (each for each in finalists if each not in self._doubted)
-        doubted = [each for each in fresh if self._ceilings.objection(_time(samples[each]).median_us)]
-        for candidate in doubted:
-            self._doubted.add(candidate)
+        fresh = (each for each in finalists if each not in self._rechecked)
+        suspects = [each for each in fresh if self._ceilings.objection(_time(samples[each]).median_us)]
+        for candidate in suspects:
+            self._rechecked.add(candidate)
             try:
                 self._worker.time_on_new_inputs(candidate)
             except Fault as fault:
                 self._drop(candidate, fault)
-        return bool(doubted)
+        return bool(suspects)
 
     def _finalists(self) -> list[Candidate]:
         if self._everyone:
@@ -130,12 +132,12 @@ class Finals:
         return Estimate.of([each.score(self._objective) for each in samples])
 
     def _qualify(self, ranked: Sequence[Candidate]) -> list[Candidate]:
-        """The first few that pass every check. When one fails, the next moves up."""
+        """Return the first few that pass every check. When one fails, the next moves up."""
         finalists: list[Candidate] = []
         for candidate in ranked:
             if finalists:
                 # When time is short, only a close runner-up is still worth its checks.
-                most, factor = (2, _CLOSE) if self._short_of_time() else (self._mode.finalists, _HOPELESS)
+                most, factor = (2, _CLOSE) if self._short_of_time() else (self._mode.finalists, _SLOWEST_FINALIST)
                 if self._worker.now_s() > self._deadline_s:
                     break
                 if len(finalists) >= most or candidate not in self._within([finalists[0], candidate], factor):

@@ -67,7 +67,7 @@ class TrialHistory:
         earlier = self.latest.get(candidate)
         self._add(candidate, stage, fault.status, failure=failure)
         if earlier:
-            self._hand_over(earlier)
+            self._promote_duplicate(earlier)
 
     def repeats(self, candidate: Candidate, fingerprint: str | None) -> Trial | None:
         """If a config with this binary and these launches has been timed, record this one with its time."""
@@ -86,15 +86,17 @@ class TrialHistory:
         if fingerprint:
             self._timed_as[fingerprint] = candidate
 
-    def _hand_over(self, failed: Trial) -> None:
+    def _promote_duplicate(self, failed: Trial) -> None:
         """Let a config that was the same kernel here take a failed one's place, since it may differ at other sizes."""
-        heirs = [
+        duplicates = [
             each for each, own in self.latest.items() if (own.kernel, own.same_as) == (failed.kernel, failed.config)
         ]
-        for heir in heirs:
-            first = heir is heirs[0]
-            taken = {"same_as": None, "samples_us": failed.samples_us} if first else {"same_as": dict(heirs[0].config)}
-            self.restore(heir, self.latest[heir].model_copy(update=taken))
+        for duplicate in duplicates:
+            first = duplicate is duplicates[0]
+            taken = (
+                {"same_as": None, "samples_us": failed.samples_us} if first else {"same_as": dict(duplicates[0].config)}
+            )
+            self.restore(duplicate, self.latest[duplicate].model_copy(update=taken))
 
     def _add(self, candidate: Candidate, stage: Stage, status: Status, **fields: Any) -> int:
         if earlier := self.latest.get(candidate):

@@ -1,4 +1,4 @@
-"""One job on one device: search and screen within the budget, then the finals."""
+"""Runs one job on one device: it searches and screens within the budget, then holds the finals."""
 
 import itertools
 import math
@@ -160,12 +160,12 @@ class Tuner:
         return self._worker.now_s() - self._began_s
 
     def _finals_s(self) -> float:
-        """The time to keep for the finals: for the references of the other cases, and for the samples."""
+        """Return the time to keep for the finals: for the references of the other cases, and for the samples."""
         references_s = self._preparing_s * len(reference_of(self._request.problem).cases())
         return min(self._mode.finals_s + references_s + _FINALS_SAMPLES * self._sample_s, self._most_s / 2)
 
     def _spent(self) -> float:
-        """The share of the search's budget that is used."""
+        """Return the share of the search's budget that is used."""
         by_trials = len(self._history.latest) / min(self._most_trials, self._pipeline.sampler.size)
         by_time = self._elapsed_s() / (self._most_s - self._finals_s())
         return by_trials if self._request.configs else max(by_trials, by_time)
@@ -176,7 +176,7 @@ class Tuner:
         self._sink.progress = Progress(phase=phase, fraction=fraction, elapsed_s=self._elapsed_s(), best_us=best_us)
 
     def _next(self) -> Candidate | None:
-        """The next config to screen, or None once the budget is spent. However short that is, one config is tried."""
+        """Return the next config to screen, or None once the budget is spent. One config is always tried."""
         while not self._history.latest or self._spent() < 1:
             if self._sink.interrupted():
                 raise Interrupted

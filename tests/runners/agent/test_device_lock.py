@@ -15,7 +15,7 @@ from tilewright.runners.local_device import LocalDevice
 
 HOLDER = """
 import pathlib, sys
-from tilewright.runners.device_lock import DeviceLock
+from tilewright.runners.agent.device_lock import DeviceLock
 lock = DeviceLock(pathlib.Path(sys.argv[1]), 60)
 print(lock.take(), flush=True)
 input()

@@ -50,7 +50,7 @@ def test_a_huge_space_is_never_listed(strategy):
 
 
 def test_a_space_too_large_to_hold_is_still_tried_in_full(strategy, monkeypatch):
-    monkeypatch.setattr(space, "_HELD", 7)
+    monkeypatch.setattr(space, "_MOST_LISTED", 7)
     tried = walk(strategy, [Listed(GRID, legal=lambda config: config["A"] != config["B"])])
     assert len(tried) == len(set(tried)) == 25
 
