@@ -113,6 +113,7 @@ class Plan:
     scratch: tuple[Scratch, ...] = ()
     zeroed: tuple[str, ...] = ()  # outputs or scratch buffers
     host_sum: HostSum | None = None
+    unordered: bool = False  # it adds floats atomically to an output that it clears itself
 
 
 @dataclass(frozen=True)

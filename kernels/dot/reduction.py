@@ -34,7 +34,7 @@ _COMBINE_US = {
 
 @dataclass(frozen=True)
 class Split:
-    """How the vectors are dealt out. A tile is what a group loads at once; each takes `rounds` of them at most."""
+    """How the vectors are divided among the groups. A group loads a tile at once, and takes at most `rounds` tiles."""
 
     groups: int
     rounds: int
@@ -54,20 +54,20 @@ def tile_length(config: Config) -> int:
 
 
 def contiguous(problem: Dot) -> bool:
-    """Two increments of −1 pair the same elements as two of 1."""
+    """Whether vector loads can be used. Two increments of −1 pair the same elements as two of 1."""
     return problem.incx == problem.incy and abs(problem.incx) == 1
 
 
 def gpu_cost_us(problem: Dot, config: Config, device: Device) -> float:
-    """A launch, the slowest of three limits on streaming, and the reductions. The figures are an H100's."""
+    """Estimate a call's time on an H100: a launch, the slowest of three limits on streaming, and the reductions."""
     split, vector_bytes = Split.of(problem, config, device), config["VECTOR"] * size_of(problem.dtype)
     resident = device.compute_units * min(1024 // config["GROUP"], 32)
     by_memory = problem.moved_bytes / (24_600 * device.compute_units)
     by_unit = problem.moved_bytes / (130_000 * min(split.groups, device.compute_units))
     by_latency = (ceil_div(split.groups, resident) * split.rounds - 1) * _TRIP_US
     # Narrow loads and compensation cost a little, and so do long runs, at whose end some units are idle.
-    wear = 16 / vector_bytes - 1 + config["KAHAN"] + 0.1 * config["CHUNKED"] + min(1, split.rounds / 200)
-    streaming = (max(by_memory, by_unit, by_latency) + 0.01 * by_latency) * (1 + 0.01 * wear)
+    overhead = 16 / vector_bytes - 1 + config["KAHAN"] + 0.1 * config["CHUNKED"] + min(1, split.rounds / 200)
+    streaming = (max(by_memory, by_unit, by_latency) + 0.01 * by_latency) * (1 + 0.01 * overhead)
     reducing = (0.015 if config["SHUFFLE"] else 0.04) * config["GROUP"].bit_length() + 0.002 * config["ACCUMULATORS"]
     combining = 0.0 if split.combine is None else _COMBINE_US[split.combine] + reducing
     if split.combine == Combine.COLLECTOR:  # it polls while the others stream
@@ -86,9 +86,11 @@ class Reduction(Family[Dot]):
     A group reduces by shuffles of width SHUFFLE, or by a tree in local memory if that is 0.
     """
 
+    clears_output = False  # whether the kernel itself zeroes the output before it adds atomically
+
     @abstractmethod
     def can_run(self, problem: Dot, config: Config, device: Device) -> bool:
-        """What the back end adds to `legal`."""
+        """Whether the config meets the back end's own rules, beyond those in `legal`."""
 
     def legal(self, problem: Dot, config: Config, device: Device) -> bool:
         return (
@@ -121,6 +123,8 @@ class Reduction(Family[Dot]):
                 Launch("dot_finish", (1,), group, (Pointer("partials"), Pointer("out"), Scalar(split.groups)))
             )
         partials = Scratch("partials", split.groups * size_of(problem.out_dtype), counter=collecting)
+        if split.combine == Combine.ATOMICS and self.clears_output:
+            return Plan(tuple(launches), (partials, Scratch("counter", 8, counter=True)), unordered=True)
         zeroed = ("out",) if split.combine == Combine.ATOMICS else ()
         host_sum = HostSum("partials", "out", problem.out_dtype) if split.combine == Combine.HOST else None
         return Plan(tuple(launches), (partials, Scratch("counter", 4, counter=True)), zeroed, host_sum)

@@ -61,7 +61,7 @@ class BoundKernel:
     @property
     def unordered(self) -> bool:
         """Whether floats are added atomically, so that runs which agree do so by luck."""
-        return any(
+        return self._plan.unordered or any(
             each.name in self._plan.zeroed and each.dtype not in INTEGERS for each in self.operands.problem.outputs()
         )
 

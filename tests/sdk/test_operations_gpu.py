@@ -34,7 +34,7 @@ def each_config(monkeypatch, **fields):
         configs = space.sample(3000)
         for config in random.Random(0).sample(configs, min(100, len(configs))):
             plan = family.launches(problem, config, device)
-            kind = (family.name, *(each.counter for each in plan.scratch), plan.zeroed, bool(plan.host_sum))
+            kind = (family.name, *(each.counter for each in plan.scratch), plan.unordered, bool(plan.host_sum))
             kinds[kind] = family, config
     with ThreadPoolExecutor() as pool:
         list(pool.map(runtime.binary, [family.build(problem, config, device) for family, config in kinds.values()]))
@@ -65,7 +65,7 @@ def exercise(torch, plan, call, make, expected, tolerance=0.0):
         graph.capture_begin()
         outputs.append((call(*captured), inputs[0]))
         graph.capture_end()
-    assert plan.zeroed or plan.host_sum or node_kinds(graph) == {"KERNEL"}
+    assert plan.host_sum or node_kinds(graph) == {"KERNEL"}
     for old, new in zip(captured, inputs[0], strict=True):
         old.copy_(new)
     graph.replay()

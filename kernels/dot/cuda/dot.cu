@@ -80,6 +80,23 @@ __device__ Real collect(volatile Bits* slots, int count) {
   return value;
 }
 
+// The first block to start zeroes the output, then issues a permit to add for each block. It is running by then, so
+// waiting for it cannot deadlock, and it does so while the others load. Both counters end at zero.
+__device__ void clear_if_first(unsigned ticket, Real* out, unsigned* permits) {
+  if (ticket > 0) return;
+  *out = 0;
+  __threadfence();
+  atomicAdd(permits, gridDim.x);
+}
+
+__device__ void add_when_cleared(Real value, Real* out, unsigned* permits) {
+  while (!*(volatile unsigned*)permits) {
+  }
+  __threadfence();
+  atomicAdd(out, value);
+  atomicSub(permits, 1);
+}
+
 // Asking for just one block an SM leaves the compiler the registers to issue all of a tile's loads before it adds.
 extern "C" __global__ void __launch_bounds__(GROUP, 1)
     dot_product(const Element* __restrict__ x, const Element* __restrict__ y, Real* out, Real* partials,
@@ -88,6 +105,9 @@ extern "C" __global__ void __launch_bounds__(GROUP, 1)
   const bool alone = gridDim.x == 1;
   const int block = blockIdx.x - (COMBINE == COLLECTOR && !alone);
   if (COMBINE == COLLECTOR && block < 0) return finish(collect((Bits*)partials, gridDim.x - 1), out);
+  if (COMBINE == ATOMICS && !alone && threadIdx.x == 0) {
+    clear_if_first(atomicInc(counter, gridDim.x - 1), out, counter + 1);
+  }
 
   if constexpr (STRIDED) {
     x -= incx < 0 ? (n - 1) * incx : 0;
@@ -134,7 +154,7 @@ extern "C" __global__ void __launch_bounds__(GROUP, 1)
     if (__syncthreads_or(last)) finish(share_of(partials, gridDim.x), out);
   } else if (threadIdx.x == 0) {
     if constexpr (COMBINE == SECOND_LAUNCH || COMBINE == HOST) partials[block] = value;
-    if constexpr (COMBINE == ATOMICS) atomicAdd(out, value);
+    if constexpr (COMBINE == ATOMICS) add_when_cleared(value, out, counter + 1);
     if constexpr (COMBINE == COLLECTOR) post((Bits*)partials + block, value);
   }
 }

@@ -15,6 +15,7 @@ class CudaDot(Reduction):
     name = "dot_cuda"
     language = "cuda"
     source = Source.beside(__file__, "dot.cu")
+    clears_output = True  # a memset would be a second node in a graph
 
     def unfit(self, problem: Dot, device: Device) -> str | None:
         return None

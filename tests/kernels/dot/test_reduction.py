@@ -31,6 +31,13 @@ def test_every_tile_is_taken_once(n, per_unit, chunked, combine):
     assert tiles <= len(starts) < tiles + max(working, rounds)
 
 
+def test_no_plan_needs_a_memset():
+    problem = Dot(n=2**24)
+    for combine in Combine:
+        plan = FAMILY.launches(problem, FAMILY.safe(problem, H100) | {"COMBINE": int(combine)}, H100)
+        assert (plan.zeroed, plan.unordered) == ((), combine == Combine.ATOMICS)
+
+
 def test_a_single_group_needs_one_launch_and_no_clearing():
     problem = Dot(n=100)
     for combine in Combine:
