@@ -12,11 +12,13 @@ from tilewright._requests import device_for
 from tilewright.cli import results
 from tilewright.cli.connection import connect, remote_server
 from tilewright.cli.progress import follow
+from tilewright.cli.ranges import in_between, print_switch_points
 from tilewright.cli.terminal import label, out, print_json, say
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device
 from tilewright.kernels.errors import REFERENCE_FAULT, InvalidInput, explain
 from tilewright.kernels.legality import objection
+from tilewright.kernels.length_ranges import LengthRange
 from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.jobs import NO_LEGAL_CHOICE, Job, JobOptions, JobRequest, SweepRequest
 from tilewright.runners.process.process import Process
@@ -37,6 +39,7 @@ def run(
     server: str | None,
     as_json: bool,
     spare: Process | None = None,
+    ranges: Sequence[LengthRange] = (),
 ) -> int:
     problems, counts = workload.problems, [entry.count for entry in workload.entries]
     local = worker = None
@@ -52,10 +55,14 @@ def run(
             worker = stack.enter_context(started_worker(local, first, spare))
         api = stack.enter_context(connect(server))
         jobs = tune(api, submit(api, problems, options, sweep_name, counts), local, quiet=as_json, worker=worker)
+        if between := [api.submit(request).id for request in in_between(ranges, jobs, options)]:
+            jobs += tune(api, between, local, quiet=as_json)
         if as_json:
             print_json(jobs)
         elif sweep_id := jobs[0].sweep_id:
             results.print_sweep(api.sweep_summary(sweep_id))
+        if ranges and not options.kernel:
+            print_switch_points(api, ranges, jobs, as_json)
     if all((job.reason or "").startswith(NO_LEGAL_CHOICE) for job in jobs):  # only a remote runner could tell
         raise InvalidInput(jobs[0].reason)
     return exit_code(jobs)

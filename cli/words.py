@@ -51,6 +51,10 @@ def users_operations(kernel: KernelSpec | None, server: str | None) -> AbstractC
 
 
 def problem_from(words: Sequence[str]) -> AnyProblem:
+    return parse_problem(fields_from(words))
+
+
+def fields_from(words: Sequence[str]) -> dict[str, str]:
     if not words:
         raise InvalidInput(f"name a problem, such as: {EXAMPLE}")
     fields: dict[str, str] = {}
@@ -71,7 +75,7 @@ def problem_from(words: Sequence[str]) -> AnyProblem:
         if len({name.lower() for name in fields}) < len(fields):
             raise InvalidInput("a field is given twice, in different letter cases")
         fields = {name.lower(): value for name, value in fields.items()}
-    return parse_problem(fields)
+    return fields
 
 
 def config_from(text: str) -> dict[str, Any]:

@@ -16,6 +16,7 @@ class Settings(BaseSettings):
     server: str | None = None
     token: str | None = None
     autotune: bool = Field(True, description="Whether `tilewright.autotune` may tune during a call.")
+    pack: Path | None = None
     cache_mb: int = Field(1024, ge=1, description="The most that compiled kernels take on disk, in MiB.")
 
     def __init__(self) -> None:

@@ -30,7 +30,10 @@ MaxError = Annotated[
 
 WorkloadFile = Annotated[Path | None, option("FILE", "Every problem of a table, a log, a profiler trace or a model.")]
 DType = Annotated[str | None, option("T", "For a table's rows that name no type, and in place of a model's own.")]
-Tokens = Annotated[str | None, option("N,N…", "For a model: the tokens in a forward pass; 1,16,2048 by default.")]
+Tokens = Annotated[
+    str | None,
+    option("N,N…", "For a model: the tokens in a forward pass; 1,16,2048 by default. `tune` takes 1..8192 too."),
+]
 Context = Annotated[int | None, option("N", "For a model: the least length of its keys; 2048 by default.", min=1)]
 Batch = Annotated[int | None, option("N", "For a model: the sequences in a forward pass; 1 by default.", min=1)]
 TensorParallel = Annotated[int | None, option("N", "For a model: give what one of N GPUs computes.", min=1)]

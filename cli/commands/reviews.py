@@ -132,6 +132,18 @@ def dispatch(
 
 
 @export.command()
+def pack(
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Such as h100.pack.")],
+    device: Device = None,
+    server: Server = None,
+) -> None:
+    """Winners, switch points and binaries in one file. With TILEWRIGHT_PACK, a program needs nothing else."""
+    from tilewright.cli.packing import export
+
+    raise typer.Exit(export(output, device, server))
+
+
+@export.command()
 def source(
     words: Words = None,
     device: Device = None,

@@ -107,15 +107,17 @@ def tune(
     server: Server = None,
     as_json: Json = False,
 ) -> None:
-    """Find the fastest correct config for a problem, or for each one of a workload."""
+    """Find the fastest correct config for a problem, for a range such as m=1..8192, or for a workload."""
     from tilewright.runners.backends.discovery import start_early
 
     # A driver and a worker take as long to load as the imports below.
     spare = None if server or os.environ.get("TILEWRIGHT_SERVER") else command.with_resource(closing(start_early()))
     from tilewright._requests import job_options
+    from tilewright.cli.ranges import with_ranges
     from tilewright.cli.tuning import run
-    from tilewright.cli.words import config_from, read_t1, wanted
+    from tilewright.cli.words import config_from, read_t1
     from tilewright.cli.workloads import options_from
+    from tilewright.kernels.length_ranges import bounds
     from tilewright.kernels.user_signature import signatures_from
 
     spec: Any = kernel
@@ -149,10 +151,12 @@ def tune(
             raise InvalidInput("--config needs the --family or the --kernel that it belongs to")
         given = dict(options) | dict(options.budget) | {"configs": [{"kernel": owner, "config": config_from(config)}]}
         options = job_options(**{name: value for name, value in given.items() if name != "budget"})
-    reading = options_from(dtype, tokens, context, batch, tensor_parallel, style, columns)
+    token_range = bounds(tokens or "")
+    reading = options_from(dtype, None if token_range else tokens, context, batch, tensor_parallel, style, columns)
     with signatures_from(options.kernel.signatures if options.kernel else tuple):
-        problems = wanted(words or [], workload, reading, options.kernel)
-    raise typer.Exit(run(problems, name or (workload.name if workload else None), options, server, as_json, spare))
+        problems, ranges = with_ranges(words or [], workload, reading, token_range)
+    name = name or (workload.name if workload else str(ranges[0]) if ranges else None)
+    raise typer.Exit(run(problems, name, options, server, as_json, spare, ranges))
 
 
 @app.command("workload")

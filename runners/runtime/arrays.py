@@ -2,9 +2,9 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -51,11 +51,19 @@ class Layout:
 class Library(ABC):
     """An array library. On a GPU, memory comes from its own pool, which reuses it in the order of the stream."""
 
-    signature: Callable[[Array], Signature]
+    signatures: Callable[[Sequence[Array]], Iterable[Signature]]
     address: Callable[[Array], int]
     stream: Callable[[int], int]  # the current one on a device
     # Whether memory that is allocated while a CUDA graph is captured stays reserved for that graph.
     has_graph_pools = False
+
+    def must_see(self, arrays: Sequence[Array]) -> bool:
+        """Whether a call on these arrays must go through the library, as for autograd."""
+        return False
+
+    def gpu(self, array: Array) -> int | None:
+        """The index of the CUDA device that holds the array, or None for host memory."""
+        return None
 
     @abstractmethod
     def layout(self, array: Array, extent: Extent | None = None) -> Layout:
@@ -79,7 +87,7 @@ class Library(ABC):
 
 class NumPy(Library):
     def __init__(self, numpy: Any) -> None:
-        self._numpy, self.signature = numpy, attrgetter("shape", "strides", "dtype")
+        self._numpy, self.signatures = numpy, partial(map, attrgetter("shape", "strides", "dtype"))
 
     def layout(self, array: Array, extent: Extent | None = None) -> Layout:
         return Layout.of_bytes(array, None, extent)
@@ -100,16 +108,19 @@ class NumPy(Library):
 class CuPy(Library):
     def __init__(self, cupy: Any) -> None:
         self._cupy, current = cupy, cupy.cuda.runtime.getDevice
-        self.signature = lambda array: (array.shape, array.strides, array.dtype, array.data.device_id, current())
+        self.signatures = partial(map, lambda a: (a.shape, a.strides, a.dtype, a.data.device_id, current()))
         self.address = attrgetter("data.ptr")
         self.stream = lambda gpu: cupy.cuda.get_current_stream(gpu).ptr
 
-    def layout(self, array: Array, extent: Extent | None = None) -> Layout:
+    def gpu(self, array: Array) -> int:
         if (gpu := array.data.device_id) != self._cupy.cuda.runtime.getDevice():
             raise InvalidInput(
                 f"an array is on GPU {gpu}, which is not current: call within `with cupy.cuda.Device({gpu})`"
             )
-        return Layout.of_bytes(array, gpu, extent)
+        return int(gpu)
+
+    def layout(self, array: Array, extent: Extent | None = None) -> Layout:
+        return Layout.of_bytes(array, self.gpu(array), extent)
 
     def allocator(self, dtype: str, gpu: int | None) -> Allocator:
         make, reserve, element = self._cupy.ndarray, self._cupy.cuda.alloc, _numpy_dtype(dtype)
@@ -129,19 +140,32 @@ class PyTorch(Library):
 
     def __init__(self, torch: Any) -> None:
         self._torch, self.address = torch, torch.Tensor.data_ptr
-        self.signature = lambda tensor: (tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
+        self.signatures = partial(map, lambda t: (t.shape, t.stride(), t.dtype, t.device, type(t)))
+        self._autocasting, self._modes = torch._C._is_any_autocast_enabled, torch._C._len_torch_dispatch_stack
+        self._differentiating, self._any_requires_grad = torch.is_grad_enabled, torch._C._any_requires_grad
         # As Triton does: the public way builds a Stream object, which takes as long as a launch.
         self.stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: 0)
 
-    def layout(self, array: Array, extent: Extent | None = None) -> Layout:
+    def must_see(self, arrays: Sequence[Array]) -> bool:
+        return bool(
+            self._autocasting() or self._modes() or (self._differentiating() and self._any_requires_grad(*arrays))
+        )
+
+    def gpu(self, array: Array) -> int | None:
         if not (array.is_cuda or array.is_cpu):
             raise InvalidInput(f"a tensor is on {array.device}: move it to a CUDA device or to the CPU")
+        return int(array.device.index) if array.is_cuda else None
+
+    def layout(self, array: Array, extent: Extent | None = None) -> Layout:
+        wraps = type(array).__torch_dispatch__ is not self._torch.Tensor.__torch_dispatch__ and not self._modes()
+        if array.layout != self._torch.strided or (wraps and not hasattr(array, "fake_mode")):
+            raise InvalidInput(f"only plain, strided tensors can be used, not a {array.layout} {type(array).__name__}")
         shape, strides = extent or (tuple(array.shape), array.stride())
-        return Layout(shape, strides, _dtype_named(str(array.dtype)), array.get_device() if array.is_cuda else None)
+        return Layout(shape, strides, _dtype_named(str(array.dtype)), self.gpu(array))
 
     def allocator(self, dtype: str, gpu: int | None) -> Allocator:
         torch = self._torch
-        element = getattr(torch, _SMALL_FLOATS.get(dtype) or _storage(dtype))
+        element = torch_dtype(torch, dtype)
         # What PyTorch's own compiled code calls, since it skips the dispatcher and takes half as long.
         if gpu is not None and (direct := getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)):
             return lambda shape, strides: direct(shape, strides, element)
@@ -156,6 +180,11 @@ class PyTorch(Library):
 
     def written(self, array: Array) -> None:
         self._torch.autograd.graph.increment_version(array)
+
+
+def torch_dtype(torch: Any, dtype: str) -> Any:
+    """Return PyTorch's type for one that is spelt as in a problem."""
+    return getattr(torch, _SMALL_FLOATS.get(dtype) or _storage(dtype))
 
 
 def _dtype_named(name: str) -> str:
@@ -182,7 +211,7 @@ def _span_bytes(dtype: str, shape: Shape, strides: Shape) -> int:
 
 def library_of(arrays: Sequence[Array], names: Sequence[str]) -> Library:
     """The library that made all of the arrays. Raises InvalidInput if there is none."""
-    library, *others = (_library_of(type(array)) for array in arrays)
+    library, *others = (_library_of(array.__class__) for array in arrays)
     if any(other is not library for other in others):
         raise InvalidInput(f"{', '.join(names)} must all come from one library")
     return library

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
+from tilewright._dispatch.packs import PackedResults, pack_for
 from tilewright._dispatch.results import StoredResults
 from tilewright._dispatch.table import Choice, Lengths, LengthTable, Measurement, doublings, lengths_of
 from tilewright.kernels import catalog
@@ -14,6 +15,7 @@ from tilewright.kernels.legality import objection, serving_families
 from tilewright.kernels.problem import Problem
 from tilewright.kernels.space import ConfigSpace
 from tilewright.kernels.user_family import UserFamily
+from tilewright.protocol.settings import Settings
 from tilewright.runners.faults import Fault, RunnerError
 from tilewright.runners.runtime.base import Runtime
 from tilewright.runners.runtime.binding import with_lengths
@@ -36,7 +38,10 @@ class Chooser:
 
     def __init__(self, like: Problem, runtime: Runtime, family: Family[Any] | None = None) -> None:
         self._like, self._runtime, self._device, self._family = like, runtime, runtime.device, family
-        self._results = StoredResults(like, runtime.local, family and family.name)
+        pack = pack_for(path, runtime.device) if (path := Settings().pack) and not family else None
+        self._results = (
+            PackedResults(like, pack) if pack else StoredResults(like, runtime.local, family.name if family else None)
+        )
         self._measurements = self._results.measurements()
         self.table = LengthTable(like, self._device, [] if family else self._measurements)
         self._verdicts: dict[str, str | None] = {}  # for each config that was tried, why it failed
@@ -61,7 +66,7 @@ class Chooser:
             warnings.warn(
                 f"Tilewright's config took {measured.median_us:,.1f} µs on {measured.problem}, and {measured.baseline} "
                 f"{measured.baseline_us:,.1f} µs. It runs all the same; longer tuning may find a faster one",
-                stacklevel=6,
+                stacklevel=7,
             )
 
     def admit(self, choice: Choice, problem: Problem) -> str | None:
@@ -73,13 +78,22 @@ class Chooser:
     def trusts(self, choice: Choice) -> bool:
         """Whether the config, as it is compiled here, has passed the checks that this kind of problem needs."""
         return self._results.was_checked(choice.key) or any(
-            (each.kernel_digest, each.config) == (choice.family.digest, choice.config)
-            and (each.kernel, each.environment) == (choice.family.name, self._runtime.local.environment)
-            for each in self._measurements
+            (each.kernel, each.kernel_digest, each.config) == (choice.family.name, choice.family.digest, choice.config)
+            and self._results.holds_here(each)
+            for each in (*self.table.measurements, *self._measurements)
         )
 
     def load(self, choice: Choice, problem: Problem) -> None:
-        self._runtime.load(choice.family.build(problem, choice.config, self._device))
+        build = choice.family.build(problem, choice.config, self._device)
+        self._runtime.load(build, self._results.binary(build))
+
+    def why_unmeasured(self) -> str:
+        """Say why the measurements offer no config at some length."""
+        if self.table.measurements:
+            return "no tuned config is legal at these lengths"
+        if self._measurements:
+            return "it was tuned with an older kernel; run `tilewright retest`"
+        return "not in the pack" if isinstance(self._results, PackedResults) else "not tuned"
 
     def _check(self, choice: Choice, problem: Problem) -> str | None:
         problem = problem if self._family else problem.stand_in()
@@ -100,7 +114,7 @@ class Chooser:
         safe = cache(lambda: self._safe(problem))
         for choice in self._known(problem, cell):
             places = [place for place, suited in self._suited if suited.key == choice.key]
-            if (measured := choice.measurement) and any(measured is each for each in self._measurements):
+            if (measured := choice.measurement) and measured.problem.fixed_fields() == problem.fixed_fields():
                 places.append(lengths_of(measured.problem))
             if self._family or self.table.spans(lengths) or any(doublings(place, lengths) <= _NEAR for place in places):
                 yield choice
@@ -122,7 +136,7 @@ class Chooser:
         lengths = lengths_of(problem)
         used = [choice for _, choice in sorted(self._suited, key=lambda each: doublings(each[0], lengths))]
         yield from (choice for choice in (*self.table.ranked(cell), *used) if choice.runs(problem, self._device))
-        others = [each for each in self._measurements if each not in self.table.measurements]
+        others = [each for each in self._measurements if self._family or not each.is_current(self._device)]
         others.sort(key=lambda each: doublings(lengths_of(each.problem), lengths))
         yield from self._legal(others[:1], problem)
         yield from self._legal([self._nearest] if self._nearest else [], problem)

@@ -6,13 +6,16 @@ a new kind of call             inference, lookup, checks and compiling
 """
 
 import importlib.util
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import islice
-from typing import Any
+from itertools import count, islice
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 from tilewright._dispatch.chooser import Chooser
+from tilewright._dispatch.packs import pack_for
 from tilewright._dispatch.plans import Plans, preparing
 from tilewright._dispatch.table import lengths_of
 from tilewright.kernels.dtypes import Array
@@ -21,7 +24,7 @@ from tilewright.kernels.family import Family
 from tilewright.kernels.problem import Problem
 from tilewright.runners.runtime.arrays import Extent, Library, Signature, library_of
 from tilewright.runners.runtime.base import Launch, Runtime
-from tilewright.runners.runtime.binding import Binding, Layouts, with_lengths
+from tilewright.runners.runtime.binding import Binding, with_lengths
 from tilewright.runners.runtime.symbolic import Formula, Symbol, Trace, example
 
 Names = tuple[str, ...]
@@ -30,6 +33,7 @@ Call = Callable[[Sequence[Array]], Any]
 
 MOST_CALLS = 4096
 _MOST_INFERENCES = 64  # for arrays that agree in every pinned number
+_serial_numbers = count(1)
 _libraries: dict[type, Library] = {}
 
 
@@ -52,10 +56,16 @@ class Operation:
             gets plain numbers. By default the built-in kernels run.
     """
 
+    # PyTorch's graphs name an operation in text.
+    by_name: ClassVar[WeakValueDictionary[str, "Operation"]] = WeakValueDictionary()
+
     def __init__(
         self, infer: Callable[..., Binding], family_for: Callable[[Problem], Family[Any]] | None = None
     ) -> None:
         self._infer, self._family_for = infer, family_for
+        self.built_in = family_for is None
+        self.name = infer.__name__ if self.built_in else f"kernel{next(_serial_numbers)}"
+        self.by_name[self.name] = self
         self._calls: dict[Hashable, Call] = {}
         # By types and ranks, then by which numbers are pinned, then by those numbers.
         self._inferences: dict[Hashable, dict[tuple[int, ...], dict[tuple[int, ...], list[Inference]]]] = {}
@@ -74,11 +84,26 @@ class Operation:
         for name, array in optional.items():
             if array is not None:
                 names, arrays = (*names, name), (*arrays, array)
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            from tilewright._dispatch.torch_compile import call_in_graph
+
+            return call_in_graph(self.name, names, options, *arrays)
+        library = _libraries.get(type(arrays[0])) or _library_for(names, arrays)
+        if library.must_see(arrays):
+            from tilewright._dispatch.torch_operator import call_as_operator
+
+            library_of(arrays, names)
+            return call_as_operator(self.name, names, options, *arrays)
+        return self.launch(library, names, arrays, options)
+
+    def launch(self, library: Library, names: Names, arrays: Sequence[Array], options: Options) -> Any:
+        """Run as `run` does, but unseen by PyTorch's autograd, autocast and tracers."""
         try:
-            key = (names, options, *map(_libraries[type(arrays[0])].signature, arrays))
+            key = (names, options, *library.signatures(arrays))
             call = self._calls.get(key)
-        except (KeyError, AttributeError, TypeError):  # the first array of its type, or a mistaken call
-            key, call = _checked_key(names, arrays, options), None
+        except (AttributeError, TypeError):
+            library_of(arrays, names)
+            raise InvalidInput(f"options must be numbers or words, not {options}") from None
         if call is None:
             call = self._call(names, arrays, options, key[2:])
             if len(self._calls) >= MOST_CALLS:
@@ -114,17 +139,24 @@ class Operation:
             inference = self._trace(names, arrays, options, trace)
             pinned = tuple(at for at, symbol in enumerate(trace.inputs) if symbol.pinned)
             # Other threads may be reading the dictionary, so it is replaced and never grown.
-            known = self._inferences[tuple(kind)] = {pinned: {}} | self._inferences.get(tuple(kind), {})
+            known = self._inferences[tuple(kind)] = {pinned: {}, **self._inferences.get(tuple(kind), {})}
             values = tuple(numbers[at] for at in pinned)
             known[pinned][values] = [inference, *known[pinned].get(values, ())][:_MOST_INFERENCES]
         return inference, inference.formula(*numbers)
 
-    def _trace(self, names: Names, arrays: Sequence[Array], options: Options, trace: Trace) -> Inference:
+    def bind(self, names: Names, arrays: Sequence[Array], options: Options, trace: Trace) -> Binding:
+        """Infer the problem, with the trace's inputs standing for each array's shape and then its strides."""
         library = library_of(arrays, names)
         numbers = map(Symbol.pin, trace.inputs) if self._family_for else iter(trace.inputs)
         extents = (Extent(*(tuple(islice(numbers, array.ndim)) for _ in range(2))) for array in arrays)
-        layouts = dict(zip(names, map(library.layout, arrays, extents), strict=True))
-        runtime, binding = _runtime_of(layouts), self._infer(layouts, *options)
+        if len(set(map(library.gpu, arrays))) > 1:
+            raise InvalidInput(f"{', '.join(names)} must all be on one device")
+        return self._infer(dict(zip(names, map(library.layout, arrays, extents), strict=True)), *options)
+
+    def _trace(self, names: Names, arrays: Sequence[Array], options: Options, trace: Trace) -> Inference:
+        library = library_of(arrays, names)
+        binding = self.bind(names, arrays, options, trace)
+        runtime = runtime_for(library.gpu(arrays[0]))
         lengths = () if self._family_for else lengths_of(binding.problem)
         binding.problem.fixed_fields()  # its comparisons keep the formula to one kind
         shapes = tuple((operand.shape, operand.strides) for operand in binding.operands)
@@ -167,19 +199,15 @@ class Operation:
         return call
 
 
-def _checked_key(names: Names, arrays: Sequence[Array], options: Options) -> tuple[Any, ...]:
-    library = _libraries[type(arrays[0])] = library_of(arrays, names)
-    try:
-        hash(options)
-    except TypeError:
-        raise InvalidInput(f"options must be numbers or words, not {options}") from None
-    return (names, options, *map(library.signature, arrays))
+def forget_choices() -> None:
+    """Make every operation choose again, so that the next calls see what was tuned since."""
+    for operation in list(Operation.by_name.values()):
+        operation.forget()
+    pack_for.cache_clear()
 
 
-def _runtime_of(layouts: Layouts) -> Runtime:
-    if len(gpus := {layout.gpu for layout in layouts.values()}) > 1:
-        raise InvalidInput(f"{', '.join(layouts)} must all be on one device")
-    return runtime_for(gpus.pop())
+def _library_for(names: Names, arrays: Sequence[Array]) -> Library:
+    return _libraries.setdefault(type(arrays[0]), library_of(arrays, names))
 
 
 @cache

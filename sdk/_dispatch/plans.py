@@ -25,6 +25,7 @@ class Plans:
         self._chosen: dict[Lengths, Choice] = {}
         self._measured: dict[Lengths, Choice | None] = {}
         self._formulas: dict[str, list[Formula]] = {}
+        self._unprepared = self.table.cells()
 
     def best(self, lengths: Lengths) -> Any:
         """What the runtime's launcher takes to run the best config at these lengths, tuned or not."""
@@ -36,9 +37,12 @@ class Plans:
             self.chooser.warn_of_loss(choice)
             self._chosen[cell] = choice
             sized = self.sized(choice, lengths)
-            if len(self._chosen) == 1:
-                self._prepare_tuned_range()
+            self.prepare_tuned_range()
             return sized
+
+    def chosen(self, lengths: Lengths) -> Choice:
+        """The config that `best` has just given for these lengths."""
+        return self._chosen[self.table.cell(lengths)]
 
     def measured(self, cell: Lengths) -> Choice | None:
         """The config that the measurements favour in a cell, if any is legal there."""
@@ -46,9 +50,9 @@ class Plans:
             self._measured[cell] = next(iter(self.table.ranked(cell)), None)
         return self._measured[cell]
 
-    def _prepare_tuned_range(self) -> None:
-        """Load and trace all that the tuned lengths need, so that no later call within them waits."""
-        for cell in self.table.cells():
+    def prepare_tuned_range(self) -> None:
+        """Load and trace all that the tuned lengths need, once, so that no later call within them waits."""
+        for cell in self._unprepared:
             if (choice := self.measured(cell)) and self.chooser.trusts(choice):
                 self.sized(choice, cell)
                 if choice.measurement and not choice.measurement.loses:  # or its first use must warn

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from tilewright._dispatch.table import Measurement
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.plan import Build
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.errors import ServiceError
 from tilewright.protocol.lookups import Answer, Lookups
@@ -57,6 +58,13 @@ class StoredResults:
         if answer := self._ask(problem, exact=False):
             self._update(nearest=answer.best and Measurement.of(answer.best))
         return self._copy.nearest
+
+    def holds_here(self, measurement: Measurement) -> bool:
+        """Whether the measured config compiles here to the binary that was checked."""
+        return measurement.environment == self._local.environment
+
+    def binary(self, build: Build) -> None:
+        return None
 
     def was_checked(self, key: str) -> bool:
         return key in self._copy.checked

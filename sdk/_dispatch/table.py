@@ -6,6 +6,7 @@ the vendor's time from below, so that a config is called faster only with the do
 
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -14,8 +15,10 @@ from tilewright.kernels import catalog
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device, Label
 from tilewright.kernels.family import Config, Family, config_key
+from tilewright.kernels.length_ranges import LengthRange
 from tilewright.kernels.problem import MAX_SIZE, Problem
 from tilewright.protocol.fleet import Environment
+from tilewright.protocol.jobs import Tie
 from tilewright.protocol.lookups import Best
 from tilewright.protocol.results import ConfigValues, Interval, Message, Microseconds
 from tilewright.runners.runtime.binding import with_lengths
@@ -24,6 +27,7 @@ Lengths = tuple[int, ...]
 
 _DOUBT = 0.02  # the slowdown that is assumed for each doubling between a length and a measurement
 _REACH = 2.0  # candidates were measured within so many doublings beyond the nearest measurement
+_AS_GOOD = 1.01  # the most time that a tie may take over its winner's, to stand in for it
 _CELLS_PER_DOUBLING = 16
 _LEAST_CELL = 64  # few tiles are shorter, so shorter cells would all get the same config
 
@@ -40,14 +44,41 @@ class Measurement(Message):
     baseline: Label | None
     baseline_us: Microseconds | None
     environment: Environment
+    ties: list[Tie] = []  # noqa: RUF012  # pydantic copies it
 
     @classmethod
     def of(cls, best: Best) -> Self:
         return cls(problem=best.measured_on, **{name: value for name, value in best if name in cls.model_fields})
 
+    def is_current(self, device: Device) -> bool:
+        """Whether it was made of a built-in kernel as that is now."""
+        families = catalog.built_in(self.problem.op, device.backend)
+        configs = (self.config, *(tie.config for tie in self.ties))
+        whole = all(type(value) is int for config in configs for value in config.values())  # as macros
+        return whole and any((each.name, each.digest) == (self.kernel, self.kernel_digest) for each in families)
+
+    def equals(self) -> dict[str, Self]:
+        """Return it, and the same for each config of its family that is as good there, by the configs' keys."""
+        tied = (self.model_copy(update=dict(tie)) for tie in self.ties if tie.kernel == self.kernel)
+        good = [each for each in tied if each.median_us <= _AS_GOOD * self.median_us and each.wins >= self.wins]
+        return {f"{each.kernel} {config_key(each.config)}": each for each in (self, *good)}
+
+    @property
+    def wins(self) -> bool:
+        return self.baseline_us is not None and self.interval_us[1] < self.baseline_us
+
     @property
     def loses(self) -> bool:
         return self.baseline_us is not None and self.interval_us[0] > self.baseline_us
+
+
+class Segment(Message):
+    """The lengths between two switch points, and the config that serves them."""
+
+    first: int
+    last: int
+    kernel: Label | None
+    config: ConfigValues | None
 
 
 @dataclass(frozen=True)
@@ -79,18 +110,12 @@ class LengthTable:
         """Take those measurements that were made of the built-in kernels as they are now."""
         self._like, self._device = like, device
         self._families = {family.name: family for family in catalog.built_in(like.op, device.backend)}
-        self.measurements = [each for each in measurements if self._current(each)]
-        self.stale = len(measurements) - len(self.measurements)
+        self.measurements = _fewest_configs([each for each in measurements if each.is_current(device)])
         self._points = [(lengths_of(each.problem), each) for each in self.measurements]
+        self.tuned = {point for point, _ in self._points}
         self._spans = [(min(axis), max(axis)) for axis in zip(*(point for point, _ in self._points), strict=True)]
-        fine = len(like.lengths) == 1
-        self._edges = [_edges([point[axis] for point, _ in self._points], fine) for axis in range(len(like.lengths))]
+        self._edges = [_edges([point[axis] for point in self.tuned]) for axis in range(len(like.lengths))]
         self._nearest: dict[Lengths, list[tuple[Lengths, float]]] = {}
-
-    def _current(self, measurement: Measurement) -> bool:
-        family = self._families.get(measurement.kernel)
-        whole = all(type(value) is int for value in measurement.config.values())  # values become macros
-        return family is not None and family.digest == measurement.kernel_digest and whole
 
     def cell(self, lengths: Lengths) -> Lengths:
         """The upper end of the cell that holds the lengths. A measured length is a cell of its own."""
@@ -106,7 +131,21 @@ class LengthTable:
         """The cells of the tuned range, if there is one length; with more, the measured ones alone."""
         if len(self._edges) == 1:
             return ((edge,) for edge in self._edges[0] if self.spans((edge,)))
-        return iter(sorted({point for point, _ in self._points}))
+        return iter(sorted(self.tuned))
+
+    def segments(self, lengths: LengthRange) -> list[Segment]:
+        """Split a range at its switch points, where the likely fastest config changes."""
+        segments: list[Segment] = []
+        first, point = lengths.low, dict(zip(self._like.lengths, lengths_of(lengths.longest), strict=True))
+        while first <= lengths.high:
+            cell = self.cell(tuple((point | dict.fromkeys(lengths.names, first)).values()))
+            last = min(lengths.high, *(end for name, end in zip(point, cell, strict=True) if name in lengths.names))
+            kernel, config = next(((each.family.name, dict(each.config)) for each in self.ranked(cell)), (None, None))
+            if segments and (segments[-1].kernel, segments[-1].config) == (kernel, config):
+                first = segments.pop().first
+            segments.append(Segment(first=first, last=last, kernel=kernel, config=config))
+            first = last + 1
+        return segments
 
     def ranked(self, lengths: Lengths) -> list[Choice]:
         """The configs that were measured near the lengths and are legal there, the likely fastest first."""
@@ -158,12 +197,20 @@ class LengthTable:
         return [each for each in (below, above) if each] or timed[:1]
 
 
-def _edges(measured: Sequence[int], fine: bool) -> list[int]:
+def _fewest_configs(measurements: Sequence[Measurement]) -> list[Measurement]:
+    """Let tied configs stand in for winners, so that a few configs cover all the tuned lengths."""
+    left, chosen = [each.equals() for each in measurements], []
+    while left:
+        key = Counter(key for equals in left for key in equals).most_common(1)[0][0]
+        chosen += [equals[key] for equals in left if key in equals]
+        left = [equals for equals in left if key not in equals]
+    return chosen
+
+
+def _edges(measured: Sequence[int]) -> list[int]:
     """The upper ends of one axis's cells: each doubling, and finer steps as far as there are measurements."""
     edges = {MAX_SIZE, *measured, *(length - 1 for length in measured if length > 1)}
     for power in (1 << exponent for exponent in range(MAX_SIZE.bit_length())):
-        step = max(1, power // 2)
-        if fine:
-            step = min(step, max(_LEAST_CELL, power // _CELLS_PER_DOUBLING))
+        step = min(max(1, power // 2), max(_LEAST_CELL, power // _CELLS_PER_DOUBLING))
         edges.update(range(power, 2 * power, step) if power < max(measured, default=0) else [power])
     return sorted(edges)

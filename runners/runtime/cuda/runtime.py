@@ -84,7 +84,7 @@ class _PreparedPlan:
 
     def __init__(self, module: Module, plan: Plan, operands: Sequence[Operand], trace: Trace) -> None:
         groups = [[each for each in plan.scratch if each.counter == counter] for counter in (False, True)]
-        names = [each.name for each in (*operands, *groups[0], *groups[1])]
+        names = [each.name for each in operands] + [each.name for group in groups for each in group]
         sizes = {each.name: each.span_bytes for each in operands if each.name in plan.zeroed}
         sizes |= {each.name: each.size_bytes for each in plan.scratch}
         self.layout = ArgumentLayout(module, plan.launches, names)
