@@ -1,7 +1,7 @@
 """Watches the PyTorch operators that a block of code calls, and counts the problems among them."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,6 +39,20 @@ class Recorder:
         if fields := self.fields_of(name, given):
             self.calls[tuple(fields.items())] += 1
 
+    def attend(self, args: Sequence[Any], compute: Callable[[], Any], kwargs: Mapping[str, Any] | None = None) -> Any:
+        """Count an attention with these arguments of PyTorch's function, and none of the operators in `compute`."""
+        self.inside_attention = True
+        try:
+            result = compute()
+        finally:
+            self.inside_attention = False
+        given = _named(aten.SDPA, _SDPA_ARGUMENTS, args, kwargs or {})
+        out = result[0] if isinstance(result, tuple) else result
+        if given["q"].dtype != out.dtype:  # autocast has changed the type on the way down
+            given |= {name: torch.empty_like(given[name], dtype=out.dtype, device="meta") for name in "qkv"}
+        self.observe(aten.SDPA, given, out)
+        return result
+
     def fields_of(self, name: str, given: Mapping[str, Any]) -> aten.Fields | None:
         try:
             if any(getattr(each, "is_nested", False) for each in given.values()):
@@ -47,7 +61,7 @@ class Recorder:
         except InvalidInput as error:
             self.left_out[f"aten::{name}, as {error}"] += 1
             return None
-        if fields and (fields["op"], fields["dtype"]) == ("gemm", "f32") and given["a"].is_cuda and _allows_tf32():
+        if fields and (fields["op"], fields["dtype"]) == ("gemm", "f32") and given["a"].is_cuda and allows_tf32():
             fields["compute"] = "tf32"
         return fields
 
@@ -61,7 +75,7 @@ def described(value: Any) -> Any:
     return value
 
 
-def _allows_tf32() -> bool:
+def allows_tf32() -> bool:
     matmul = torch.backends.cuda.matmul
     return bool(matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32)
 
@@ -80,18 +94,9 @@ class _AttentionMode(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if function is not torch.nn.functional.scaled_dot_product_attention:
+        if function is not torch.nn.functional.scaled_dot_product_attention or self._recorder.inside_attention:
             return function(*args, **kwargs)
-        self._recorder.inside_attention = True
-        try:
-            result = function(*args, **kwargs)
-        finally:
-            self._recorder.inside_attention = False
-        given = _named(aten.SDPA, _SDPA_ARGUMENTS, args, kwargs)
-        if given["q"].dtype != result.dtype:  # autocast has changed the type on the way down
-            given |= {name: torch.empty_like(given[name], dtype=result.dtype, device="meta") for name in "qkv"}
-        self._recorder.observe(aten.SDPA, given, result)
-        return result
+        return self._recorder.attend(args, lambda: function(*args, **kwargs), kwargs)
 
 
 class _OperatorMode(TorchDispatchMode):  # type: ignore[misc]

@@ -15,6 +15,7 @@ from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.jobs import Job
 from tilewright.runners.tracing.recorder import Recorder
+from tilewright.torch import _modules, _transformers
 
 
 @contextmanager
@@ -29,8 +30,13 @@ def record() -> Iterator["Recording"]:
         workload.tune(seconds=5)
     """
     recorder = Recorder()
-    with recorder.recording():
-        yield Recording(recorder)
+    _transformers.serve_sdpa_if_loaded()
+    token = _transformers.observer.set(recorder.attend)
+    try:
+        with recorder.recording():
+            yield Recording(recorder)
+    finally:
+        _transformers.observer.reset(token)
 
 
 class Recording:
@@ -65,19 +71,28 @@ class Recording:
             table.writeheader()
             table.writerows(row | {"count": count} for row, count in zip(rows, counts.values(), strict=True))
 
-    def tune(self, *, seconds: float | None = None, trials: int | None = None, device: str | None = None) -> list[Job]:
+    def tune(
+        self,
+        *,
+        tokens: str | None = None,
+        seconds: float | None = None,
+        trials: int | None = None,
+        device: str | None = None,
+    ) -> list[Job]:
         """Tune every problem, each within the budget, as `tilewright tune --workload` does, and return the jobs.
 
+        With `tokens`, a range such as "1..8192", each problem is tuned for all such lengths, not only the recorded one.
         It needs no running service, and uses TILEWRIGHT_SERVER if that is set. A job's `best` is None if no config
         was correct. Raises InvalidInput if nothing was recorded, or if the command refuses the problems or the options.
         """
-        options = {"seconds": seconds, "trials": trials, "device": device}
+        options = {"tokens": tokens, "seconds": seconds, "trials": trials, "device": device}
         flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
         with tempfile.TemporaryDirectory() as folder:
             self.save(table := Path(folder, "recorded.csv"))
             # In a process of its own, so that the service and the runner stay out of the model's.
             command = [sys.executable, "-P", "-m", "tilewright", "tune", "--workload", str(table), "--json", *flags]
             ended = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+        _modules.forget()
         if not ended.stdout.strip():
             raise InvalidInput(f"tuning ended with the exit code {ended.returncode}; its reason is on standard error")
         return [Job.model_validate(job) for job in json.loads(ended.stdout)]

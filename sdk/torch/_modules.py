@@ -1,0 +1,182 @@
+"""`optimize`, `restore` and `report`.
+
+A module that we serve gets a `Site`, and a subclass of its own class with another `forward`. So its parameters,
+hooks and copies behave as before, and it holds no reference to itself that would delay the freeing of its weights.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+
+from tilewright._dispatch.operation import forget_choices
+from tilewright.kernels.errors import InvalidInput
+from tilewright.torch import _decisions, _transformers
+from tilewright.torch._operators import GRAPHS
+from tilewright.torch._report import CallCounter, Report, report_of
+from tilewright.torch._sites import FunctionalSite, Site
+
+Module: TypeAlias = torch.nn.Module
+M = TypeVar("M", bound=Module)
+
+_FUNCTIONS = (torch.nn.functional.linear, torch.nn.functional.scaled_dot_product_attention)
+_HELPER_DEPTH = 3
+
+
+def optimize(model: M, *, force: bool = False) -> M:
+    """Run the model's linear layers and attention on Tilewright's kernels, wherever tuning has shown them to be faster.
+
+    Every other call stays PyTorch's. The model is changed in place and returned, with the same parameters and
+    `state_dict`. Call it again to take in what was tuned since, and before `torch.compile`.
+
+    Args:
+        model: any `torch.nn.Module`.
+        force: run our kernels wherever they can, tuned or not, and even if they are slower. It is meant for tests.
+
+    Raises:
+        InvalidInput: if `model` is not a module, or is a TorchScript one.
+
+    Example:
+        model = tilewright.torch.optimize(model)
+        model(inputs)
+        print(tilewright.torch.report())
+    """
+    restore(model)
+    for name, module in model.named_modules():
+        base = module.__class__
+        names, calls_functions = _references(base)
+        if uses_interface := "ALL_ATTENTION_FUNCTIONS" in names:
+            _transformers.serve_sdpa()
+        if subclass := _subclass(base):
+            module.__class__ = subclass
+        if subclass or uses_interface:
+            module._tilewright = (FunctionalSite if calls_functions else Site)(name or base.__name__, bool(force))
+    forget()
+    return model
+
+
+def restore(model: M) -> M:
+    """Undo `optimize`, in place, and return the model. Raises InvalidInput if it is not a module."""
+    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise InvalidInput(f"expected a torch.nn.Module that is not TorchScript, not {type(model).__name__}")
+    for module in model.modules():
+        vars(module).pop("_tilewright", None)
+        if base := vars(type(module)).get("_tilewright_base"):
+            module.__class__ = base
+    return model
+
+
+def report(model: Module | None = None, *, reset: bool = False) -> Report:
+    """List for each call site what ran, why, and the device time that it saved. The result prints as a table.
+
+    Args:
+        model: list its sites alone; by default those of every optimized model.
+        reset: start counting anew afterwards.
+
+    Example:
+        ours = [row for row in tilewright.torch.report(model) if row.ran == "tilewright"]
+    """
+    if model is None:
+        return report_of(CallCounter.living.values(), reset)
+    sites = [site for module in model.modules() if (site := vars(module).get("_tilewright"))]
+    return report_of([*sites, GRAPHS], reset)
+
+
+def forget() -> None:
+    """Drop every choice of a config, so that the next calls see what was tuned since."""
+    forget_choices()
+    _decisions.forget()
+    for site in list(CallCounter.living.values()):
+        if isinstance(site, FunctionalSite):
+            site.unwatched.clear()
+
+
+@functools.cache
+def _subclass(base: Any) -> Any:
+    """Make the class that serves the calls of a module of this class, or return None if it makes none."""
+    forward: Callable[..., Any]
+    if base.forward is torch.nn.Linear.forward:
+        forward = _linear_forward if base is torch.nn.Linear else _inherited_linear_forward
+    elif (base.__module__, base.__name__) == ("transformers.pytorch_utils", "Conv1D"):
+        forward = _transposed_forward
+    elif _references(base)[1]:
+        forward = _functional_forward(base.forward)
+    else:
+        return None
+    names = {"__module__": base.__module__, "__qualname__": base.__qualname__, "_tilewright_base": base}
+    return type(base)(base.__name__, (base,), {**names, "forward": forward, "__reduce_ex__": _reduce})
+
+
+def _linear_forward(self: Module, input: torch.Tensor) -> torch.Tensor:
+    parameters = self._parameters  # Module.__getattr__ takes a microsecond
+    if "weight" in parameters and "bias" in parameters:
+        return self._tilewright.linear(input, parameters["weight"], parameters["bias"])
+    return _inherited_linear_forward(self, input)
+
+
+def _inherited_linear_forward(self: Module, input: torch.Tensor) -> torch.Tensor:
+    return self._tilewright.linear(input, self.weight, self.bias)
+
+
+def _transposed_forward(self: Module, x: torch.Tensor) -> torch.Tensor:
+    return self._tilewright.linear(x, self.weight.t(), self.bias)
+
+
+def _functional_forward(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def forward(self: Module, *args: Any, **kwargs: Any) -> Any:
+        return self._tilewright.forward(original, (self, *args), kwargs)
+
+    return forward
+
+
+def _reduce(module: Module, protocol: int) -> tuple[Any, ...]:
+    """Let pickle and `copy` rebuild a module, whose class cannot be imported by name."""
+    return _rebuild, (module._tilewright_base,), module.__getstate__()
+
+
+def _rebuild(base: type) -> Any:
+    return object.__new__(_subclass(base) or base)
+
+
+@functools.cache
+def _references(kind: type) -> tuple[set[str], bool]:
+    """Return the names that a module's methods and their helpers use, and whether one of our two functions is there."""
+    owners = [each for each in kind.__mro__ if not each.__module__.startswith(("torch.", "builtins"))]
+    members = (getattr(each, "__func__", each) for owner in owners for each in vars(owner).values())
+    functions = [each for each in members if isinstance(each, FunctionType) and each.__name__ != "__init__"]
+    used: set[str] = set()
+    for _ in range(_HELPER_DEPTH):
+        values = []
+        for function in {inspect.unwrap(each) for each in functions}:
+            if isinstance(function, FunctionType) and not str(function.__module__).startswith("torch."):
+                used |= (names := _names_in(function.__code__))
+                values += _named_values(function, names)
+        if any(value is each for value in values for each in _FUNCTIONS):
+            return used, True
+        functions = [each for each in values if isinstance(each, FunctionType)]
+    return used, False
+
+
+def _filled(cell: CellType) -> bool:
+    return cell != CellType()
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _named_values(function: FunctionType, names: set[str]) -> list[Any]:
+    """Return what the names may mean: globals, enclosed values, and attributes of the Python modules among them."""
+    values = [function.__globals__[name] for name in names if name in function.__globals__]
+    values += [cell.cell_contents for cell in function.__closure__ or () if _filled(cell)]
+    seen = set()
+    for value in values:  # which grows, as along torch.nn.functional.linear
+        if isinstance(value, ModuleType) and value not in seen:
+            seen.add(value)
+            values += [vars(value)[name] for name in names if name in vars(value)]
+    return values

@@ -1,0 +1,98 @@
+"""Pretrained models, on the CPU. Our kernels copy their operands there, and must be forced to run."""
+
+import subprocess
+import sys
+
+import pytest
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+from tilewright.torch import optimize, record, report, restore  # noqa: E402
+
+pytestmark = pytest.mark.usefixtures("unchecked")
+
+
+def pretrained(kind, name):
+    try:
+        return kind.from_pretrained(name).eval(), transformers.AutoTokenizer.from_pretrained(name)
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+
+
+def assert_all_ours(model, sites):
+    rows = report(model, reset=True)
+    assert {(row.ran, row.reason) for row in rows} == {("tilewright", "forced")}
+    assert {row.problem.partition(" ")[0] for row in rows} == {"gemm", "attention"}
+    assert len({row.site for row in rows}) == sites
+
+
+def test_a_decoder_keeps_its_greedy_tokens_and_its_state():
+    model, tokenizer = pretrained(transformers.AutoModelForCausalLM, "distilbert/distilgpt2")
+    prompt = tokenizer("The fastest kernel is of no use unless", return_tensors="pt")
+    expected, state = model.generate(**prompt, max_new_tokens=8, do_sample=False), model.state_dict(keep_vars=True)
+    assert torch.equal(optimize(model, force=True).generate(**prompt, max_new_tokens=8, do_sample=False), expected)
+    assert_all_ours(model, 6 * 5 + 1)
+    assert {name: id(each) for name, each in model.state_dict(keep_vars=True).items()} == {
+        name: id(each) for name, each in state.items()
+    }
+    assert list(model.state_dict()) == list(state)
+
+
+def test_an_encoder_keeps_its_embeddings_of_a_padded_batch():
+    model, tokenizer = pretrained(transformers.AutoModel, "sentence-transformers/all-MiniLM-L6-v2")
+    batch = tokenizer(
+        ["A short one.", "And a rather longer sentence, which pads it."], return_tensors="pt", padding=True
+    )
+    with torch.no_grad():
+        expected = model(**batch).last_hidden_state
+        torch.testing.assert_close(optimize(model, force=True)(**batch).last_hidden_state, expected, atol=1e-4, rtol=0)
+        assert_all_ours(model, 6 * 7 + 1)
+        assert torch.equal(restore(model)(**batch).last_hidden_state, expected)
+
+
+def llama(device):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 64}
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(num_attention_heads=4, num_key_value_heads=2, **sizes)
+    return transformers.LlamaForCausalLM(config).to(device).eval()
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_what_is_recorded_is_what_the_optimized_model_asks_for(torch_device, cache):
+    model, prompt = llama(torch_device), torch.tensor([[5, 9, 33, 7, 21]], device=torch_device)
+    options = {"max_new_tokens": 2, "do_sample": False, "cache_implementation": cache, "disable_compile": True}
+    with record() as workload:
+        expected = model.generate(prompt, **options)
+    assert torch.equal(optimize(model, force=True).generate(prompt, **options), expected)
+    counters = (vars(each).get("_tilewright") for each in model.modules())
+    asked = [each.plans.chooser.at(each.lengths) for site in counters if site for each in site.counts]
+    assert {repr(each.fixed_fields()) for each in asked} == {repr(each.fixed_fields()) for each in workload.counts}
+    assert_all_ours(model, 2 * 8 + 1)
+
+
+def test_a_model_compiles_whole(torch_device):
+    torch.compiler.reset()
+    model, prompts = llama(torch_device), [torch.randint(64, (2, length), device=torch_device) for length in (5, 11)]
+    with torch.no_grad():
+        expected = [model(each, use_cache=False).logits for each in prompts]
+        compiled = torch.compile(optimize(model, force=True), fullgraph=True, dynamic=True, backend="aot_eager")
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            torch.testing.assert_close([compiled(each, use_cache=False).logits for each in prompts], expected)
+    assert_all_ours(model, 1)
+
+
+NAMED = """
+import sys, tilewright.torch, torch
+assert not {"fastapi", "starlette", "uvicorn", "httpx", "sqlalchemy", "alembic", "sqlite3"} & set(sys.modules)
+import transformers
+config = transformers.LlamaConfig(hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
+model = transformers.AutoModel.from_config(config, attn_implementation="tilewright").requires_grad_(False)
+model(torch.ones(1, 3, dtype=int))
+print(tilewright.torch.report())
+"""
+
+
+def test_the_import_is_light_and_transformers_can_name_the_attention():
+    printed = subprocess.run([sys.executable, "-c", NAMED], capture_output=True, text=True, check=False)
+    assert "q_len=3 kv_len=3" in printed.stdout and "not tuned" in printed.stdout, printed.stderr
