@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.pytorch_utils import Conv1D
 
+from tilewright.kernels.attention.problem import mask_fields
 from tilewright.protocol import aten
 from tilewright.protocol.traces import Call
 from tilewright.runners.tracing.meta import MetaOperators
@@ -192,7 +193,7 @@ class LayerRecorder(Recorder):
     ) -> Any:
         causal = options.get("is_causal")
         more = {"softcap": options.get("softcap") or 0, "sinks": int(options.get("s_aux") is not None)}
-        more |= {"mask": 1} if options.get("position_bias") is not None else {}
+        more |= _mask_fields(options.get("position_bias"), query)
         self._add_attention(
             query,
             key,
@@ -223,7 +224,7 @@ class LayerRecorder(Recorder):
         if isinstance(given_mask, torch.Tensor) and _identity(given_mask) in self._masks:
             mask = self._masks[_identity(given_mask)][0]
         else:
-            fields["mask"] = int(given_mask is not None)
+            fields |= _mask_fields(given_mask, q)
             mask = _Mask(bool(causal) or (given_mask is not None and self._seems_causal()), window)
         if getattr(module, "indexer", None) is not None:
             self.assumed[_SPARSE] = None
@@ -234,6 +235,13 @@ class LayerRecorder(Recorder):
             fields["kv_heads"] = getattr(module, "num_kv_heads", None) or fields["kv_heads"]
         cache_layout = aten.attention(described(k), described(k), described(v), None)["layout"] if mask.causal else None
         self._calls.append(Call(path, fields | dict(more), cache_layout=cache_layout))
+
+
+def _mask_fields(mask: Any, q: Any) -> aten.Fields:
+    if not isinstance(mask, torch.Tensor):
+        return {} if mask is None else {"mask": 1}
+    tensor = described(mask)
+    return mask_fields(tensor.shape, tensor.strides, tensor.dtype, q.shape[-2])
 
 
 def _identity(tensor: Any) -> int:

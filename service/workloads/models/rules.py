@@ -22,6 +22,7 @@ from tilewright.protocol.traces import (
     TraceRequest,
     default_tokens_note,
 )
+from tilewright.service.workloads.models import quantisation
 
 _SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 _ACTIVATIONS = {"silu": "silu", "gelu": "gelu", "gelu_pytorch_tanh": "gelu_tanh"}
@@ -89,7 +90,7 @@ class _Decoder(BaseModel):
     num_attention_heads: Size
     num_key_value_heads: Size | None = None
     head_dim: Size | None = None
-    num_hidden_layers: Annotated[Size, Field(le=10_000)] = 1
+    num_hidden_layers: Annotated[Size, Field(le=1000)] = 1
     vocab_size: Size | None = None
     hidden_act: str = "silu"
     hidden_activation: str | None = None
@@ -112,9 +113,10 @@ class _Decoder(BaseModel):
     n_shared_experts: int = Field(0, ge=0)
     first_k_dense_replace: int = Field(0, ge=0)
 
-    def kinds(self) -> Counter[tuple[int | None, bool]]:
-        """Count the layers by their window, and by whether they have experts."""
-        return Counter((self._window(layer), self._has_experts(layer)) for layer in range(self.num_hidden_layers))
+    def kinds(self, apart: bool) -> Counter[tuple[int, int | None, bool]]:
+        """Count the layers by their number if they are kept apart, their window, and whether they have experts."""
+        layers = range(self.num_hidden_layers)
+        return Counter((layer if apart else 0, self._window(layer), self._has_experts(layer)) for layer in layers)
 
     def _window(self, layer: int) -> int | None:
         if self.layer_types:
@@ -189,7 +191,8 @@ class _Step:
 
     def calls(self) -> Iterator[Call]:
         decoder = self.decoder
-        for kind, ((window, has_experts), count) in enumerate(decoder.kinds().items()):
+        apart = bool(quantisation.settings_of(self.request.config))  # which may exempt layers by their numbers
+        for kind, ((_, window, has_experts), count) in enumerate(decoder.kinds(apart).items()):
             mlp = self._experts() if has_experts else self._mlp("mlp", decoder.intermediate_size)
             for call in (*self._attention(window), *mlp):
                 call.layer, call.count = f"model.layers.{kind}.{call.layer}", count

@@ -10,7 +10,8 @@ from tilewright.kernels.errors import InvalidInput
 from tilewright.service.workloads.tables import cells
 
 IGNORE = "ignore"
-FIELDS = {name: field.annotation for op in OPERATIONS.values() for name, field in op.model_fields.items()}
+_TYPED = [(name, field.annotation) for op in OPERATIONS.values() for name, field in op.model_fields.items()]
+FIELDS = dict(_TYPED) | {name: kind for name, kind in _TYPED if kind is float}  # `scale` is a word in a GEMM
 BOTH = {"heads": ("q_heads", "kv_heads"), "seq_len": ("q_len", "kv_len")}
 KNOWN = (*FIELDS, *BOTH, "trans_a", "trans_b", "order", "type_v", "count")
 OP_SPELLINGS = dict.fromkeys(("matmul", "mm", "bmm"), "gemm") | {"sdpa": "attention"}
