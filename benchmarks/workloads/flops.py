@@ -20,7 +20,7 @@ from tilewright.runners.tracing import models as tracing
 from tilewright.service.workloads import Options, models
 from tilewright.service.workloads.entry import Entry
 
-TOKENS = 64  # so that every expert gets a whole number of them
+TOKENS = 64
 MODEL_TYPES = {
     "decoders": "llama mistral qwen2 qwen3 gemma2 gemma3 phi phi3 gpt2 gpt_neox gptj falcon bloom opt mpt olmo2",
     "encoders": "bert roberta distilbert albert modernbert mpnet deberta-v2",
@@ -57,6 +57,7 @@ def counted(config: dict[str, Any]) -> int:
     model = tracing.build(config, "f32", [])
     model.set_attn_implementation("eager")
     model.config._experts_implementation = "batched_mm"
+    model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None  # it reads the tokens, which have no data
     inputs = tracing.Inputs(model, batch=1).of(TOKENS, TOKENS)
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         model(**inputs)

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from tilewright.kernels.plan import ceil_div
 from tilewright.protocol.aten import Fields
 from tilewright.protocol.traces import Call
 from tilewright.service.workloads.entry import Style
@@ -35,14 +34,20 @@ def in_style(calls: Sequence[Call], style: Style, notes: list[str]) -> Iterator[
             yield replace(call, fields=fields | _as_served(call))
         elif fields["op"] == "grouped_gemm":
             notes.append("tokens are taken to spread evenly over the experts; --style serving gives grouped GEMMs")
-            busy = min(fields["groups"], fields["m"])
-            each = {name: value for name, value in fields.items() if name != "groups"}
-            each |= {"op": "gemm", "m": ceil_div(fields["m"], busy), "layout": "nt"}
-            yield replace(call, fields=each, count=call.count * busy)
+            yield from _for_each_expert(call)
         elif call.cache_layout:
             yield replace(call, fields=fields | {"layout": call.cache_layout})
         else:
             yield replace(call, fields={name: value for name, value in fields.items() if name != "bias"})
+
+
+def _for_each_expert(call: Call) -> Iterator[Call]:
+    """Yield a grouped GEMM as plain ones, whose numbers of rows differ by one at most."""
+    fields = {name: value for name, value in call.fields.items() if name != "groups"} | {"op": "gemm", "layout": "nt"}
+    rows, fuller = divmod(call.fields["m"], call.fields["groups"])
+    for m, experts in ((rows + 1, fuller), (rows, call.fields["groups"] - fuller)):
+        if m and experts:
+            yield replace(call, fields=fields | {"m": m}, count=call.count * experts)
 
 
 def _as_served(call: Call) -> Fields:

@@ -87,6 +87,11 @@ def test_every_gpu_has_the_router_and_a_slice_of_each_expert():
     )
 
 
+def test_experts_share_out_exactly_the_rows_that_there_are():
+    found = counts(read(MIXTRAL, tokens=[5]))
+    assert [found[f"gemm m={m} n=4096 k=14336 layout=nt dtype=bf16"] for m in (2, 1)] == [2 * 32, 6 * 32]
+
+
 def test_quantisation_that_no_problem_describes_is_named():
     workload = read(NAMED | {"quantization_config": {"quant_method": "awq", "bits": 4}}, tokens=[8])
     assert (workload.entries, "quantisation by awq" in workload.notes[0]) == (read(NAMED, tokens=[8]).entries, True)
