@@ -22,7 +22,7 @@ def checked_answers(api: Api, problems: Sequence[AnyProblem], asked: Mapping[str
     An answer that is still unchecked at the end loses its config. With `here`, the checks run on this machine.
     """
     question = {**asked, "queue_misses": False}
-    answers, tried = all_answers(api, problems, **question), set()
+    answers, tried = all_answers(api, problems, **question), set[tuple[str, str]]()
     for _ in range(_MOST_ROUNDS):
         borrowed = {
             (each.problem.key, figures.config(each.best.kernel, each.best.config)): each

@@ -1,6 +1,6 @@
 """Lookups, a large fleet and ingest, against one service process on loopback. It needs wrk.
 
-    python -m benchmarks.fleet.load [--trials 1000000] [--runners 500] [--sqlite]
+    python -m benchmarks.fleet.load [--trials 1000000] [--runners 500] [--sqlite] [--lookups-only]
 
 The stores, the runners and their trials are made up; the service, its tokens and its database are real.
 """
@@ -50,10 +50,6 @@ class Store:
         random.Random(0).shuffle(self.queries)
         with closing(Database(url)) as database:
             stock.fill(database, len(self.queries))
-            if url.startswith("postgresql"):  # as its autovacuum would, in the middle of a measurement
-                with database.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
-                    connection.exec_driver_sql("VACUUM ANALYZE")
-                    connection.exec_driver_sql("CHECKPOINT")
         self.url, self.file = url, folder / f"queries{trials}"
         self.file.write_text("\n".join(self.queries))
         self.service = stack.enter_context(closing(Service(folder / f"service{trials}.log", url)))
@@ -84,7 +80,7 @@ def lookups(small: Store, large: Store, empty_port: int) -> dict[str, float]:
         print(f"lookups, round {number + 1} of {ROUNDS}", file=sys.stderr)
         padding = 1 + 20 * number
         figures = {"empty_per_s": large.wrk(16, port=empty_port)["per_s"], "per_s": large.wrk(16)["per_s"]}
-        figures["uncached_per_s"] = large.wrk(4, padding)["per_s"]
+        figures["uncached_per_s"] = large.wrk(16, padding)["per_s"]
         for name, how in (("", 0), ("uncached_", padding + 10)):
             figures[f"{name}rate_over_empty"] = figures[f"{name}per_s"] / figures["empty_per_s"]
             figures[f"{name}us"] = large.wrk(1, how)["median_us"]
@@ -145,6 +141,7 @@ def main() -> None:
     parser.add_argument("--runners", type=int, default=500)
     parser.add_argument("--seconds", type=float, default=15, help="of lookups beside the fleet, at each process")
     parser.add_argument("--sqlite", action="store_true", help="instead of PostgreSQL")
+    parser.add_argument("--lookups-only", action="store_true")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -156,13 +153,15 @@ def main() -> None:
         )
         found: dict[str, Any] = {"cores": psutil.cpu_count(), "load_average_before": os.getloadavg()[0]}
         found["lookups"] = lookups(small, large, port)
+        if options.lookups_only:
+            return print(json.dumps(found, indent=2))
         found["ingest"] = ingest(large)
         second = stack.enter_context(closing(Service(folder / "second.log", large.url)))
         second.wait_until_up()
         asyncio.run(traffic.ask_all(reader := traffic.Target(second.port, large.target.token), large.queries[:1]))
         found["fleet"] = fleet(large, reader, options.runners, options.seconds)
         found["peak_mb"] = peak_mb(large)
-    print(json.dumps(found, indent=2))
+    return print(json.dumps(found, indent=2))
 
 
 if __name__ == "__main__":

@@ -6,11 +6,11 @@ from typing import Any
 from sqlalchemy import Table, insert, select, true
 from sqlalchemy.orm import Session
 
-from tilewright.kernels.catalog import AnyProblem, built_in, parse_problem
+from tilewright.kernels.catalog import AnyProblem, named, parse_problem
 from tilewright.kernels.device import Device
 from tilewright.protocol import release
 from tilewright.protocol.fleet import Claim, Environment, Finish, Outcome, Runner
-from tilewright.protocol.jobs import JobRequest
+from tilewright.protocol.jobs import SweepRequest
 from tilewright.protocol.results import Trial
 from tilewright.service.auth.scopes import OWNER
 from tilewright.service.db import invalidation
@@ -20,14 +20,32 @@ from tilewright.service.queue import leases, submission
 from tilewright.service.queue.claims import Poll
 
 TRIALS_IN_JOB = 200
+FINALISTS = 5
 SAMPLES = 15
+JOBS_IN_SWEEP = 25
 
-_FAMILY = built_in("gemm", "cuda")[0]
+_FAMILY = named("gemm", "gemm_wgmma")
+_FIELDS = {"op": "gemm", "m": 4096, "n": 4096, "k": 4096, "dtype": "bf16", "layout": "nt"}
+_DEVICE = Device(
+    name="stock/cuda:0",
+    model="Simulated H100",
+    backend="cuda",
+    kind="gpu",
+    capability=90,
+    compute_units=132,
+    max_group_size=1024,
+    shared_bytes=232_448,
+    cache_bytes=50 * 2**20,
+    memory_bytes=80 * 2**30,
+    sub_group_sizes=(32,),
+    features=("fp16", "fp64"),
+)
+_CONFIG = dict(_FAMILY.safe(parse_problem(_FIELDS), _DEVICE) or {})
 _CHECKS = ["float64 reference", "poisoned outputs", "NaN halos", "canaries", "inputs unchanged", "timed runs"]
 
 
 def query(number: int) -> str:
-    return f"op=gemm&m={64 + 8 * number}&n=4096&k=4096&dtype=bf16&layout=nt"
+    return f"op=gemm&m={64 + 8 * (number % 1000)}&n={4096 + 64 * (number // 1000)}&k=4096&dtype=bf16&layout=nt"
 
 
 def problem(number: int) -> AnyProblem:
@@ -35,20 +53,7 @@ def problem(number: int) -> AnyProblem:
 
 
 def runner(host: str) -> Runner:
-    device = Device(
-        name=f"{host}/cuda:0",
-        model="Simulated H100",
-        backend="cuda",
-        kind="gpu",
-        capability=90,
-        compute_units=132,
-        max_group_size=1024,
-        shared_bytes=232_448,
-        cache_bytes=50 * 2**20,
-        memory_bytes=80 * 2**30,
-        sub_group_sizes=(32,),
-        features=("fp16", "fp64"),
-    )
+    device = _DEVICE.model_copy(update={"name": f"{host}/cuda:0"})
     environment = Environment(device_model=device.model, driver="none", compiler="none", timing="made up")
     digests = release.kernel_digests("cuda")
     return Runner(id=host, version=release.version(), device=device, environment=environment, kernel_digests=digests)
@@ -60,7 +65,7 @@ def trial(number: int, final: bool = False) -> Trial:
     return Trial(
         kernel=_FAMILY.name,
         kernel_digest=_FAMILY.digest,
-        config={"TILE_M": 128, "TILE_N": 256, "TILE_K": 64, "STAGES": 4, "CLUSTER": 2, "SPLIT": 1, "ORDER": number},
+        config=_CONFIG | {"BAND": 1 + number},
         stage="final" if final else "screen",
         status="ok",
         samples_us=samples_us,
@@ -75,37 +80,44 @@ def trial(number: int, final: bool = False) -> Trial:
     )
 
 
-def fill(database: Database, problems: int) -> None:
-    """One job goes the usual way. The others, each on a problem of its own, are copies of its rows."""
-    submission.submit_job(database, JobRequest.model_validate({"problem": problem(0)}), OWNER)
-    registration = runner("stock")
+def fill(database: Database, problems: int, trials_in_job: int = TRIALS_IN_JOB) -> None:
+    """Store one job in the usual way, and copies of its rows for the other problems."""
+    submission.submit_sweep(database, SweepRequest(name="made-up", problems=[problem(0)]), OWNER)
+    registration, first_final = runner("stock"), trials_in_job - FINALISTS
     lease = Poll(database, Claim.model_validate({"runner": registration}), None, 60).look()
     assert lease
-    trials = [trial(number, final=number == TRIALS_IN_JOB - 1) for number in range(TRIALS_IN_JOB)]
-    outcome = Outcome.model_validate({"state": "done", "winner": TRIALS_IN_JOB - 1})
+    trials = [trial(number, final=number >= first_final) for number in range(trials_in_job)]
+    outcome = Outcome(state="done", winner=first_final, ties=[first_final + 1])
     finish = Finish(runner_id=registration.id, attempt=lease.attempt, first=0, trials=trials, outcome=outcome)
     database.write(leases.finish, lease.job_id, None, finish, 60)
-    database.write(_multiply, [problem(number) for number in range(1, problems)])
+    database.write(_multiply, [problem(number) for number in range(1, problems)], trials_in_job)
+    if database.engine.dialect.name == "postgresql":  # or its autovacuum would, in the middle of a measurement
+        with database.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
+            connection.exec_driver_sql("VACUUM ANALYZE")
+            connection.exec_driver_sql("CHECKPOINT")
 
 
-def _multiply(session: Session, problems: list[AnyProblem]) -> None:
-    connection = session.connection()
-    jobs, attempts, trials, results = (Row.metadata.tables[name] for name in ("jobs", "attempts", "trials", "results"))
+def _multiply(session: Session, problems: list[AnyProblem], trials_in_job: int) -> None:
+    connection, names = session.connection(), ("sweeps", "jobs", "attempts", "trials", "results")
+    sweeps, jobs, attempts, trials, results = (Row.metadata.tables[name] for name in names)
 
-    def copy(table: Table, changes: list[dict[str, Any]]) -> None:
+    def copy_first(table: Table, changes: list[dict[str, Any]]) -> None:
         first = dict(connection.execute(select(table)).mappings().one())
         connection.execute(insert(table), [first | each for each in changes])
 
-    numbered = list(enumerate(problems, 2))
-    copy(jobs, [{"id": job, "problem_key": each.key, "problem": each.own_fields()} for job, each in numbered])
-    copy(attempts, [{"job_id": job} for job, _ in numbered])
-    copied = [column for column in trials.c if column.name not in ("id", "job_id")]
-    rows = select(trials.c.id + (jobs.c.id - 1) * TRIALS_IN_JOB, jobs.c.id, *copied).join_from(jobs, trials, true())
-    connection.execute(insert(trials).from_select(["id", "job_id", *copied], rows.where(jobs.c.id > 1)))
-    own = (
-        {"id": job, "job_id": job, "trial_id": job * TRIALS_IN_JOB, "problem_key": each.key} for job, each in numbered
-    )
-    copy(results, list(own))
-    for table in (jobs, trials, results):
+    def copy_for_each_job(table: Table, **changes: Any) -> None:
+        columns = {column.name: column for column in table.c} | changes | {"job_id": jobs.c.id}
+        rows = select(*columns.values()).join_from(jobs, table, true()).where(jobs.c.id > 1, table.c.job_id == 1)
+        connection.execute(insert(table).from_select(list(columns), rows))
+
+    copy_first(sweeps, [{"id": number} for number in range(2, 2 + len(problems) // JOBS_IN_SWEEP)])
+    own = ({"problem_key": each.key, "problem": each.own_fields()} for each in problems)
+    copy_first(jobs, [each | {"id": 1 + n, "sweep_id": 1 + n // JOBS_IN_SWEEP} for n, each in enumerate(own, 1)])
+    earlier = jobs.c.id - 1
+    copy_for_each_job(attempts)
+    copy_for_each_job(trials, id=trials.c.id + earlier * trials_in_job)
+    moved = {"id": results.c.id + earlier * FINALISTS, "trial_id": results.c.trial_id + earlier * trials_in_job}
+    copy_for_each_job(results, problem_key=jobs.c.problem_key, **moved)
+    for table in (sweeps, jobs, trials, results):
         continue_ids(connection, table)
     invalidation.touch(session, invalidation.DEVICES)

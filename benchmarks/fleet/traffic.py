@@ -19,7 +19,7 @@ JOB_S = 60.0
 TRIALS_IN_REPORT = 5
 
 _READERS = 32
-_TRIAL = stock.trial(0).model_dump_json().replace('"ORDER":0', '"ORDER":%d')
+_TRIAL = stock.trial(0).model_dump_json().replace('"BAND":1', '"BAND":%d')
 _FINAL = stock.trial(0, final=True).model_dump_json()
 
 

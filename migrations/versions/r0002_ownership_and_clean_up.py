@@ -1,5 +1,7 @@
 """Owners for devices, results and faults; ids that are never used twice; and what deleting and pruning need."""
 
+from typing import Literal
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -30,7 +32,7 @@ def upgrade() -> None:
 def _jobs() -> None:
     """A sweep's counts move to its jobs, so that one of them can be deleted."""
     connection = op.get_bind()
-    recreate = "always" if connection.dialect.name == "sqlite" else "auto"
+    recreate: Literal["always", "auto"] = "always" if connection.dialect.name == "sqlite" else "auto"
     with op.batch_alter_table("jobs", recreate=recreate, table_kwargs=_NEVER_REUSE_IDS) as table:
         table.add_column(sa.Column("calls", sa.BigInteger(), nullable=False, server_default="1"))
         table.add_column(sa.Column("reinstates", sa.Boolean(), nullable=False, server_default=sa.false()))

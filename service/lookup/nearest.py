@@ -17,6 +17,7 @@ from tilewright.service.lookup.distance import ProblemPoint
 from tilewright.service.lookup.index import Neighbourhood
 from tilewright.service.lookup.reader import ResultReader, family_of
 from tilewright.service.results import faults
+from tilewright.service.results.stored import Result
 
 LEAST_FOLDS = 5
 _MOST_FOLDS = 32
@@ -33,7 +34,7 @@ _Config = tuple[tuple[str, Any], ...]
 
 @dataclass(frozen=True, eq=False)
 class BorrowedConfig:
-    result: ResultRow
+    result: Result
     neighbour: ProblemPoint
     family: Family[Any]
     uploaded: bool
@@ -112,7 +113,7 @@ class Neighbours:
                     BorrowedConfig, result, neighbour, family, result.uploaded, config, ranking.behind(result)
                 )
 
-    def _family(self, result: ResultRow, neighbour: ProblemPoint) -> Family[Any] | None:
+    def _family(self, result: Result, neighbour: ProblemPoint) -> Family[Any] | None:
         version = (result.op, result.kernel, result.kernel_digest)
         if version not in self._families:
             self._families[version] = family_of(self._session, result.job_id, result.kernel, neighbour.problem)

@@ -1,10 +1,11 @@
 """The stored results that may answer one question, read once for however many problems are asked about."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem, by_name
@@ -14,16 +15,16 @@ from tilewright.service.db.tables import JobRow, ResultRow
 from tilewright.service.lookup import index
 from tilewright.service.lookup.distance import ProblemPoint
 from tilewright.service.lookup.index import ProblemIndex
-from tilewright.service.results import faults
+from tilewright.service.results import stored
 from tilewright.service.results.selection import Ranking, rank
 from tilewright.service.results.staleness import CurrentDevice
+from tilewright.service.results.stored import Result
 from tilewright.service.results.uploads import Upload
 
-_OF_PROBLEM = (
-    select(ResultRow, faults.BARRED)
-    .where(ResultRow.problem_key == bindparam("key"))
-    .where(ResultRow.device_model == bindparam("device_model"), ResultRow.cache == bindparam("cache"))
-    .where(ResultRow.objective == bindparam("objective"))
+_KEYS_AT_ONCE = 500
+_OF_PROBLEMS = stored.selecting(
+    ResultRow.problem_key.in_(bindparam("keys", expanding=True)),
+    *(getattr(ResultRow, name) == bindparam(name) for name in ("device_model", "cache", "objective")),
 )
 
 
@@ -32,11 +33,11 @@ class ProblemResults:
     """What one problem's results say to a question."""
 
     ranking: Ranking | None
-    barred_winner: ResultRow | None  # the latest winner, if a fault bars it
+    barred_winner: Result | None  # the latest winner, if a fault bars it
     unmet: bool  # whether the question's demands ruled some out
 
     @property
-    def served(self) -> ResultRow | None:
+    def served(self) -> Result | None:
         return self.ranking.winner if self.ranking else None
 
 
@@ -55,20 +56,25 @@ class ResultReader:
 
     def results_of(self, problem_key: str) -> ProblemResults:
         if problem_key not in self._results:
-            self._results[problem_key] = self._read(problem_key)
+            self.prefetch([problem_key])
         return self._results[problem_key]
 
-    def _read(self, problem_key: str) -> ProblemResults:
-        question = self.question
-        found = self.session.execute(_OF_PROBLEM, {"key": problem_key, **self._scope})
-        wanted = [
-            (result, barred)
-            for result, barred in sorted(found, key=lambda row: row[0].id)
-            if question.kernel in (None, result.kernel) and not (question.built_in and result.uploaded)
-        ]
-        sound = [result for result, barred in wanted if not barred]
-        fit = [each for each in sound if question.met_by(each.summary["repeatable"], each.summary.get("max_error"))]
-        barred_winner = next((result if barred else None for result, barred in reversed(wanted) if result.won), None)
+    def prefetch(self, problem_keys: Iterable[str]) -> None:
+        """Read the results of many problems together, which is far quicker than one by one."""
+        found: dict[str, list[Result]] = {key: [] for key in problem_keys if key not in self._results}
+        keys = list(found)
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            for result in stored.read(self.session, _OF_PROBLEMS, keys=keys[start:][:_KEYS_AT_ONCE], **self._scope):
+                found[result.problem_key].append(result)
+        self._results |= {key: self._judge(own) for key, own in found.items()}
+
+    def _judge(self, found: list[Result]) -> ProblemResults:
+        question, kernel, built_in = self.question, self.question.kernel, self.question.built_in
+        wanted = [each for each in found if kernel in (None, each.kernel) and not (built_in and each.uploaded)]
+        fit = sound = [each for each in wanted if not each.barred]
+        if question.deterministic or question.max_error is not None:
+            fit = [each for each in sound if question.met_by(each.summary["repeatable"], each.summary.get("max_error"))]
+        barred_winner = next((each if each.barred else None for each in reversed(wanted) if each.won), None)
         return ProblemResults(rank(fit, self.current.stale_reason), barred_winner, len(fit) < len(sound))
 
     @cached_property

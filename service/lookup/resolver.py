@@ -1,12 +1,13 @@
 """The best known config for a problem on a device model. An exact answer reads the results, and never the trials."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from pydantic import SkipValidation
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
-from tilewright.protocol.jobs import TIMED_WITH, Winner
+from tilewright.protocol.jobs import TIMED_WITH
 from tilewright.protocol.lookups import Answer, Best, Lookups, Question
 from tilewright.service.db.rows import find
 from tilewright.service.db.tables import JobRow, ResultRow, SweepRow
@@ -15,7 +16,11 @@ from tilewright.service.lookup.distance import ProblemPoint
 from tilewright.service.lookup.nearest import Neighbours
 from tilewright.service.lookup.reader import ResultReader
 from tilewright.service.results import faults
-from tilewright.service.results.winners import with_ties
+from tilewright.service.results.stored import Result
+
+
+class _Served(Best):
+    measured_on: SkipValidation[AnyProblem]  # it has just been parsed, and its checks are a tenth of a lookup's time
 
 
 def best(session: Session, problem: AnyProblem, question: Question) -> Best:
@@ -30,10 +35,19 @@ def answers(session: Session, problems: Sequence[AnyProblem], question: Question
         resolver = _Resolver(ResultReader(session, question))
     except NotFound as unknown_device:
         return [Answer(problem=problem, best=None, reason=str(unknown_device)) for problem in problems]
+    resolver.prefetch(problems)
     found = [resolver.answer(problem) for problem in problems]
     if isinstance(question, Lookups) and question.other_lengths:
         return [each.model_copy(update={"other_lengths": resolver.other_lengths(each.problem)}) for each in found]
     return found
+
+
+def exact_matches(session: Session, problems: Mapping[str, AnyProblem], question: Question) -> dict[str, Best]:
+    """Return the winners of those problems, given by their keys, that have one of their own."""
+    reader = ResultReader(session, question)
+    reader.prefetch(problems)
+    rankings = ((key, reader.results_of(key).ranking) for key in problems)
+    return {key: _evidence(reader, each.winner, problems[key], each.ties) for key, each in rankings if each}
 
 
 def winners(session: Session, question: Question, sweep_id: int | None = None) -> list[Answer]:
@@ -45,12 +59,16 @@ def winners(session: Session, question: Question, sweep_id: int | None = None) -
         own = select(JobRow.problem).filter_by(sweep_id=find(session, SweepRow, sweep_id).id)
         problems = list(dict.fromkeys(map(parse_problem, session.scalars(own.order_by(JobRow.id)))))
     resolver = _Resolver(reader)
+    resolver.prefetch(problems)
     return [resolver.answer(problem) for problem in problems if reader.results_of(problem.key).served]
 
 
 class _Resolver:
     def __init__(self, reader: ResultReader) -> None:
         self._reader, self._neighbours = reader, Neighbours(reader)
+
+    def prefetch(self, problems: Sequence[AnyProblem]) -> None:
+        self._reader.prefetch(problem.key for problem in problems)
 
     def answer(self, problem: AnyProblem) -> Answer:
         if found := self._exact(problem) or self._nearest(problem):
@@ -59,12 +77,13 @@ class _Resolver:
 
     def other_lengths(self, problem: AnyProblem) -> list[Best]:
         fixed = problem.fixed_fields()
-        alike = (point.problem for point in self._reader.points(problem) if point.problem.fixed_fields() == fixed)
+        alike = [point.problem for point in self._reader.points(problem) if point.problem.fixed_fields() == fixed]
+        self.prefetch(alike)
         return [best for best in map(self._exact, alike) if best]
 
     def _exact(self, problem: AnyProblem) -> Best | None:
         ranking = self._reader.results_of(problem.key).ranking
-        return self._evidence(ranking.winner, problem, ranking.ties) if ranking else None
+        return _evidence(self._reader, ranking.winner, problem, ranking.ties) if ranking else None
 
     def _nearest(self, problem: AnyProblem) -> Best | None:
         question, target = self._reader.question, ProblemPoint.of(problem)
@@ -78,29 +97,7 @@ class _Resolver:
             "distance": offer.distance,
             "expected_slowdown": self._neighbours.expected_slowdown(target, offer.distance),
         }
-        return self._evidence(offer.result, offer.neighbour.problem, []).model_copy(update=borrowed)
-
-    def _evidence(self, result: ResultRow, measured_on: AnyProblem, ties: Sequence[ResultRow]) -> Best:
-        current = self._reader.current
-        summary = with_ties(Winner(**result.summary), [Winner(**tie.summary) for tie in ties])
-        return Best(
-            **dict(summary),
-            match="exact",
-            measured_on=measured_on,
-            verified=True,
-            stale=current.stale_reason(result) is not None,
-            stale_reason=current.stale_reason(result),
-            check_only=result.check_only,
-            expected_slowdown=None,
-            vendor_faster=None if summary.speedup is None else summary.speedup < 1,
-            kernel_digest=result.kernel_digest,
-            environment=current.environment(result.environment_id),
-            environment_id=result.environment_id,
-            device=current.device_name(result.device_id),
-            job_id=result.job_id,
-            token_id=result.token_id,
-            measured_at=result.measured_at,
-        )
+        return _evidence(self._reader, offer.result, offer.neighbour.problem, []).model_copy(update=borrowed)
 
     def _miss(self, problem: AnyProblem) -> str:
         question, results_of = self._reader.question, self._reader.results_of(problem.key)
@@ -124,3 +121,26 @@ class _Resolver:
             return f"no result for {what} with a {TIMED_WITH[question.cache]}; job {latest.id} has one for {where}"
         cause = f" ({latest.reason})" if latest.reason else ""
         return f"no result for {what}: job {latest.id} is {latest.state}{cause}"
+
+
+def _evidence(reader: ResultReader, result: Result, measured_on: AnyProblem, ties: Sequence[Result]) -> Best:
+    current, summary = reader.current, result.summary
+    stale_reason = current.stale_reason(result)
+    return _Served(
+        **summary | {"ties": [tie.summary for tie in ties]},
+        match="exact",
+        measured_on=measured_on,
+        verified=True,
+        stale=stale_reason is not None,
+        stale_reason=stale_reason,
+        check_only=result.check_only,
+        expected_slowdown=None,
+        vendor_faster=None if summary["speedup"] is None else summary["speedup"] < 1,
+        kernel_digest=result.kernel_digest,
+        environment=current.environment(result.environment_id),
+        environment_id=result.environment_id,
+        device=current.device_name(result.device_id),
+        job_id=result.job_id,
+        token_id=result.token_id,
+        measured_at=result.measured_at,
+    )

@@ -1,6 +1,5 @@
 """Queues the jobs that check borrowed configs on the problems that they were borrowed for."""
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem
@@ -9,10 +8,9 @@ from tilewright.protocol.jobs import Choice, JobRequest
 from tilewright.protocol.lookups import Answer, Best, Lookups, Question
 from tilewright.service.auth.scopes import Caller
 from tilewright.service.db.engine import Database
-from tilewright.service.db.tables import ResultRow
 from tilewright.service.errors import CannotServe, Forbidden
 from tilewright.service.queue import submission
-from tilewright.service.results import operations
+from tilewright.service.results import operations, stored
 from tilewright.service.results.staleness import CurrentDevice
 
 
@@ -34,7 +32,7 @@ def check_borrowed(database: Database, lookups: Lookups, answers: list[Answer], 
 
 def _check_of(session: Session, problem: AnyProblem, borrowed: Best, question: Question) -> JobRequest:
     model = borrowed.environment.device_model
-    result = session.scalar(select(ResultRow).filter_by(job_id=borrowed.job_id, kernel=borrowed.kernel).limit(1))
+    result = stored.winner_of(session, borrowed.job_id)  # a job with a user's kernel has no other
     upload = CurrentDevice(session, model).upload(result) if result and result.uploaded else None
     return JobRequest(
         **question.model_dump(include=set(Question.model_fields) & set(JobRequest.model_fields) - {"device", "kernel"}),

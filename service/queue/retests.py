@@ -2,7 +2,6 @@
 
 from typing import get_args
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
@@ -13,14 +12,15 @@ from tilewright.protocol.reviews import RetestRequest
 from tilewright.service.auth.scopes import Caller
 from tilewright.service.db.engine import Database
 from tilewright.service.db.rows import find
-from tilewright.service.db.tables import JobRow, ResultRow, fingerprint
+from tilewright.service.db.tables import JobRow, fingerprint
 from tilewright.service.errors import CannotServe, Forbidden, NotFound
 from tilewright.service.lookup.reader import ResultReader
 from tilewright.service.queue import submission
 from tilewright.service.queue.idempotency import IdempotencyKey
 from tilewright.service.queue.routing import request_of
-from tilewright.service.results import faults, operations, summaries
+from tilewright.service.results import operations, stored, summaries
 from tilewright.service.results.staleness import CurrentDevice
+from tilewright.service.results.stored import Result
 
 
 def retest(database: Database, request: RetestRequest, caller: Caller, key: IdempotencyKey | None = None) -> Sweep:
@@ -41,8 +41,8 @@ def reinstate(database: Database, job_id: int, caller: Caller) -> Job:
 
 def _recheck(session: Session, job_id: int) -> JobRequest:
     job = find(session, JobRow, job_id)
-    winner = session.scalar(select(ResultRow).filter_by(job_id=job.id, won=True).where(faults.BARRED))
-    if winner is None:
+    winner = stored.winner_of(session, job.id)
+    if winner is None or not winner.barred:
         raise InvalidInput(f"job {job.id} has no barred winner, so there is nothing to reinstate")
     upload = CurrentDevice(session, winner.device_model).upload(winner) if winner.uploaded else None
     if upload and upload.kernel_digest != winner.kernel_digest:
@@ -57,14 +57,14 @@ def _recheck(session: Session, job_id: int) -> JobRequest:
 
 def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest], list[int]]:
     current = CurrentDevice(session, request.device)
-    winners: list[tuple[AnyProblem, ResultRow | None, int]] = []
+    winners: list[tuple[AnyProblem, Result | None, int]] = []
     if request.sweep_id is None:
         scopes = [{"cache": cache} for cache in get_args(Cache)] + [{"objective": "energy"}, {"objective": "edp"}]
         for reader in (ResultReader(session, Question(device=request.device, **scope)) for scope in scopes):
             winners += [(point.problem, reader.results_of(point.key).served, 1) for point in reader.tuned()]
     else:
         for job, count in summaries.counted_jobs(session, request.sweep_id):
-            result = session.scalar(select(ResultRow).filter_by(job_id=job.id, won=True))
+            result = stored.winner_of(session, job.id)
             winners.append((parse_problem(job.problem), result, count))
     requests, counts = [], []
     for problem, result, count in winners:

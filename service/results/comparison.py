@@ -15,9 +15,10 @@ from tilewright.protocol.reviews import DEFAULT_TOLERANCE, Change, Comparison, R
 from tilewright.service.db.rows import find
 from tilewright.service.db.tables import MAX_ID, DeviceRow, EnvironmentRow, FaultRow, JobRow, ResultRow, SweepRow
 from tilewright.service.errors import NotFound
-from tilewright.service.results import faults, summaries, verdicts
+from tilewright.service.results import faults, stored, summaries, verdicts
 from tilewright.service.results.selection import winners_by_problem
 from tilewright.service.results.staleness import CurrentDevice
+from tilewright.service.results.stored import Result
 
 _REPEATS_READ = 2000
 _Key = tuple[str, str, str]  # a problem's key, the cache and the objective
@@ -26,7 +27,7 @@ _Key = tuple[str, str, str]  # a problem's key, the cache and the objective
 @dataclass(frozen=True)
 class _Side:
     name: str
-    results: Mapping[_Key, ResultRow]
+    results: Mapping[_Key, Result]
     without: Mapping[_Key, JobRow] = field(default_factory=dict)  # the jobs of problems that have no timed winner
     faults: Mapping[_Key, FaultRow] = field(default_factory=dict)  # that bar a problem's result, or all of them
 
@@ -85,7 +86,7 @@ def _change(
     return Change.model_validate(fields)
 
 
-def _reading(result: ResultRow) -> Reading:
+def _reading(result: Result) -> Reading:
     return Reading(**result.summary, job_id=result.job_id, environment_id=result.environment_id)
 
 
@@ -95,7 +96,7 @@ def _by(objective: str, reading: Reading) -> Reading:
     return reading.model_copy(update={"median_us": median, "interval_us": interval})
 
 
-def _spread(session: Session, example: ResultRow, judged: set[int]) -> float:
+def _spread(session: Session, example: Result, judged: set[int]) -> float:
     """From configs that several jobs timed in the environment. A change must not be its own excuse."""
     columns = (ResultRow.job_id, ResultRow.problem_key, ResultRow.cache, ResultRow.candidate, ResultRow.median_us)
     query = select(*columns).filter_by(environment_id=example.environment_id, check_only=False, objective="time")
@@ -108,6 +109,7 @@ def _spread(session: Session, example: ResultRow, judged: set[int]) -> float:
 
 def _side(session: Session, name: str) -> _Side:
     kind, _, which = name.partition(":")
+    own: ColumnElement[bool]
     if kind == "device":
         current = CurrentDevice(session, which)
         own = ResultRow.device_id.in_(current.device_ids) & (ResultRow.device_model == current.model)
@@ -131,12 +133,12 @@ def _key(job: JobRow) -> _Key:
     return job.problem_key, job.options["cache"], job.options.get("objective", "time")
 
 
-def _faults_by_key(results: Mapping[_Key, ResultRow], barred: Mapping[int, FaultRow]) -> dict[_Key, FaultRow]:
+def _faults_by_key(results: Mapping[_Key, Result], barred: Mapping[int, FaultRow]) -> dict[_Key, FaultRow]:
     return {key: barred[result.id] for key, result in results.items() if result.id in barred}
 
 
 def _served(
-    session: Session, name: str, which: ColumnElement[bool], is_stale: Callable[[ResultRow], object] = lambda _: True
+    session: Session, name: str, which: ColumnElement[bool], is_stale: Callable[[Result], object] = lambda _: True
 ) -> _Side:
     """What lookups would serve from these results. A problem whose every config is barred has its fault instead."""
     results, barred = _timed(session, which), faults.of_results(session, which)
@@ -186,5 +188,5 @@ def _earlier(session: Session, name: str, new: _Side) -> _Side:
     return _Side("earlier results", served, faults=_faults_by_key(served, barred))
 
 
-def _timed(session: Session, condition: ColumnElement[bool]) -> Sequence[ResultRow]:
-    return session.scalars(select(ResultRow).where(condition, ~ResultRow.check_only).order_by(ResultRow.id)).all()
+def _timed(session: Session, condition: ColumnElement[bool]) -> Sequence[Result]:
+    return stored.read(session, stored.selecting(condition, ~ResultRow.check_only))

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 
 from tilewright.protocol.jobs import Tie
 from tilewright.protocol.objectives import median_and_interval
-from tilewright.service.db.tables import ResultRow
+from tilewright.service.results.stored import Result
 
 
-def score(result: ResultRow) -> float:
+def score(result: Result) -> float:
     """The number by which results are ranked. Lower is better."""
     if result.objective == "time":
         return result.median_us
@@ -26,7 +26,7 @@ def score(result: ResultRow) -> float:
 class _Run:
     """The results that one job left."""
 
-    def __init__(self, results: Sequence[ResultRow]) -> None:
+    def __init__(self, results: Sequence[Result]) -> None:
         self.by_candidate = {result.candidate: result for result in results}
         # A finalist stands in only for a winner that is gone: the runner may have had other reasons than the median.
         self.leader = next((result for result in results if result.won), None) or min(results, key=score)
@@ -51,27 +51,27 @@ class _Run:
 class Ranking:
     """The winner among one problem's results, and the results that it was chosen from."""
 
-    winner: ResultRow
+    winner: Result
     _runs: dict[int, _Run]  # by job, oldest first
 
     @property
-    def ties(self) -> list[ResultRow]:
+    def ties(self) -> list[Result]:
         """The configs that the winner's job could not tell from it."""
         beside = self._runs[self.winner.job_id].by_candidate.values()
         return [each for each in beside if each.tied and self.winner.tied and each is not self.winner]
 
     @property
-    def contenders(self) -> list[ResultRow]:
+    def contenders(self) -> list[Result]:
         """Each config once, by its latest result."""
         return list({key: each for run in self._runs.values() for key, each in run.by_candidate.items()}.values())
 
-    def behind(self, result: ResultRow) -> float:
+    def behind(self, result: Result) -> float:
         """A contender's score over the winner's, on the scale of the winner's run. It is never below 1."""
         pace = self._runs[self.winner.job_id].pace(self._runs[result.job_id])
         return max(1.0, score(result) * pace / score(self.winner))
 
 
-def rank(results: Sequence[ResultRow], is_stale: Callable[[ResultRow], object] = lambda _: True) -> Ranking | None:
+def rank(results: Sequence[Result], is_stale: Callable[[Result], object] = lambda _: True) -> Ranking | None:
     """Choose among results of one problem, device model, cache and objective, given oldest first.
 
     The caller leaves out those that are barred or unwanted. Fresh results come before stale ones, fully timed before
@@ -95,15 +95,15 @@ def rank(results: Sequence[ResultRow], is_stale: Callable[[ResultRow], object] =
     return Ranking(holder.leader, runs) if holder else None
 
 
-def _of_latest_sources(results: Sequence[ResultRow]) -> list[ResultRow]:
+def _of_latest_sources(results: Sequence[Result]) -> list[Result]:
     """A kernel that has been edited must not hide behind its earlier times."""
     digests = {result.kernel: result.kernel_digest for result in results}
     return [result for result in results if result.kernel_digest == digests[result.kernel]]
 
 
 def winners_by_problem(
-    results: Iterable[ResultRow], is_stale: Callable[[ResultRow], object] = lambda _: True
-) -> dict[tuple[str, str, str], ResultRow]:
+    results: Iterable[Result], is_stale: Callable[[Result], object] = lambda _: True
+) -> dict[tuple[str, str, str], Result]:
     """Rank results of many problems, given oldest first. The keys are problem, cache and objective."""
     grouped = defaultdict(list)
     for result in results:

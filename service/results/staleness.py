@@ -7,10 +7,11 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import OPERATIONS, by_name
 from tilewright.protocol.fleet import Environment
-from tilewright.service.db.tables import EnvironmentRow, ResultRow, UploadRow, fingerprint
+from tilewright.service.db.tables import EnvironmentRow, UploadRow, fingerprint
 from tilewright.service.errors import AmbiguousDevice, NotFound
 from tilewright.service.fleet import registry
 from tilewright.service.results import operations
+from tilewright.service.results.stored import Result
 
 
 class CurrentDevice:
@@ -45,14 +46,14 @@ class CurrentDevice:
     def device_name(self, device_id: int) -> str:
         return self._registry.by_id[device_id].name
 
-    def stale_reason(self, result: ResultRow) -> str | None:
+    def stale_reason(self, result: Result) -> str | None:
         """What has changed since the result was measured, if anything has."""
         key = (result.environment_id, result.op, result.kernel, result.kernel_digest, result.uploaded)
         if key not in self._verdicts:
             self._verdicts[key] = self._change(result)
         return self._verdicts[key]
 
-    def _change(self, result: ResultRow) -> str | None:
+    def _change(self, result: Result) -> str | None:
         measured_in = result.environment_id  # a row's attributes are slow, and a fleet has hundreds of devices
         alike = [device for device in self.devices if device.environment_id == measured_in]
         if not alike:
@@ -73,7 +74,7 @@ class CurrentDevice:
             current = on_device and (own is None or own.digest == result.kernel_digest)
         return None if current else f"the source of {result.kernel} has changed (or a header, or an option)"
 
-    def upload(self, result: ResultRow) -> UploadRow | None:
+    def upload(self, result: Result) -> UploadRow | None:
         """A user's kernel is what was last submitted under its name."""
         if (result.op, result.kernel) not in self._uploads:
             versions = select(UploadRow).filter_by(name=result.kernel, op=result.op)

@@ -17,8 +17,9 @@ from tilewright.protocol.upkeep import Pruned, PruneRequest
 from tilewright.service.db import invalidation
 from tilewright.service.db.engine import Database
 from tilewright.service.db.tables import FaultRow, JobRow, ResultRow, SubmissionRow, TrialRow, now
-from tilewright.service.results import faults
+from tilewright.service.results import stored
 from tilewright.service.results.selection import rank
+from tilewright.service.results.stored import Result
 from tilewright.service.upkeep import batches
 
 _ANSWER_AFTER_S = 3.0
@@ -59,11 +60,10 @@ def _plan(session: Session, after_job_id: int, cutoff: datetime) -> _Plan | None
     old = old.where(JobRow.device_id.is_not(None))  # which an import lacks
     if not (keys := dict(session.execute(old.order_by(JobRow.id).limit(batches.JOBS_AT_ONCE)).all())):
         return None
-    of_problems = select(ResultRow, faults.BARRED).where(ResultRow.problem_key.in_(set(keys.values())))
-    results = session.execute(of_problems.order_by(ResultRow.id)).all()
-    serving = {result.job_id for result in _servable([result for result, barred in results if not barred])}
-    finalists = {result.trial_id for result, _ in results}
-    evidence = {(result.job_id, result.candidate) for result, _ in results if result.job_id in serving}
+    results = stored.read(session, stored.selecting(ResultRow.problem_key.in_(set(keys.values()))))
+    serving = {result.job_id for result in _servable([result for result in results if not result.barred])}
+    finalists = {result.trial_id for result in results}
+    evidence = {(result.job_id, result.candidate) for result in results if result.job_id in serving}
     barring = select(FaultRow.job_id, FaultRow.candidate).where(FaultRow.job_id.in_(keys))
     evidence |= {(job_id, candidate) for job_id, candidate in session.execute(barring)}
     dropped, superseded = {}, []
@@ -79,7 +79,7 @@ def _plan(session: Session, after_job_id: int, cutoff: datetime) -> _Plan | None
     return _Plan(max(keys), dropped, {row.id: row.job_id for row in details if row.details.get("samples_us")})
 
 
-def _servable(results: Sequence[ResultRow]) -> Iterator[ResultRow]:
+def _servable(results: Sequence[Result]) -> Iterator[Result]:
     """Yield the winner of every question that a lookup could ask, in any environment that a device might return to."""
     scopes = defaultdict(list)
     for result in results:
@@ -91,12 +91,12 @@ def _servable(results: Sequence[ResultRow]) -> Iterator[ResultRow]:
         for chosen in choices:
             for allowed in (chosen, [each for each in chosen if each.summary["repeatable"]]):
                 # A tighter limit on the error changes the answer only once it rules a result out.
-                limits = {each.summary.get("max_error") for each in allowed} - {None}
+                limits = set(map(_error, allowed))
                 within = [[each for each in allowed if _error(each) <= limit] for limit in limits]
                 yield from (ranking.winner for each in (allowed, *within) if (ranking := rank(each)))
 
 
-def _error(result: ResultRow) -> float:
+def _error(result: Result) -> float:
     error: float | None = result.summary.get("max_error")
     return float("inf") if error is None else error
 

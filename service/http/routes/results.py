@@ -1,6 +1,5 @@
 """Routes that look up winners and list devices."""
 
-import hashlib
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -8,15 +7,15 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse
 from pydantic import ConfigDict, Field
 
-from tilewright.kernels.catalog import OPERATIONS, AnyProblem, parse_problem
+from tilewright.kernels.catalog import OPERATIONS
 from tilewright.kernels.user_signature import Signature
 from tilewright.protocol.fleet import DeviceStatus
 from tilewright.protocol.lookups import Answers, Best, Lookups, Question
-from tilewright.service.db import invalidation
 from tilewright.service.error_replies import documented
 from tilewright.service.exchange import bundles
 from tilewright.service.fleet import runners
 from tilewright.service.http.context import CurrentCaller, Service
+from tilewright.service.http.exact_lookups import EncodedAnswer, problem_in
 from tilewright.service.lookup import resolver
 from tilewright.service.queue import borrowed, retests
 from tilewright.service.results import operations
@@ -50,10 +49,8 @@ class _AboutAll(Question):
 )
 def best_config(service: Service, request: Request, question: Annotated[_BesideProblem, Query()]) -> Response:
     """The fastest config that passed every check on this problem, or else the most promising of its neighbours'."""
-    problem = _problem(request)
-    best = service.database.read(resolver.best, problem, question)
-    request.state.rests_on = invalidation.of_problem(problem.key) if best.match == "exact" else invalidation.RESULTS
-    return _tagged(request, best.model_dump_json().encode())
+    problem = problem_in(request.query_params)
+    return EncodedAnswer.of(problem.key, service.database.read(resolver.best, problem, question)).reply(request)
 
 
 @router.post("/best")
@@ -72,7 +69,7 @@ async def best_configs(service: Service, lookups: Lookups, caller: CurrentCaller
 )
 def winning_source(service: Service, request: Request, question: Annotated[_BesideProblem, Query()]) -> str:
     """The winner as one file that compiles by itself, with its launches in a comment."""
-    return service.database.read(bundles.source, _problem(request), question)
+    return service.database.read(bundles.source, problem_in(request.query_params), question)
 
 
 @router.get("/dispatch", responses=documented(404))
@@ -91,17 +88,3 @@ def list_devices(service: Service, retired: bool = False) -> list[DeviceStatus]:
 def list_operations(service: Service) -> list[Signature]:
     """The signatures of users' operations, the most recently submitted first. A lookup needs only the name."""
     return service.database.read(operations.signatures)
-
-
-def _problem(request: Request) -> AnyProblem:
-    return parse_problem(
-        {name: text for name, text in request.query_params.items() if name not in Question.model_fields}
-    )
-
-
-def _tagged(request: Request, body: bytes) -> Response:
-    headers = {"ETag": f'"{hashlib.sha256(body).hexdigest()[:24]}"', "Cache-Control": "no-cache"}
-    held = request.headers.get("if-none-match", "")
-    if held == "*" or headers["ETag"] in held:
-        return Response(status_code=304, headers=headers)
-    return Response(body, headers=headers, media_type="application/json")
