@@ -29,7 +29,7 @@ def baselines(problem: Attention, buffers: Mapping[str, Array], timer: EventTime
         from tilewright.runners.backends.cuda.baselines import attention_cudnn
 
         makers |= attention_cudnn.makers(problem)
-    found = []
+    found: list[Baseline] = []
     for name, make in (makers | {"efficient-attention": attention_pytorch.efficient}).items():
         if name != "efficient-attention" or not found:
             try:

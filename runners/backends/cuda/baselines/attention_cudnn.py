@@ -89,7 +89,7 @@ def _routine(form: str, batch: Batch) -> Routine:
         options |= {f"paged_attention_{name}_table": graph.tensor(table) for name in "kv"}
         options |= {"paged_attention_max_seq_len_kv": problem.kv_len}
     q_starts, kv_starts = batch.starts() if form == "packed" else (None, None)
-    q, k, v = map(batch.tensors.get, "qkv") if form == "paged" else getattr(batch, form)
+    q, k, v = [batch.tensors[name] for name in "qkv"] if form == "paged" else getattr(batch, form)
     keys = {name: graph.tensor(each, kv_starts, problem.kv_len) for name, each in (("k", k), ("v", v))}
     queries = graph.tensor(q, q_starts, problem.q_len)
     result, _ = graph.graph.sdpa(q=queries, **keys, generate_stats=False, attn_scale=problem.scale, **options)
