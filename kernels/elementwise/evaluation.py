@@ -1,4 +1,4 @@
-"""What a formula gives: exactly for integers, and for floats in float64 with a running bound on the error."""
+"""Evaluates a formula: exactly for integers, and for floats in float64 with a running bound on the error."""
 
 import math
 from collections.abc import Mapping
@@ -19,8 +19,8 @@ _FOR_INTEGERS = {
 }  # fmt: skip
 
 
-def refuse_mistyped(formula: Formula, dtype: str) -> None:
-    """Raises ValueError for a step or a constant that the type does not have."""
+def check_types(formula: Formula, dtype: str) -> None:
+    """Raise ValueError for a step or a constant that the type does not have."""
     bits = 8 * size_of(dtype)
     for term in terms_in(formula.term):
         match term, dtype in INTEGERS:
@@ -42,12 +42,12 @@ def refuse_mistyped(formula: Formula, dtype: str) -> None:
 def expected(
     term: Term, inputs: Mapping[str, Array], shape: tuple[int, ...], dtype: str, xp: ArrayModule, extreme: bool = False
 ) -> Expected:
-    """The formula's value and bound. `extreme` says that the inputs reach far enough for steps to overflow."""
+    """Return the formula's value and error bound. Set `extreme` if the inputs are large enough to overflow a step."""
     if dtype in INTEGERS:
         values = _exact(term, inputs, INTEGERS[dtype], xp)
-        return Expected(_filling(shape, values, xp), xp.zeros(1))
-    result = (_Overflowing if extreme else _Rounding)(inputs, dtype, xp).of(term)
-    values = _filling(shape, _exact(term, inputs, "float64", xp) if extreme else result.value, xp)
+        return Expected(_broadcast(shape, values, xp), xp.zeros(1))
+    result = (_OverflowAnalysis if extreme else _ErrorAnalysis)(inputs, dtype, xp).of(term)
+    values = _broadcast(shape, _exact(term, inputs, "float64", xp) if extreme else result.value, xp)
     if result.error is None:
         bound = bounds.exactly(xp, values, dtype)
     else:
@@ -60,7 +60,7 @@ def expected(
     return Expected(xp.where(undefined, 0.0, values), xp.where(undefined, 0.0, bound), undefined=undefined)
 
 
-def _filling(shape: tuple[int, ...], values: Array, xp: ArrayModule) -> Array:
+def _broadcast(shape: tuple[int, ...], values: Array, xp: ArrayModule) -> Array:
     return xp.ascontiguousarray(xp.broadcast_to(values, shape))
 
 
@@ -71,44 +71,44 @@ def _exact(term: Term, inputs: Mapping[str, Array], storage: str, xp: ArrayModul
 
 
 @dataclass(frozen=True)
-class _Inexact:
+class _Bounded:
     value: Array
-    error: Array | None = None  # how far a kernel's value may lie from it; NaN or infinite where there is no telling
+    error: Array | None = None  # how far a kernel's value may lie from it; NaN or infinite where it is unbounded
 
 
-class _Rounding:
-    """Steps are taken in f32, or in f64 for f64, and the result is rounded once to the output's type."""
+class _ErrorAnalysis:
+    """Bounds the error of a kernel that computes in f32, or in f64 for f64, and rounds once to the output's type."""
 
     def __init__(self, inputs: Mapping[str, Array], dtype: str, xp: ArrayModule) -> None:
         self._inputs, self._xp, self._format = inputs, xp, FORMATS["f64" if dtype == "f64" else "f32"]
 
-    def of(self, term: Term) -> _Inexact:
+    def of(self, term: Term) -> _Bounded:
         if isinstance(term, str):
-            return _Inexact(self._inputs[term])
+            return _Bounded(self._inputs[term])
         if not isinstance(term, Step):
             value = self._xp.asarray([float(term)])
             exact = float(value.astype(self._format.storage)[0]) == term
-            return _Inexact(value, None if exact else self._rounded(self._xp.abs(value), 1))
+            return _Bounded(value, None if exact else self._rounded(self._xp.abs(value), 1))
         return self._step(term.function, [self.of(each) for each in term.arguments])
 
-    def _step(self, function: str, arguments: list[_Inexact]) -> _Inexact:
+    def _step(self, function: str, arguments: list[_Bounded]) -> _Bounded:
         value = getattr(self._xp, function)(*(each.value for each in arguments))
         inexact = any(each.error is not None for each in arguments)
-        carried = self._carried(function, value, arguments) if inexact else None
+        propagated = self._propagated(function, value, arguments) if inexact else None
         if function in ("negative", "absolute", "minimum", "maximum"):
-            return _Inexact(value, carried)
+            return _Bounded(value, propagated)
         # A sum is charged by its terms, so that a kernel may add them in another order.
         parts = [each.value for each in arguments] if function in ("add", "subtract") else [value]
         error = self._rounded(sum(map(self._xp.abs, parts)), _ULPS.get(function, 1))
-        return _Inexact(value, error if carried is None else error + carried)
+        return _Bounded(value, error if propagated is None else error + propagated)
 
     def _rounded(self, size: Array, ulps: int) -> Array:
-        """A step's own error. Subnormals may be flushed, and nothing can be said of an overflow."""
+        """Return a step's rounding error, which allows for flushed subnormals and is infinite on overflow."""
         form = self._format
         return self._xp.where(size < form.largest, size * (2 * ulps * form.roundoff) + 2.0**form.min_exponent, math.inf)
 
-    def _carried(self, function: str, value: Array, arguments: list[_Inexact]) -> Array:
-        """How far the errors of its arguments can move a step's value."""
+    def _propagated(self, function: str, value: Array, arguments: list[_Bounded]) -> Array:
+        """Return how far the errors of its arguments can move a step's value."""
         xp, x, y = self._xp, arguments[0].value, arguments[-1].value
         dx, dy = (0.0 if each.error is None else each.error for each in (arguments[0], arguments[-1]))
         match function:
@@ -124,13 +124,13 @@ class _Rounding:
         return rising(x + dx) - rising(x - dx)
 
 
-class _Overflowing(_Rounding):
-    """The same for extreme inputs: a step that surely overflows gives an infinity, which later steps may absorb.
+class _OverflowAnalysis(_ErrorAnalysis):
+    """Bounds the error on extreme inputs: a step that surely overflows gives an infinity, which a later one may absorb.
 
     So 1 / (1 + exp(200)) must give about 0, and never NaN. Zeros stay exact, so that the root of one is compared.
     """
 
-    def _step(self, function: str, arguments: list[_Inexact]) -> _Inexact:
+    def _step(self, function: str, arguments: list[_Bounded]) -> _Bounded:
         xp, form, result = self._xp, self._format, super()._step(function, arguments)
         if result.error is None:
             return result
@@ -148,4 +148,4 @@ class _Overflowing(_Rounding):
             zero = zero & (error <= 2.0**form.min_exponent)
         zero = zero & (size == 0) if function in ("add", "subtract", "multiply") else size < 0
         value = xp.where(sure, result.value * math.inf, result.value)
-        return _Inexact(value, xp.where(sure | zero, 0.0, error))
+        return _Bounded(value, xp.where(sure | zero, 0.0, error))

@@ -1,4 +1,4 @@
-"""An expression such as `c = a + b[::-1]`, read into a tree. Kernels are generated from the tree, never the text."""
+"""Parses an expression such as `c = a + b[::-1]` into a tree. Kernels are generated from the tree, never the text."""
 
 import ast
 import re
@@ -34,11 +34,13 @@ _FUNCTIONS = {
 }  # fmt: skip
 _ALLOWED = "use + - * / // % & | ^ ~ << >>, abs(x), min(x, y), max(x, y), sqrt(x), exp(x), log(x) and tanh(x)"
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,15}")
-_TAKEN = re.compile(r"op|expr|shape|dtype|views|shared|n\d?|.*_(start|step\d?)|abs|min|max|sqrt|exp|log|tanh")
+_RESERVED = re.compile(r"op|expr|shape|dtype|views|shared|n\d?|.*_(start|step\d?)|abs|min|max|sqrt|exp|log|tanh")
 
 
 @dataclass(frozen=True)
 class Step:
+    """One operation in a formula's tree, named after its NumPy function."""
+
     function: str
     arguments: tuple["Term", ...]
 
@@ -47,6 +49,7 @@ Term: TypeAlias = Step | str | int | float  # a string names an operand
 
 
 def terms_in(term: Term) -> Iterator[Term]:
+    """Yield a term and all the terms within it."""
     yield term
     for argument in term.arguments if isinstance(term, Step) else ():
         yield from terms_in(argument)
@@ -54,14 +57,16 @@ def terms_in(term: Term) -> Iterator[Term]:
 
 @dataclass(frozen=True)
 class Formula:
-    text: str  # the one spelling of it
+    """A parsed assignment."""
+
+    text: str  # in its canonical spelling
     output: str
     term: Term
     indices: Mapping[str, Index]  # of every operand, the output last
 
     @property
     def inputs(self) -> list[str]:
-        """In the order in which they appear; the output too, if it is updated."""
+        """The operands that are read, in order of appearance. The output is among them if it is updated."""
         return list(dict.fromkeys(term for term in terms_in(self.term) if isinstance(term, str)))
 
     @property
@@ -71,11 +76,11 @@ class Formula:
 
 @lru_cache(maxsize=1024)
 def read(text: str, views: tuple[tuple[str, str], ...] = ()) -> Formula:
-    """`views` gives operands their views apart from the text, as in ("b", "::-1"). Raises ValueError."""
+    """Parse an assignment. `views` adds indices that the text lacks, as in ("b", "::-1"). Raises ValueError."""
     target, value = _assignment(text)
-    reader = _Reader()
-    term, output = reader.term(value, 0), reader.operand(target)
-    indices = reader.indices
+    parser = _Parser()
+    term, output = parser.term(value, 0), parser.operand(target)
+    indices = parser.indices
     if len(indices) - 1 > MAX_INPUTS:
         raise ValueError(f"it has {len(indices) - 1} inputs, and the limit is {MAX_INPUTS}")
     for name, view in views:
@@ -85,7 +90,7 @@ def read(text: str, views: tuple[tuple[str, str], ...] = ()) -> Formula:
             raise ValueError(f"{name} is given a view twice")
         indices[name] = _index(_subscript(name, view))
     indices[output] = indices.pop(output)
-    written = _Viewed(indices)
+    written = _ViewWriter(indices)
     return Formula(f"{ast.unparse(written.visit(target))} = {ast.unparse(written.visit(value))}", output, term, indices)
 
 
@@ -117,7 +122,7 @@ def _subscript(name: str, view: str) -> ast.expr:
     raise ValueError(f"the view of {name} is {view!r}, not start:stop:step for each axis")
 
 
-class _Reader:
+class _Parser:
     def __init__(self) -> None:
         self.indices: dict[str, Index] = {}
 
@@ -149,7 +154,7 @@ class _Reader:
                 index = _index(parts)
             case _:
                 raise ValueError(f"{ast.unparse(node)!r} is not an operand, such as a or a[::2]")
-        if not _NAME.fullmatch(name) or _TAKEN.fullmatch(name):
+        if not _NAME.fullmatch(name) or _RESERVED.fullmatch(name):
             raise ValueError(f"{name!r} cannot name an operand: use a short lowercase name that means nothing else")
         if self.indices.setdefault(name, index) != index:
             raise ValueError(f"{name} appears with two different views, and an operand has one")
@@ -166,7 +171,7 @@ def _number(node: ast.expr) -> int | float | None:
 
 
 def _index(node: ast.expr) -> Index:
-    """Without what changes nothing: steps of 1, and whole axes at the end."""
+    """Parse a subscript, leaving out what changes nothing: steps of 1, and whole axes at the end."""
 
     def whole(part: ast.expr) -> int:
         if not isinstance(number := _number(part), int):
@@ -189,7 +194,7 @@ def _index(node: ast.expr) -> Index:
     return index
 
 
-class _Viewed(ast.NodeTransformer):
+class _ViewWriter(ast.NodeTransformer):
     """Writes each operand with its view."""
 
     def __init__(self, indices: Mapping[str, Index]) -> None:
@@ -201,10 +206,10 @@ class _Viewed(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         index = self._indices.get(node.id)
-        return ast.Name(f"{node.id}[{', '.join(map(_spelt, index))}]") if index else node
+        return ast.Name(f"{node.id}[{', '.join(map(_format_index, index))}]") if index else node
 
 
-def _spelt(part: object) -> str:
+def _format_index(part: object) -> str:
     if not isinstance(part, slice):
         return "..." if part is ... else str(part)
     return ":".join("" if each is None else str(each) for each in (part.start, part.stop, part.step)).removesuffix(":")

@@ -1,4 +1,4 @@
-"""One expression, applied to each element of strided views."""
+"""The signature of the elementwise operation: one expression, applied to each element of strided views."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import INTEGERS, AnyDType, canonical, decode, encode
 from tilewright.kernels.elementwise import evaluation
 from tilewright.kernels.elementwise.formula import PRESETS, Formula, read
-from tilewright.kernels.elementwise.views import View, collapsed, spelt
+from tilewright.kernels.elementwise.views import View, collapsed, format_shape
 from tilewright.kernels.masks import count_true
 from tilewright.kernels.problem import Operand, Problem, Size
 
@@ -22,8 +22,8 @@ _MAX_ELEMENTS = 2**40
 _TRIED_ELEMENTS = 256
 
 
-def _sides(shape: object) -> object:
-    """From `4096x1024`, `4096,1024`, `(4096, 1024)` or one number."""
+def _parse_shape(shape: object) -> object:
+    """Read a shape from `4096x1024`, `4096,1024`, `(4096, 1024)` or one number."""
     if isinstance(shape, str):
         return re.split(r"\s*[xX×*,]\s*|\s+", shape.strip().strip("()[]").strip().removesuffix(","), maxsplit=64)
     return [shape] if isinstance(shape, int | float) else shape
@@ -37,12 +37,12 @@ class Elementwise(Problem):
         description=f"An assignment, with NumPy's views: `c = a + b[::-1]`. Or one of {', '.join(PRESETS)}.",
         examples=["c = a + b"],
     )
-    shape: Annotated[tuple[Size, ...], Field(min_length=1, max_length=MAX_AXES), BeforeValidator(_sides)]
+    shape: Annotated[tuple[Size, ...], Field(min_length=1, max_length=MAX_AXES), BeforeValidator(_parse_shape)]
     dtype: AnyDType = "f32"
 
     @model_validator(mode="before")
     @classmethod
-    def _write_views_in(cls, fields: Any) -> Any:
+    def _merge_views_into_expr(cls, fields: Any) -> Any:
         """A view may also be given as a field of the operand's name, or in a table `views`."""
         if not (isinstance(fields, dict) and isinstance(fields.get("expr"), str)):
             return fields
@@ -62,7 +62,7 @@ class Elementwise(Problem):
     def verify(self) -> None:
         if math.prod(self.shape) > _MAX_ELEMENTS:
             raise ValueError(f"too big: the shape has {math.prod(self.shape):.3g} elements, and the limit is 2^40")
-        evaluation.refuse_mistyped(self.formula, self.dtype)
+        evaluation.check_types(self.formula, self.dtype)
         if len(self.views()[self.formula.output].shape) > MAX_AXES:
             raise ValueError(f"the output's view has more axes than the limit of {MAX_AXES}")
         if self.dtype not in INTEGERS and not _mostly_defined(self.expr, self.dtype):
@@ -73,20 +73,20 @@ class Elementwise(Problem):
         return read(self.expr)
 
     def views(self) -> Mapping[str, View]:
-        """Of every operand, the output last, broadcast to the output's shape."""
+        """Return every operand's view, broadcast to the output's shape. The output comes last."""
         return _views(self.expr, self.shape)
 
-    def walks(self) -> Mapping[str, View]:
-        """The same pairing of elements, in the fewest axes."""
-        return _walks(self.expr, self.shape)
+    def collapsed_views(self) -> Mapping[str, View]:
+        """Return the views with their axes merged as far as possible, which is how the kernels iterate."""
+        return _collapsed_views(self.expr, self.shape)
 
     def own_fields(self) -> dict[str, Any]:
-        return super().own_fields() | {"shape": spelt(self.shape)}
+        return super().own_fields() | {"shape": format_shape(self.shape)}
 
     @property
     def key(self) -> str:
         expr = shlex.quote(self.expr.replace(" ", ""))
-        return f"{self.op} expr={expr} shape={spelt(self.shape)} dtype={self.dtype}"
+        return f"{self.op} expr={expr} shape={format_shape(self.shape)} dtype={self.dtype}"
 
     @property
     def flops(self) -> int:
@@ -120,7 +120,7 @@ class Elementwise(Problem):
         return tuple(f"side{axis}" for axis in range(len(self.shape)))
 
     def __getattr__(self, name: str) -> Any:
-        """The sides of the shape stand in for the fields that other operations have for their sizes."""
+        """Offer the shape's sides as `side0`, `side1` and so on, since probes expect each size to be a field."""
         if name.startswith("side") and name in self.sizes:
             return self.shape[self.sizes.index(name)]
         raise AttributeError(name)
@@ -151,14 +151,14 @@ def _views(expr: str, shape: tuple[int, ...]) -> Mapping[str, View]:
 
 
 @lru_cache(maxsize=1024)
-def _walks(expr: str, shape: tuple[int, ...]) -> Mapping[str, View]:
+def _collapsed_views(expr: str, shape: tuple[int, ...]) -> Mapping[str, View]:
     views = _views(expr, shape)
     return dict(zip(views, collapsed(list(views.values())), strict=True))
 
 
 @lru_cache(maxsize=1024)
 def _mostly_defined(expr: str, dtype: str) -> bool:
-    """Elements without a value go unchecked, so any kernel at all would pass on `sqrt(-abs(a))`."""
+    """Whether enough results are finite. Others go unchecked, so any kernel would pass on `sqrt(-abs(a))`."""
     import numpy as np  # here, so that other problems are parsed without loading it
 
     formula, draws, shape = read(expr), Draws(np, 0), (_TRIED_ELEMENTS,)

@@ -39,7 +39,7 @@ class ElementwiseReference(Reference[Elementwise]):
         return tuple(each.name for each in self.problem.inputs())
 
     def probe_limits(self) -> Mapping[str, int | Sequence[int]]:
-        """Sides that a view pins stay as they are."""
+        """Vary only the sides that the views allow to change."""
         problem = self.problem
         *outer, last = [
             name for name in problem.sizes if problem.takes(name, 2 * getattr(problem, name))

@@ -1,4 +1,4 @@
-"""A formula as calls of NumPy's or CuPy's functions, which is how the baselines compute it."""
+"""Computes a formula with NumPy's or CuPy's functions, for the baselines."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from tilewright.kernels.elementwise.formula import Formula, Step, Term
 
 
 def apply(formula: Formula, arrays: Mapping[str, Array], constant: type[Any], xp: ArrayModule) -> None:
-    """`constant` is the scalar type of the arrays. The last step writes straight into the output."""
+    """Compute the formula, whose last step writes straight into the output. `constant` is the arrays' scalar type."""
 
     def value(term: Term, **destination: Array) -> Any:
         if isinstance(term, Step):

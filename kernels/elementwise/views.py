@@ -19,7 +19,7 @@ class View:
 
     @classmethod
     def of(cls, shape: tuple[int, ...], index: Index) -> Self:
-        """Raises ValueError where NumPy would raise, and where it would select nothing."""
+        """Index an array of this shape. Raises ValueError where NumPy would, and where nothing is selected."""
         taken = sum(isinstance(part, int | slice) for part in index)
         if taken > len(shape):
             raise ValueError(f"has {taken} indices, and the shape has only {len(shape)}")
@@ -48,20 +48,22 @@ class View:
         return self.start + sum((side - 1) * min(0, step) for side, step in zip(self.shape, self.strides, strict=True))
 
     def broadcast(self, shape: tuple[int, ...]) -> Self:
-        """Raises ValueError unless NumPy could assign it to that shape."""
+        """Broadcast the view to a shape. Raises ValueError unless NumPy could assign it to one."""
         padding = [(1, 0)] * (len(shape) - len(self.shape))
         axes = [*padding, *zip(self.shape, self.strides, strict=True)]
         surplus, axes = axes[: -len(shape)], axes[-len(shape) :]
         pairs = list(zip(axes, shape, strict=True))
         if any(side != 1 for side, _ in surplus) or any(side not in (1, wanted) for (side, _), wanted in pairs):
-            raise ValueError(f"has the shape {spelt(self.shape)}, which does not broadcast to {spelt(shape)}")
+            raise ValueError(
+                f"has the shape {format_shape(self.shape)}, which does not broadcast to {format_shape(shape)}"
+            )
         return type(self)(self.start, shape, tuple(stride if side == wanted else 0 for (side, stride), wanted in pairs))
 
 
 def collapsed(views: Sequence[View]) -> list[View]:
-    """Views of one shape that pair the same elements, with as few axes as will do, and the last one walking forwards.
+    """Merge the axes of views of one shape as far as possible, and give the last view positive strides.
 
-    Each element is computed on its own, so an axis may be walked from either end as long as all views agree.
+    Each element is computed on its own, so an axis may be traversed from either end as long as all views agree.
     """
     starts = [view.start for view in views]
     axes = [(side, [view.strides[axis] for view in views]) for axis, side in enumerate(views[0].shape)]
@@ -76,5 +78,5 @@ def collapsed(views: Sequence[View]) -> list[View]:
     return [View(start, shape, tuple(strides[at] for _, strides in merged)) for at, start in enumerate(starts)]
 
 
-def spelt(shape: tuple[int, ...]) -> str:
+def format_shape(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))

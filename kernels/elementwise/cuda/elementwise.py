@@ -2,7 +2,7 @@
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.dtypes import size_of
-from tilewright.kernels.elementwise.mapping import Mapper, gpu_cost_us, vectors, wasted
+from tilewright.kernels.elementwise.base import ElementwiseFamily, access_overhead, gpu_cost_us, vector_widths
 from tilewright.kernels.elementwise.problem import Elementwise
 from tilewright.kernels.family import Config, Params
 from tilewright.kernels.source import Source
@@ -12,7 +12,7 @@ _REGISTERS = 65536  # of one SM
 _MOST_UNROLLED_STEPS = 512  # more would only lengthen compilation
 
 
-class CudaElementwise(Mapper):
+class CudaElementwise(ElementwiseFamily):
     name = "elementwise_cuda"
     language = "cuda"
     source = Source.beside(__file__, "elementwise.cu")
@@ -24,7 +24,7 @@ class CudaElementwise(Mapper):
         return {
             "GROUP": (128, 256, 512, 1024),
             "ITEMS": (1, 2, 4, 8),
-            "VECTOR": vectors(problem, _WIDEST_LOAD_BYTES),
+            "VECTOR": vector_widths(problem, _WIDEST_LOAD_BYTES),
             "GROUPS_PER_UNIT": (0, 2, 8, 32),
             "CHUNKED": (0, 1),
         }
@@ -41,7 +41,9 @@ class CudaElementwise(Mapper):
         )
 
     def safe(self, problem: Elementwise, device: Device) -> Config:
-        vector = min(reversed(vectors(problem, _WIDEST_LOAD_BYTES)), key=lambda each: wasted(problem, each))
+        vector = min(
+            reversed(vector_widths(problem, _WIDEST_LOAD_BYTES)), key=lambda each: access_overhead(problem, each)
+        )
         return {"GROUP": 256, "ITEMS": 1, "VECTOR": vector, "GROUPS_PER_UNIT": 0, "CHUNKED": 0}
 
     def cost_us(self, problem: Elementwise, config: Config, device: Device) -> float:

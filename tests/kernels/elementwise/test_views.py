@@ -76,9 +76,9 @@ def test_collapsing_keeps_the_pairs(data, shape):
     def pairs(views):
         return sorted(zip(*(selected(view).ravel() for view in views), strict=True))
 
-    walks = collapsed(views)
-    assert pairs(walks) == pairs(views)
-    assert min(walks[-1].strides) > 0
+    views = collapsed(views)
+    assert pairs(views) == pairs(views)
+    assert min(views[-1].strides) > 0
 
 
 @pytest.mark.parametrize(
@@ -92,5 +92,5 @@ def test_collapsing_keeps_the_pairs(data, shape):
     ],
 )
 def test_contiguous_axes_become_one(expr, sides, steps):
-    walks = Elementwise(expr=expr, shape="4x5x6").walks().values()
-    assert [(walk.shape, walk.strides) for walk in walks] == [(sides, each) for each in steps]
+    views = Elementwise(expr=expr, shape="4x5x6").collapsed_views().values()
+    assert [(view.shape, view.strides) for view in views] == [(sides, each) for each in steps]

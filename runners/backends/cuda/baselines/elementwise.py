@@ -37,9 +37,9 @@ def baselines(problem: Elementwise, buffers: Mapping[str, Array], timer: EventTi
 
 def _update(problem: Elementwise, buffers: Mapping[str, Array]) -> tuple[str, list[Any]] | None:
     """The routine and its arguments, if the formula is axpy or scal on vectors."""
-    walks, y = problem.walks(), problem.formula.output
-    n, *further = walks[y].shape
-    steps = [abs(walk.strides[0]) for walk in walks.values()]
+    views, y = problem.collapsed_views(), problem.formula.output
+    n, *further = views[y].shape
+    steps = [abs(view.strides[0]) for view in views.values()]
     if problem.dtype not in cublas.TYPES or further or not all(steps) or max(n, *steps) > MAX_SIZE:
         return None
     # f32 and f64 have routines of their own. The others go through those that are told every argument's type.
@@ -51,8 +51,8 @@ def _update(problem: Elementwise, buffers: Mapping[str, Array]) -> tuple[str, li
         return f"{letter}{routine}" if letter else f"{routine}_ex", [args]
 
     def vector(name: str) -> list[Any]:
-        lowest = buffers[name].data.ptr + walks[name].lowest * size_of(problem.dtype)
-        return [lowest, *kind, walks[name].strides[0]]
+        lowest = buffers[name].data.ptr + views[name].lowest * size_of(problem.dtype)
+        return [lowest, *kind, views[name].strides[0]]
 
     def scaled(term: object) -> tuple[Any, str] | None:
         match term:
