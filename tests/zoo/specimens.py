@@ -16,6 +16,7 @@ class Specimen:
     fields: dict
     verdict: str  # the status, or for a wrong kernel the check that must catch it
     changes: dict = field(default_factory=dict)
+    file: str = ""  # by default, the one named after the operation
 
     @property
     def problem(self):
@@ -27,7 +28,7 @@ class Specimen:
 
     def spec(self, language):
         problem = self.problem
-        source = Source.read(Path(__file__).with_name(f"{problem.op}.cl"))
+        source = Source.read(Path(__file__).with_name(self.file or f"{problem.op}.cl"))
         fields = {"gemm": _gemm, "dot": _dot, "attention": _attention}[problem.op](problem) | self.changes
         types = {"BITS": [8 * size_of(problem.dtype)], "BRAIN": [problem.dtype == "bf16"]}
         fields["params"] = {self.macro: [1], **types, **fields.get("params", {})}
@@ -87,7 +88,22 @@ def attention(what, macro, verdict, **fields):
     return Specimen(what, macro, {"op": "attention", **sizes, **fields}, verdict)
 
 
+def ragged(what, macro, verdict, **fields):
+    sizes = {"batch": 4, "q_heads": 2, "kv_heads": 1, "q_len": 8, "kv_len": 200, "head_dim": 16}
+    paged = "page_size" in fields
+    indices = ["page_table", "kv_lens"] if paged else ["q_starts", "kv_starts"]
+    args = ["q", "k", "v", "out", "lse" if "lse" in fields else "q", *indices, "q_heads", "kv_heads", "q_len", "kv_len"]
+    args += ["head_dim", "window", "page_size", "q_tokens", "lse:i32", "scale"]
+    changes = {"launch": [launch("attention", args, [8], ["ceil_div(q_len, 8)", "q_heads", "batch"])]}
+    changes |= {"params": {"PAGED": [int(paged)]}}
+    problem = {"op": "attention", "ragged": 1, "causal": 1, "layout": "bshd", **sizes, **fields}
+    return Specimen(what, macro, problem, verdict, changes, "ragged_attention.cl")
+
+
 REFERENCE, EXACT = "float64 reference", "exact integers"
+# Cases with NaN in every unused token. Which of them a probe gets depends on its sizes.
+NAN_CASES = "edge lengths|full lengths|shared pages|empty sequences|late maximum|large logits|negative logits"
+SIZES = f"{REFERENCE}|{NAN_CASES}"
 LONG = {"m": 8, "n": 8, "k": 32768}
 FLOOR = _gemm(None, groups=["ceil_div(n, 8)", "m // 8"])
 ONE_ITEM = {"launch": [launch("gemm", GEMM_ARGS, [1], [1])], "where": ["m == 1 and n == 1"]}
@@ -161,6 +177,19 @@ FAULTY = [
     attention("Counts padded keys in the denominator", "COUNTS_PADDING", REFERENCE),
     attention("Ignores the sinks", "IGNORES_SINKS", REFERENCE, sinks=1),
     attention("Keeps its sums in f16", "HALF_SUMS", REFERENCE, dtype="f16", kv_len=4096),
+    ragged("Writes nothing for a sequence without keys", "SKIPS_EMPTY", "empty sequences"),
+    ragged("Takes a sequence without queries for the batch's end", "STOPS_AT_EMPTY", "empty sequences"),
+    ragged("Gives a query without keys an lse of 0", "LSE_OF_EMPTY_IS_ZERO", SIZES, lse=1),
+    ragged("Takes a full last page for an empty one", "LAST_PAGE_BY_MODULO", SIZES, page_size=16),
+    ragged("Drops a last tile of one key", "LAST_TILE_BY_MODULO", SIZES),
+    ragged("Aligns a chunk of queries top-left", "SQUARE_ONLY", SIZES, kv_len=8),
+    ragged("Takes the pages to lie in order", "PAGES_IN_ORDER", REFERENCE, page_size=16),
+    ragged("Gives each page a single position", "PAGE_HAS_ONE_PLACE", "shared pages", page_size=16),
+    ragged("Multiplies the rest of the last page by 0", "READS_WHOLE_PAGES", NAN_CASES, page_size=16),
+    ragged("Multiplies an unused page by 0", "READS_NEXT_PAGE", NAN_CASES, page_size=16, q_len=1),
+    ragged("Ignores a window one short of the length", "WINDOW_AT_LENGTH", SIZES, window=64),
+    ragged("Sees nothing if the window is past the length", "WINDOW_PAST_LENGTH", SIZES, window=16),
+    ragged("Ignores the scale", "DEFAULT_SCALE", REFERENCE, scale=0.26),
 ]
 
 UNUSUAL = [
@@ -185,4 +214,6 @@ UNUSUAL = [
     attention("Uses exp2", "BASE_TWO", "ok", dtype="bf16", mask=1),
     attention("Uses the hardware's fast exp", "FAST_EXP", "ok", dtype="f16"),
     attention("Rounds its weights to f16, as tensor cores need", "HALF_WEIGHTS", "ok", dtype="f16", kv_len=4096),
+    ragged("Takes packed tokens, with a window and lse", "PACKED", "ok", window=50, lse=1, scale=0.5),
+    ragged("Multiplies hidden keys within the length by 0", "READS_HIDDEN_KEYS", "ok", page_size=16, lse=1),
 ]

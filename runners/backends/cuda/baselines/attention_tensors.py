@@ -13,8 +13,9 @@ import torch
 
 from tilewright.kernels.attention import sequences
 from tilewright.kernels.attention.problem import Attention
-from tilewright.kernels.dtypes import Array, storage_of
+from tilewright.kernels.dtypes import Array
 from tilewright.runners.backends.base import Baseline
+from tilewright.runners.backends.cuda.baselines.tensors import tensors_of
 from tilewright.runners.backends.cuda.timer import EventTimer, StreamCall
 
 Tensor: TypeAlias = Any
@@ -30,15 +31,8 @@ class Routine:
 
 class Batch:
     def __init__(self, problem: Attention, buffers: Mapping[str, Array], timer: EventTimer) -> None:
-        self.problem, self.timer, self.card = problem, timer, torch.device("cuda", cupy.cuda.Device().id)
-        torch.cuda.set_stream(torch.cuda.ExternalStream(timer.stream.ptr, self.card))
-        torch.cuda.empty_cache()
-        self.tensors = {
-            operand.name: torch.as_tensor(buffers[operand.name], device=self.card)
-            .view(torch.bfloat16 if operand.dtype == "bf16" else getattr(torch, storage_of(operand.dtype)))
-            .as_strided(operand.shape, operand.strides)
-            for operand in problem.operands()
-        }
+        self.problem, self.timer, self.tensors = problem, timer, tensors_of(problem, buffers, timer)
+        self.card = self.tensors["q"].device
         self._tokens = sequences.locate(problem, self.tensors) if problem.ragged else []
         self.q_lens = [each.queries.stop - each.queries.start for each in self._tokens] or [problem.q_len]
         self.kv_lens = [each.keys.size for each in self._tokens] or [problem.kv_len]
