@@ -18,8 +18,8 @@ from tilewright.service.lookup import resolver
 @pytest.fixture
 def computed(monkeypatch):
     """The lookups that were not answered from a cache."""
-    calls, best = [], resolver.best
-    monkeypatch.setattr(resolver, "best", lambda *args: calls.append(args) or best(*args))
+    calls, evidence = [], resolver._evidence
+    monkeypatch.setattr(resolver, "_evidence", lambda *args: calls.append(args) or evidence(*args))
     return calls
 
 
