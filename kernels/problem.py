@@ -160,6 +160,10 @@ class Problem(BaseModel):
         """The problem with other sizes and the same options."""
         return self.model_validate({**self.own_fields(), **sizes})
 
+    def simplified(self) -> Self | None:
+        """A problem with fewer options whose configs suit this one, and take nearly as long on it; or None."""
+        return None
+
     def stand_in(self) -> Self:
         """The problem on which a built-in config is checked before a direct call first runs it on this one."""
         return self

@@ -220,6 +220,14 @@ class Attention(Problem):
         q_heads = sizes.get("q_heads", self.q_heads)
         return super().resized({**dict.fromkeys(_CAPACITIES, 0), **sizes, "kv_heads": max(1, q_heads // self.group)})
 
+    def simplified(self) -> Self | None:
+        """A single query's time goes into reading the cache. A mask adds little to that, and `kv_lens` nothing."""
+        if self.q_len == 1 and self.ragged == PADDED:
+            return self.model_copy(update={"ragged": 0})
+        if self.q_len == 1 and self.mask:
+            return self.model_copy(update={"mask": 0, "mask_type": "additive", "mask_dims": "qk"})
+        return None
+
     def stand_in(self) -> Self:
         """A server's cache can fill the device, so a ragged batch is checked on a few short sequences."""
         if not self.ragged or self.span_bytes <= _ROOMY_BYTES:

@@ -1,8 +1,9 @@
 """Decides, for a call in a model, whether the measurements show our kernel to be faster than PyTorch's."""
 
 import logging
+import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,8 @@ from tilewright.runners.runtime.arrays import Shape, Signature, library_of
 from tilewright.runners.runtime.infer.pytorch import linear, scaled_dot_product_attention
 from tilewright.runners.tracing.recorder import allows_tf32
 
+_MOST_BYTES_PER_US = 8e6  # more than any device writes
+_LONG_CACHE_BYTES = 2**28  # reading it takes ten times as long as the three kernels that find its lengths
 _log = logging.getLogger("tilewright")
 
 Key = tuple[Any, ...]  # a call's names and options, then its tensors' signatures
@@ -89,6 +92,7 @@ class Decider:
         if not (choice := plans.measured(cell)):
             return Decision(plans.chooser.why_unmeasured(), plans, lengths)
         vendor_us = table.vendor_least_us(lengths, cell)
+        vendor_us += self._peer_copying_us(key) if vendor_us else 0.0
         if vendor_us <= choice.most_us + copying_us:
             if vendor_us > choice.most_us:
                 return Decision("copying its operands would cost more than ours saves", plans, lengths)
@@ -102,8 +106,47 @@ class Decider:
             return Decision("the tuned config cannot run here", plans, lengths)
         plans.prepare_tuned_range()
         reason = "measured faster" if cell in table.tuned else "faster, by the lengths tuned nearby"
+        reason = "faster, by the same problem without a mask" if table.lent else reason
         call, saved_us = partial(inference.launch, sized, extents), vendor_us - choice.most_us - copying_us
         return Decision(reason, plans, lengths, call, choice.family.name, vendor_us, saved_us)
+
+    def _peer_copying_us(self, key: Key) -> float:
+        """A lower bound on the time that PyTorch's way takes besides the vendor's kernel."""
+        return 0.0
+
+
+class _AttentionDecider(Decider):
+    """Its last option, `repeats`, says that the caller would otherwise copy each KV head for its query heads."""
+
+    def _peer_copying_us(self, key: Key) -> float:
+        return _cache_bytes(key) * key[2][0][1] / key[3][0][1] / _MOST_BYTES_PER_US if key[1][-1] else 0.0
+
+    def _weigh(self, key: Key, tensors: Sequence[Any]) -> Decision:
+        """One query over a long static cache reads only the filled part, whose length its mask tells."""
+        decision, (names, options) = super()._weigh(key, tensors), key[:2]
+        if not (decision.call and options[-1] and names[-1] == "mask" and _cache_bytes(key) >= _LONG_CACHE_BYTES):
+            return decision
+        q, _, _, mask = tensors
+        if (
+            type(q) is not torch.Tensor
+            or mask.dtype != torch.bool
+            or mask.shape[:-1] != (len(q), 1, 1)
+            or q.shape[2] > 1
+        ):
+            return decision
+        padded = self.decide((*names, "kv_lens"), (*tensors, _filled_lengths(mask)), options)
+        if not (call := padded.call):
+            return decision
+        return replace(decision, kernel=padded.kernel, call=lambda given: call((*given, _filled_lengths(given[3]))))
+
+
+def _cache_bytes(key: Key) -> int:
+    return sum(math.prod(shape) * dtype.itemsize for shape, _, dtype, *_ in key[3:5])
+
+
+def _filled_lengths(mask: Any) -> Any:
+    """Return for each sequence the number of keys up to the last that it sees."""
+    return (mask[:, 0, 0] * torch.arange(1, mask.shape[3] + 1, dtype=torch.int32, device=mask.device)).amax(1)
 
 
 def linear_call(x: Any, weight: Any, bias: Any) -> tuple[Names, tuple[Any, ...], Options]:
@@ -130,7 +173,7 @@ def _attention_widths(q: Shape, k: Shape, v: Shape, mask: Shape = ()) -> Hashabl
 _LINEAR, _ATTENTION = Operation(linear), Operation(scaled_dot_product_attention)
 # By `force`.
 LINEAR = {force: Decider(_LINEAR, force, _linear_widths) for force in (False, True)}
-ATTENTION = {force: Decider(_ATTENTION, force, _attention_widths) for force in (False, True)}
+ATTENTION = {force: _AttentionDecider(_ATTENTION, force, _attention_widths) for force in (False, True)}
 
 
 def forget() -> None:

@@ -26,7 +26,7 @@ GRAPHS = CallCounter("(graphs)")
 LIBRARY.define("linear(Tensor x, Tensor weight, Tensor? bias=None, bool force=False) -> Tensor")
 LIBRARY.define(
     "attention(Tensor q, Tensor k, Tensor v, Tensor? mask=None, bool causal=False, float? scale=None, "
-    "bool grouped=False, bool force=False) -> Tensor"
+    "bool grouped=False, bool repeats=False, bool force=False) -> Tensor"
 )
 
 
@@ -39,11 +39,19 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, force: bool) -> Tenso
 
 
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: Any, grouped: bool, force: bool
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    causal: bool,
+    scale: Any,
+    grouped: bool,
+    repeats: bool,
+    force: bool,
 ) -> Tensor | None:
     """Call our operator if it may win, and otherwise return None."""
     given = [each if each is None else autocast(each) for each in (q, k, v, mask)]
-    options = (bool(causal), None if scale is None else float(scale), bool(grouped))
+    options = (bool(causal), None if scale is None else float(scale), bool(grouped), bool(repeats))
     training = torch.is_grad_enabled() and torch._C._any_requires_grad(*given)
     if (force or not training) and _may_win(ATTENTION[force], *attention_call(*given, *options)):
         return torch.ops.tilewright.attention(*given, *options, force)
@@ -104,9 +112,10 @@ def _real_attention(
     causal: bool = False,
     scale: float | None = None,
     grouped: bool = False,
+    repeats: bool = False,
     force: bool = False,
 ) -> Tensor:
-    names, tensors, options = attention_call(q, k, v, mask, causal, scale, grouped)
+    names, tensors, options = attention_call(q, k, v, mask, causal, scale, grouped, repeats)
     call = None
     if aligned(q, k, mask, causal):
         GRAPHS.count(decision := ATTENTION[force].decide(names, tensors, options))
@@ -119,10 +128,12 @@ def _real_attention(
 
 
 def _pytorch_attention(options: Sequence[Any], q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
-    causal, scale, grouped = options
-    if grouped and mask is not None:  # only PyTorch's slowest kernel takes both
+    causal, scale, grouped, repeats = options
+    if repeats:
         k, v = (each.repeat_interleave(q.shape[1] // each.shape[1], 1) for each in (k, v))
-    return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=grouped)
+    return functional.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=grouped and not repeats
+    )
 
 
 def _heads_inside(q: Tensor) -> bool:
@@ -137,7 +148,7 @@ def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any, **__: Any) -> Tens
 
 
 def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.options = inputs[4:7]
+    ctx.options = inputs[4:8]
     ctx.save_for_backward(*inputs[:4])
 
 
@@ -145,7 +156,7 @@ def _attention_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     arrays = dict(zip(("q", "k", "v", "mask"), ctx.saved_tensors, strict=True))
     wanted = [name for name, needed in zip(arrays, ctx.needs_input_grad, strict=False) if needed]
     found = through(lambda **given: _pytorch_attention(ctx.options, **given), arrays, wanted, [grad])
-    return *map(found.get, arrays), None, None, None, None
+    return *map(found.get, arrays), None, None, None, None, None
 
 
 def _register(name: str, real: Any, fake: Any, save: Any, backward: Any) -> None:

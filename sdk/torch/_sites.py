@@ -67,9 +67,13 @@ class Site(CallCounter):
         is_causal: bool = False,
         scale: float | None = None,
         enable_gqa: bool = False,
+        repeats: bool = False,
     ) -> Tensor | None:
-        """Compute `functional.scaled_dot_product_attention`, or return None if the caller should."""
-        given, options = (query, key, value, attn_mask), (is_causal, scale, enable_gqa)
+        """Compute `functional.scaled_dot_product_attention`, or return None if the caller should.
+
+        `repeats` says that the caller would then copy each KV head for its query heads.
+        """
+        given, options = (query, key, value, attn_mask), (is_causal, scale, enable_gqa, repeats)
         if _compiling():
             from tilewright.torch._compiling import attention_in_graph
 

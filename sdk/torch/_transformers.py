@@ -61,7 +61,8 @@ def _attention(sdpa: Callable[..., Any], default_site: Site | None) -> Callable[
             call = _sdpa_arguments(module, query, key, value, attention_mask, options)
             if observe:
                 return observe(call, lambda: sdpa(module, query, key, value, attention_mask, **options))
-            out = site.attention(*call) if site else None
+            repeats = attention_mask is not None and key.shape[1] != query.shape[1]
+            out = site.attention(*call, repeats) if site else None
             if out is not None:
                 return out.transpose(1, 2).contiguous(), None
         return sdpa(module, query, key, value, attention_mask, *more, **options)

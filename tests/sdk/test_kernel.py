@@ -49,6 +49,16 @@ def test_a_closure_decides_the_winner_and_the_call_updates_in_place():
         kernel(np.ones(41, "float32"))
 
 
+def test_a_config_that_is_borrowed_for_a_size_at_which_it_is_wrong_does_not_run(caplog):
+    local_device("sycl")
+    source = SOURCE.replace("FACTOR", "FACTOR == 1 && n == 77777 ? 2 : 3")
+    kernel = scaled(times(3), (1, 3), source=source, where="n <= 40 or n == 77777")
+    lent = [{"kernel": kernel.spec.name, "config": {"FACTOR": 1}}]
+    assert kernel.tune(n=20, configs=lent, check_only=True, progress=False).best
+    assert (kernel(np.ones(77777, "float32"))[0] == 3).all()
+    assert "{'FACTOR': 1} did not pass" in caplog.text
+
+
 def test_a_loaded_kernel_runs_on_tensors_and_infers_its_sizes():
     torch = pytest.importorskip("torch")
     local_device("sycl")

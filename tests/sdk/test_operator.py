@@ -33,6 +33,12 @@ def test_gradients_match_pytorchs(draw):
     assert_same_gradients(tilewright.attention(q, k, v, causal=True), expected, (q, k, v))
 
 
+def test_gradients_pass_through_an_epilogue(draw):
+    x, weight, bias, residual = inputs = draw(5, 24), draw(16, 24), draw(16), draw(5, 16)
+    ours = tilewright.gemm(x, weight.T, bias=bias, activation="gelu", residual=residual)
+    assert_same_gradients(ours, functional.gelu(x @ weight.T + bias) + residual, inputs)
+
+
 def test_autocast_lowers_the_operands_and_the_gradient_keeps_its_type(draw, torch_device):
     x, weight = draw(5, 24), draw(24, 16)
     with torch.autocast(torch_device, torch.bfloat16):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.problem import Operand
@@ -33,14 +33,18 @@ def linear(arrays: Layouts, compute: str | None = None) -> Binding:
     )
 
 
-def scaled_dot_product_attention(arrays: Layouts, causal: bool, scale: float | None, grouped: bool) -> Binding:
-    """Infer an attention. With `causal` the lengths must be equal, since PyTorch aligns its mask top-left."""
+def scaled_dot_product_attention(
+    arrays: Layouts, causal: bool, scale: float | None, grouped: bool, repeats: bool
+) -> Binding:
+    """Infer an attention. With `causal` the lengths must be equal, since PyTorch aligns its mask top-left.
+
+    `repeats` tells of the caller's alternative, and changes nothing here.
+    """
     q, k = arrays["q"].shape, arrays["k"].shape
     if len(q) == len(k) == 4 and not grouped and k[1] != q[1] and k[1] != 1:
         raise InvalidInput(f"fewer KV heads need enable_gqa=True, as in {shapes(arrays)}")
     default = scale is None or math.isclose(scale, int(q[-1]) ** -0.5, rel_tol=1e-6)
-    scaling: dict[str, Any] = {} if default else {"scale": scale}
-    return attention(arrays, causal, **scaling)
+    return attention(arrays, causal, scale=None if default else scale)
 
 
 def _transposed(view: View) -> View:

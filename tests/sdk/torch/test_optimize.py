@@ -139,7 +139,7 @@ def test_opcheck(torch_device):
     )
     torch.library.opcheck(torch.ops.tilewright.linear.default, (x, weight, None, True))
     q = q.detach().transpose(1, 2).requires_grad_()
-    torch.library.opcheck(torch.ops.tilewright.attention.default, (q, k, k, None, True, None, True, True))
+    torch.library.opcheck(torch.ops.tilewright.attention.default, (q, k, k, None, True, None, True, False, True))
 
 
 class Scaled(torch.Tensor):

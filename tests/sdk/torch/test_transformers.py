@@ -8,6 +8,10 @@ import pytest
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
+from tests.sdk.stored import measurement, store  # noqa: E402
+from tilewright._dispatch.operation import runtime_for  # noqa: E402
+from tilewright.kernels import catalog  # noqa: E402
+from tilewright.runners.runtime.checker import Checker  # noqa: E402
 from tilewright.torch import optimize, record, report, restore  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("unchecked")
@@ -69,6 +73,28 @@ def test_what_is_recorded_is_what_the_optimized_model_asks_for(torch_device, cac
     asked = [each.plans.chooser.at(each.lengths) for site in counters if site for each in site.counts]
     assert {repr(each.fixed_fields()) for each in asked} == {repr(each.fixed_fields()) for each in workload.counts}
     assert_all_ours(model, 2 * 8 + 1)
+
+
+def test_a_masked_decode_step_borrows_the_unmasked_result_after_a_check_and_reads_the_filled_cache_alone(monkeypatch):
+    sizes = {"batch": 2, "q_heads": 4, "kv_heads": 2, "q_len": 1, "kv_len": 32, "head_dim": 16}
+    problem, device, checked = catalog.parse_problem({"op": "attention", **sizes}), runtime_for(None).device, []
+    family = catalog.named("attention", "attention_rows")
+    store(monkeypatch, [measurement(problem, family, family.safe(problem, device), 1000, 2000)])
+    monkeypatch.setattr(Checker, "check", lambda checker, problem, *_: checked.append((problem.mask, problem.ragged)))
+    monkeypatch.setattr("tilewright.torch._decisions._LONG_CACHE_BYTES", 1)
+
+    def decoded(model, unfilled):
+        cache = transformers.StaticCache(config=model.config, max_cache_len=32)
+        model(torch.arange(10).view(2, 5), past_key_values=cache)
+        for layer in cache.layers:
+            layer.values[:, :, 6:] = unfilled
+        return model(torch.ones(2, 1, dtype=int), past_key_values=cache).logits
+
+    with torch.no_grad():
+        expected = decoded(model := llama("cpu"), 0)
+        torch.testing.assert_close(decoded(optimize(model), torch.nan), expected)
+    assert checked == [(1, 0), (1, 2)]
+    assert {row.reason for row in report(model) if row.kernel} == {"faster, by the same problem without a mask"}
 
 
 def test_a_model_compiles_whole(torch_device):
