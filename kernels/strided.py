@@ -9,4 +9,4 @@ def view(xp: ArrayModule, data: Array, operand: Operand) -> Array:
     elements = data.view(storage_of(operand.dtype))[operand.offset :]
     strides = tuple(abs(stride) * size_of(operand.dtype) for stride in operand.strides)
     forwards = xp.lib.stride_tricks.as_strided(elements, operand.shape, strides)
-    return forwards[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in operand.strides)]
+    return forwards[(*(slice(None, None, -1 if stride < 0 else 1) for stride in operand.strides), ...)]

@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 from tilewright._dispatch.operation import Operation
-from tilewright.kernels.dtypes import Array
+from tilewright.kernels.dtypes import Array, canonical
 from tilewright.kernels.errors import InvalidInput
 from tilewright.runners.runtime.infer import attention as infer_attention
 from tilewright.runners.runtime.infer.dot import dot as infer_dot
@@ -37,7 +37,7 @@ def gemm(
     Args:
         a: [..., m, k], or [batch, m, k].
         b: [k, n], or [batch, k, n].
-        bias: [n], in the result's type.
+        bias: [n], in the result's type. For an f32 result, it and the residual may be 16-bit, and are then copied.
         activation: "relu", "gelu", "gelu_tanh", "silu" or "swiglu". The last gives n/2 columns: silu of the first
             n/2 times the last n/2.
         residual: in the result's shape and type.
@@ -54,6 +54,8 @@ def gemm(
         y = tilewright.gemm(x, weight.T, bias=bias, activation="gelu")  # a linear layer
     """
     options = (compute, activation, _type_name(out_dtype))
+    if options[2] and canonical(options[2]) == "f32":
+        bias, residual = _widened(bias), _widened(residual)
     return GEMM.run(("a", "b"), (a, b), options, bias=bias, residual=residual, scale_a=scale_a, scale_b=scale_b, c=out)
 
 
@@ -86,6 +88,13 @@ def grouped_gemm(
     """
     names, options = ("a", "b", "offsets"), (_type_name(out_dtype),)
     return GROUPED_GEMM.run(names, (a, b, offsets), options, scale_a=scale_a, scale_b=scale_b, c=out)
+
+
+def _widened(array: Array | None) -> Array | None:
+    """Return a 16-bit array in f32, and any other as it is."""
+    if array is None or getattr(array, "itemsize", 0) != 2:
+        return array
+    return array.float() if hasattr(array, "float") else array.astype("float32")
 
 
 def _type_name(dtype: Any) -> str | None:

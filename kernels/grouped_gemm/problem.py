@@ -18,7 +18,7 @@ class GroupedGemm(Problem):
     """A is [m, k], B is [groups, n, k], and `offsets` holds each group's end row. A group may be empty."""
 
     op: Literal["grouped_gemm"] = "grouped_gemm"
-    groups: Size = Field(le=MAX_GROUPS)
+    groups: Size = Field(description=f"At most {MAX_GROUPS}.")
     m: Size = Field(description="The rows of all groups together.")
     n: Size
     k: Size
@@ -63,6 +63,8 @@ class GroupedGemm(Problem):
         return scales.default_types(self.dtype)[field]
 
     def verify(self) -> None:
+        if self.groups > MAX_GROUPS:
+            raise ValueError(f"groups={self.groups} is more than the limit of {MAX_GROUPS}")
         scales.verify_types(self.dtype, self.out_dtype, self.scale)
 
     @property
