@@ -4,8 +4,6 @@ tilewright tune --workload examples/llama-3-8b.json --tokens 1,2048
 python examples/llama_layer.py
 """
 
-import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -37,32 +35,9 @@ def torch_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return scaled_dot_product_attention(q, k, v, is_causal=q.shape[2] > 1, enable_gqa=True)
 
 
-def host_us(function: Callable[..., Tensor], *turns: tuple[Tensor, ...]) -> float:
-    """The time until a call returns. The arrays differ from one call to the next, as a model's layers do."""
-    rounds_us = []
-    for _ in range(9):
-        torch.cuda.synchronize()
-        began = time.perf_counter()
-        for arrays in turns * 25:
-            function(*arrays)
-        rounds_us.append((time.perf_counter() - began) * 1e6 / (25 * len(turns)))
-    return statistics.median(rounds_us)
-
-
-def show_host_times(
-    name: str, ours: Callable[..., Tensor], theirs: Callable[..., Tensor], *turns: tuple[Tensor, ...]
-) -> None:
-    print(f"  {name:<12} host time {host_us(ours, *turns):4.1f} µs, PyTorch {host_us(theirs, *turns):4.1f} µs")
-
-
 our_attention = partial(tilewright.attention, causal=True)
 for tokens in (1, CONTEXT):
     x = random(tokens, HIDDEN)
     ours, theirs = layer(x, tilewright.gemm, our_attention), layer(x, torch.matmul, torch_attention)
     difference = (ours - theirs).norm() / theirs.norm()
     print(f"{tokens} tokens: the layer's output differs from PyTorch's by {difference:.1e} of its norm")
-    for name, weight in (("qkv", w_qkv), ("output", w_out), ("gate and up", w_gate_up), ("down", w_down)):
-        pairs = [(random(tokens, len(weight)), each) for each in (weight, weight.clone())]
-        show_host_times(name, tilewright.gemm, torch.matmul, *pairs)
-    triples = [(random(1, HEADS, tokens, WIDTH), keys.clone(), values.clone()) for _ in range(2)]
-    show_host_times("attention", our_attention, torch_attention, *triples)
