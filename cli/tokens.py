@@ -44,11 +44,11 @@ class _Direct:
         return removed
 
 
-Keeper = Api | _Direct
+TokenStore = Api | _Direct
 
 
 @contextmanager
-def keeper(database_url: str | None, server: str | None) -> Iterator[Keeper]:
+def token_store(database_url: str | None, server: str | None) -> Iterator[TokenStore]:
     if url := server if database_url else remote_server(server):
         with Api(url, Settings().token) as api:
             yield api
@@ -57,27 +57,27 @@ def keeper(database_url: str | None, server: str | None) -> Iterator[Keeper]:
             yield _Direct(database)
 
 
-def create(keeper: Keeper, name: str | None, scopes: Sequence[str], adopt: bool, as_json: bool) -> None:
+def create(store: TokenStore, name: str | None, scopes: Sequence[str], adopt: bool, as_json: bool) -> None:
     wanted = {word.lower() for each in scopes for word in each.replace(",", " ").split()}
     try:
         request = TokenRequest.model_validate({"name": name, "scopes": sorted(wanted)})
     except ValidationError as error:
         raise InvalidInput(explain(error.errors())) from None
     if adopt:
-        if not (isinstance(keeper, _Direct) and name and (secret := Settings().token)):
+        if not (isinstance(store, _Direct) and name and (secret := Settings().token)):
             raise InvalidInput(
                 "--adopt needs a NAME, the secret in TILEWRIGHT_TOKEN, and a database instead of a server"
             )
-        made = keeper.create_token(request, secret.strip())
+        made = store.create_token(request, secret.strip())
         return say(f"The token {made.name} has the scopes {', '.join(made.scopes)}.")
-    made = keeper.create_token(request)
+    made = store.create_token(request)
     print_json(made) if as_json else print(made.token, flush=True)
     say(f"The token {made.name} has the scopes {', '.join(made.scopes)}. Keep it: it is shown only now.")
     return None
 
 
-def show(keeper: Keeper, as_json: bool) -> None:
-    known = keeper.tokens()
+def show(store: TokenStore, as_json: bool) -> None:
+    known = store.tokens()
     if as_json:
         return print_json(known)
     rows = table("id", "name", "scopes", "created (UTC)", "revoked", right=["id"])
@@ -87,23 +87,23 @@ def show(keeper: Keeper, as_json: bool) -> None:
     return out.print(rows)
 
 
-def revoke(keeper: Keeper, name: str) -> None:
-    token = _named(keeper, name)
-    keeper.revoke_token(token.id)
+def revoke(store: TokenStore, name: str) -> None:
+    token = _named(store, name)
+    store.revoke_token(token.id)
     say(f"The token {token.name} is revoked.")
 
 
-def withdraw(keeper: Keeper, name: str, requeue: bool, as_json: bool) -> None:
+def withdraw(store: TokenStore, name: str, requeue: bool, as_json: bool) -> None:
     from tilewright.cli.upkeep import print_removed
 
-    token = _named(keeper, name)
+    token = _named(store, name)
     with err.status(f"Withdrawing what {token.name} reported"):
-        removed = keeper.withdraw_token(token.id, requeue)
+        removed = store.withdraw_token(token.id, requeue)
     print_removed(f"The token {token.name} is revoked, and its work on {removed.jobs:,} jobs is gone", removed, as_json)
 
 
-def _named(keeper: Keeper, name: str) -> Token:
-    known = keeper.tokens()
+def _named(store: TokenStore, name: str) -> Token:
+    known = store.tokens()
     # The newest of a name is the one in force, if any is.
     meant = [each for each in known if each.name == name] or [each for each in known if str(each.id) == name]
     if not meant:

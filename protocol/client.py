@@ -57,7 +57,7 @@ M = TypeVar("M", bound=BaseModel)
 
 @lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
-    """Whether a host name or address can only mean this machine."""
+    """Return whether a host name or address can only mean this machine."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -65,7 +65,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Api:
-    """One method for each route. It may be shared between threads. It sends nothing again but submissions."""
+    """A client with one method for each route. It may be shared between threads, and retries only submissions."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
@@ -117,25 +117,25 @@ class Api:
         return self._read(Sweep, self._send("GET", f"/api/v1/sweeps/{sweep_id}"))
 
     def job(self, job_id: int, wait_s: float = 0) -> Job:
-        """The job, as soon as it has ended or after `wait_s` (at most 60), whichever comes first."""
+        """Return the job as soon as it has ended, or after `wait_s` (at most 60), whichever comes first."""
         reply = self._send("GET", f"/api/v1/jobs/{job_id}", timeout_s=REPLY_TIMEOUT_S + wait_s, wait_s=wait_s)
         return self._read(Job, reply)
 
     def jobs(
         self, state: State | None = None, sweep_id: int | None = None, cursor: int | None = None, limit: int = 100
     ) -> Page[Job]:
-        """Newest first; `limit` is at most 1000."""
+        """List jobs, newest first; `limit` is at most 1000."""
         reply = self._send("GET", "/api/v1/jobs", state=state, sweep_id=sweep_id, cursor=cursor, limit=limit)
         return self._read(Page[Job], reply)
 
     def cancel(self, job_id: int) -> Job:
-        """A job that has ended stays as it is."""
+        """Cancel a job, and return it. One that has already ended is left unchanged."""
         return self._read(Job, self._send("POST", f"/api/v1/jobs/{job_id}/cancel"))
 
     def trials(
         self, job_id: int, status: Status | None = None, cursor: int | None = None, limit: int = 100
     ) -> Page[StoredTrial]:
-        """Oldest first, so a finalist's `final` trial follows its `screen` one; `limit` is at most 1000."""
+        """List a job's trials, oldest first; `limit` is at most 1000. A finalist appears once for each stage."""
         reply = self._send("GET", f"/api/v1/jobs/{job_id}/trials", status=status, cursor=cursor, limit=limit)
         return self._read(Page[StoredTrial], reply)
 
@@ -143,11 +143,11 @@ class Api:
         return self._read(RootModel[list[DeviceStatus]], self._send("GET", "/api/v1/devices")).root
 
     def signatures(self) -> list[Signature]:
-        """Those of the users' operations that the service knows, the most recently submitted first."""
+        """List the signatures of users' operations, the most recently submitted first."""
         return self._read(RootModel[list[Signature]], self._send("GET", "/api/v1/operations")).root
 
     def best(self, problem: Problem, device: str | None = None, **question: Any) -> Best:
-        """Takes the other fields of a `Question` too."""
+        """Look up a problem's config. `question` takes the fields of a `Question`. Raises NotFound if none fits."""
         return self._read(Best, self._send("GET", "/api/v1/best", device=device, **question, **typed_fields(problem)))
 
     def look_up(self, lookups: Lookups, timeout_s: float = SWEEP_TIMEOUT_S) -> list[Answer]:
@@ -167,7 +167,7 @@ class Api:
         return self._read(Imported, self._send("POST", "/api/v1/imports", batch))
 
     def download(self, path: str, **query: Any) -> bytes:
-        """An export, as the service wrote it."""
+        """Return the bytes of an export, given its path under /api/v1."""
         return self._send("GET", f"/api/v1/{path}", timeout_s=SWEEP_TIMEOUT_S, **query).content
 
     def queue_depth(self) -> QueueDepth:
@@ -269,6 +269,6 @@ class Api:
             raise self._foreign(reply.status_code) from None
 
     def _foreign(self, status: int) -> ServiceError:
-        """An answer from a proxy or another program. Its 404 or 409 says nothing about a job."""
+        """Return the error for a reply from a proxy or another program, whose 404 or 409 says nothing about a job."""
         kind = _ERRORS[status] if status in (413, 502, 503, 504) else ServiceError
         return kind(status, "foreign_reply", f"{self.url} answered with HTTP {status}, but not as Tilewright does")

@@ -1,4 +1,4 @@
-"""What runners and the service say to each other."""
+"""The messages between runners and the service."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -18,7 +18,7 @@ Sequence = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class Environment(Message):
-    """With a kernel's digest, this says whether a result still holds."""
+    """The hardware, software and timing method of a measurement. A result from another environment is stale."""
 
     device_model: Label
     driver: Label
@@ -27,7 +27,7 @@ class Environment(Message):
 
 
 class Runner(Message):
-    """A runner introduces itself with every claim, so neither side has a session to lose."""
+    """A runner and its device. Every claim repeats this, so that neither side keeps a session."""
 
     id: Label = Field(description="Random, and new for each runner process.")
     version: Label

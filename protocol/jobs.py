@@ -1,4 +1,4 @@
-"""What a client asks for, and what it gets back."""
+"""The requests that queue jobs and sweeps, and the replies that describe them."""
 
 import hashlib
 import json
@@ -56,20 +56,20 @@ WrittenProblem = Annotated[AnyProblem, BeforeValidator(_parsed)]
 
 
 class Request(BaseModel):
-    """What a user writes: a misspelt field is an error."""
+    """The base of messages that users write, in which an unknown field is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Budget(Request):
-    """The search ends at whichever comes first; with neither, after 20 seconds."""
+    """The limits of a search, which ends at the first that it reaches; with neither, after 20 seconds."""
 
     trials: int | None = Field(None, ge=1, le=1_000_000, description="Distinct configs.")
     seconds: float | None = Field(None, gt=0, le=7 * 86400)
 
 
 class Demands(Request):
-    """What a config must be besides correct."""
+    """Requirements that a config must meet in addition to being correct."""
 
     deterministic: bool = Field(False, description="Only configs whose repeated runs give the same bits.")
     max_error: float | None = Field(None, ge=0, description="Only configs with no larger relative error.")
@@ -158,7 +158,7 @@ class Winner(Tie):
 
 
 class ImportedProblem(Message):
-    """What another tuner's recording was of. Tilewright has checked none of its trials, and serves none."""
+    """The problem of another tuner's recording. Tilewright has checked none of its trials, and serves none."""
 
     op: Literal["imported"] = "imported"
     file: Label

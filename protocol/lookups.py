@@ -1,4 +1,4 @@
-"""Asking which config to run, and the answer with its evidence."""
+"""The messages of a lookup: which config to run, with its evidence."""
 
 from datetime import datetime
 from typing import Literal, Self
@@ -16,7 +16,7 @@ MAX_LOOKUPS = 1000
 
 
 class Question(Demands):
-    """All of a lookup but its problem."""
+    """The options of a lookup, without its problem."""
 
     device: Label | None = Field(None, description="May be left out while one device model is known.")
     cache: Cache = "cold"

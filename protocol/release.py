@@ -1,4 +1,4 @@
-"""What a runner and its service must share: the version, and the sources of the built-in kernels."""
+"""Compares a runner's release with the service's: the version, and the revisions of the built-in kernels."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -18,7 +18,7 @@ def kernel_digests(backend: str) -> dict[str, str]:
 
 
 def mismatch(runner_version: str, backend: str, runner_digests: Mapping[str, str]) -> str | None:
-    """In the service: how a runner differs from it. It quotes nothing of the runner's, so it is safe in a header."""
+    """Say how a runner differs from this service, or return None. It quotes no runner's text, so it suits a header."""
     faults = [] if runner_version == version() else [f"is not of the service's version, {version()}"]
     if changed := [name for name, own in kernel_digests(backend).items() if runner_digests.get(name) != own]:
         faults.append(f"has other kernel sources than the service ({', '.join(changed)}), whose results count as stale")

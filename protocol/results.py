@@ -21,12 +21,12 @@ Log = Annotated[str, Field(max_length=MAX_LOG_CHARS, pattern=r"^[^\x00]*$")]
 
 
 def as_log(text: str) -> str:
-    """Any output, cut to what a trial can hold."""
+    """Return the text without NULs or invalid characters, and cut to the length that a trial can hold."""
     return text.replace("\x00", "").strip()[:MAX_LOG_CHARS].encode(errors="replace").decode()
 
 
 class Message(BaseModel):
-    """What a program writes. Unknown fields are ignored, so that a later release can add some."""
+    """The base of messages that programs write. Unknown fields are ignored, so that a later release can add some."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 

@@ -1,4 +1,4 @@
-"""Many results at once: a sweep's total, two sets of results side by side, and another tuner's recording."""
+"""The messages about many results: sweep summaries, comparisons, retests and imports."""
 
 from typing import Literal
 
@@ -32,7 +32,7 @@ class SweepLine(Message):
 
 
 class SweepSummary(Message):
-    """Times are weighted by the counts. The figures after `total_us` cover the lines that have a baseline too."""
+    """A sweep's times, weighted by its counts. The fields after `total_us` cover only lines with a baseline."""
 
     id: int
     name: str

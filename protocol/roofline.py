@@ -1,4 +1,4 @@
-"""What a device can do at most, and how near to that a time comes."""
+"""A device's peak rates, and a kernel's time as a share of them."""
 
 from typing import Annotated, Literal, Self
 
@@ -19,7 +19,7 @@ class Ceilings(Message):
     tflop_s: dict[Label, Rate] = Field(max_length=16, description="By type, on matrix units where they serve.")
 
     def raised_to(self, other: Self) -> Self:
-        """A disturbed measurement only ever reads low, so of two the higher is the truer."""
+        """Return the higher of each pair of rates, since interference can only lower a measurement."""
         peaks = {kind: max(rate, self.tflop_s.get(kind, 0)) for kind, rate in other.tflop_s.items()}
         return type(self)(
             read_gb_s=max(self.read_gb_s, other.read_gb_s),
@@ -39,7 +39,7 @@ class Ceilings(Message):
 
 
 class Roofline(Message):
-    """A time as rates. What rests on the ceilings is null where they are not known."""
+    """A kernel's time expressed as rates. The fields that need the ceilings are null where those are unknown."""
 
     gb_s: float = Field(description="Counting every operand once.")
     tflop_s: float

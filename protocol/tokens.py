@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""The messages about access tokens and their scopes."""
 
 from datetime import datetime
 from typing import Annotated, Literal

@@ -58,8 +58,8 @@ def create(
     """Print a new token. From the first one on, every caller needs one."""
     from tilewright.cli import tokens
 
-    with tokens.keeper(db, server) as keeper:
-        tokens.create(keeper, name or named, scopes or ["read,submit,runner"], adopt, as_json)
+    with tokens.token_store(db, server) as store:
+        tokens.create(store, name or named, scopes or ["read,submit,runner"], adopt, as_json)
 
 
 @token.command("list")
@@ -67,8 +67,8 @@ def list_tokens(db: Db = None, server: Server = None, as_json: Json = False) -> 
     """List the tokens, without their secrets."""
     from tilewright.cli import tokens
 
-    with tokens.keeper(db, server) as keeper:
-        tokens.show(keeper, as_json)
+    with tokens.token_store(db, server) as store:
+        tokens.show(store, as_json)
 
 
 @token.command()
@@ -78,8 +78,8 @@ def revoke(
     """End a token, and the logins that were made with it."""
     from tilewright.cli import tokens
 
-    with tokens.keeper(db, server) as keeper:
-        tokens.revoke(keeper, name)
+    with tokens.token_store(db, server) as store:
+        tokens.revoke(store, name)
 
 
 @token.command()
@@ -93,8 +93,8 @@ def withdraw(
     """Revoke a token, retire its devices, and remove all that its runners reported."""
     from tilewright.cli import tokens
 
-    with tokens.keeper(db, server) as keeper:
-        tokens.withdraw(keeper, name, requeue, as_json)
+    with tokens.token_store(db, server) as store:
+        tokens.withdraw(store, name, requeue, as_json)
 
 
 @database.command()

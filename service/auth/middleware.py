@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tilewright.protocol.client import is_loopback
 from tilewright.service.auth import scopes, tokens
-from tilewright.service.auth.scopes import OWNER, STRANGER, Caller
+from tilewright.service.auth.scopes import ANONYMOUS, OWNER, Caller
 from tilewright.service.db import invalidation
 from tilewright.service.db.engine import AWAY, Database
 from tilewright.service.db.tables import now
@@ -56,7 +56,7 @@ class AuthMiddleware:
 
     async def _refusal(self, request: Request) -> Response | None:
         path = request.scope["path"]
-        request.state.caller = STRANGER
+        request.state.caller = ANONYMOUS
         if (needed := scopes.needed(request.method, path)) is None:
             return None
         try:
@@ -72,7 +72,7 @@ class AuthMiddleware:
         return None
 
     async def _catch_up(self) -> None:
-        """Learn what other processes have changed. Under steady use that happens beside the requests."""
+        """Read what other processes have changed. A request waits for that only if the last reading is too old."""
         changes = self._database.changes
         age_s = time.monotonic() - changes.checked_at
         if age_s > _CHECK_S and (self._check is None or self._check.done()):

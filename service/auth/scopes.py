@@ -1,4 +1,4 @@
-"""The scope that each request needs. It follows from the method and the path alone, before routing.
+"""Decides which scope a request needs, from its method and path alone, before routing.
 
 So no route can forget to ask: reading needs `read`, and anything else needs `admin` until it is listed here.
 """
@@ -64,7 +64,7 @@ def needed(method: str, path: str) -> Scope | None:
 
 @dataclass(frozen=True)
 class Caller:
-    """Who sent a request. With no `token_id`, it is a stranger or, with every scope, the owner of this machine."""
+    """The sender of a request. `token_id` is None for an anonymous caller, and for the local user."""
 
     token_id: int | None
     name: str
@@ -81,4 +81,4 @@ class Caller:
 
 
 OWNER = Caller.holding(None, "local", ["admin"])
-STRANGER = Caller.holding(None, "stranger", [])
+ANONYMOUS = Caller.holding(None, "anonymous", [])

@@ -29,7 +29,7 @@ def new_secret() -> str:
 
 
 def create(session: Session, request: TokenRequest, secret: str | None = None) -> NewToken:
-    """With a `secret` of the caller's own, it may be repeated."""
+    """Store a new token. Repeating the call with the same `secret`, name and scopes changes nothing."""
     secret, name = secret or new_secret(), request.name or f"token-{secrets.token_hex(3)}"
     if len(secret) < MIN_SECRET_CHARS or not (secret.isascii() and secret.isprintable()) or " " in secret:
         raise InvalidInput(f"a token needs {MIN_SECRET_CHARS} or more ASCII characters; try `openssl rand -hex 24`")
@@ -80,7 +80,7 @@ def caller(row: TokenRow | None) -> Caller:
 
 
 def log_in(session: Session, secret: str) -> str:
-    """A cookie's value. It is not the token itself, because a browser shows a cookie to every port of a host."""
+    """Start a login, and return its cookie. That is not the token, since a browser sends cookies to every port."""
     known = holder(session, secret)
     known.require("read")
     own = LoginRow.token_id == known.token_id
@@ -99,7 +99,7 @@ def log_out(session: Session, cookie: str) -> None:
 
 
 def logged_in(session: Session, cookie: str) -> tuple[Caller, datetime]:
-    """Who, and until when."""
+    """Return a cookie's caller and expiry time. Raises Unauthorized if its login has ended."""
     row = session.get(LoginRow, digest(cookie))
     if row is None or row.expires_at < now():
         raise Unauthorized("this login has ended")

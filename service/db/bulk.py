@@ -1,4 +1,4 @@
-"""Many rows as one JSON parameter. To PostgreSQL's driver that is one value, where a list would be thousands."""
+"""Passes many rows as one JSON parameter, which PostgreSQL's driver handles far faster than thousands of values."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -10,7 +10,7 @@ from tilewright.service.db.tables import Json, Row
 
 
 def given(dialect: str, columns: Sequence[ColumnElement[Any]]) -> FromClause:
-    """The dictionaries in the parameter `rows`, as a table with the names and types of these columns."""
+    """Return a table expression with these columns, whose rows are the dictionaries in the parameter `rows`."""
     rows, names = bindparam("rows", type_=JSON), {str(each.key): each.type for each in columns}
     if dialect == "postgresql":
         typed = (column(name, kind) for name, kind in names.items())

@@ -15,7 +15,7 @@ Watcher = Callable[[int, int], None]  # rows copied, of how many
 
 
 def copy(source: Database, target: Database, watcher: Watcher) -> dict[str, int]:
-    """The source as it is at one moment, in one transaction: all of it or nothing. Gives each table's rows."""
+    """Copy a snapshot of the source in one transaction, and return the number of rows of each table."""
     with source.snapshot() as reader:
         return target.write(_copy, reader, watcher)
 

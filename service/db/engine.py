@@ -29,14 +29,19 @@ _ENGINE = {
     "json_deserializer": from_json,
 }
 # Without these, a server that has vanished from the network holds a request for many minutes.
-_PATIENCE = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5", "keepalives_interval": "2"}
+_NETWORK_TIMEOUTS = {
+    "connect_timeout": "5",
+    "tcp_user_timeout": "10000",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+}
 
 A = ParamSpec("A")
 T = TypeVar("T")
 
 
 class Database:
-    """`read` and `write` run a function in one transaction, and are the only places that commit or roll back."""
+    """An open store. `read` and `write` run a function in one transaction, and nothing else commits."""
 
     def __init__(self, url: str, create: bool = True) -> None:
         """Open the database and bring its schema up to date. Raises InvalidInput if that cannot be done."""
@@ -79,18 +84,18 @@ class Database:
 
 
 def upsert(session: Session, table: type[Row]) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that takes ON CONFLICT, which both databases spell alike."""
+    """Return an INSERT that supports ON CONFLICT in the session's dialect."""
     return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
 
 
 def continue_ids(connection: Connection, table: Table) -> None:
-    """After rows came with their ids, have new ones follow them. SQLite does that by itself."""
+    """Advance a table's sequence past ids that were inserted explicitly. SQLite does that by itself."""
     if connection.dialect.name == "postgresql" and (column := table.autoincrement_column) is not None:
         connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, column.name), func.max(column))))
 
 
 def _stamp(session: Session, topics: set[str]) -> None:
-    """Last in a transaction and in one order, so that these shared rows are locked briefly and never in a cycle."""
+    """Give the topics new stamps. It runs last and in sorted order, so its locks are short and cannot deadlock."""
     session.flush()
     row = upsert(session, RevisionRow)
     again = row.on_conflict_do_update(index_elements=["topic"], set_={"stamp": row.excluded.stamp})
@@ -99,7 +104,7 @@ def _stamp(session: Session, topics: set[str]) -> None:
 
 def _engine(address: URL, create: bool) -> Engine:
     if address.get_backend_name() in ("postgresql", "postgres"):
-        address = address.set(drivername="postgresql+psycopg", query={**_PATIENCE, **address.query})
+        address = address.set(drivername="postgresql+psycopg", query={**_NETWORK_TIMEOUTS, **address.query})
         try:
             engine = create_engine(address, pool_pre_ping=True, **_ENGINE)
         except ImportError:
@@ -120,7 +125,7 @@ def _engine(address: URL, create: bool) -> Engine:
 
 
 def _begin_postgresql(connection: Connection) -> None:
-    """A service process that freezes in a transaction must give up its locks before the leases behind them end."""
+    """Limit how long a writer may idle, so that a frozen process frees its locks before any lease expires."""
     if connection.get_execution_options().get("writes"):
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")
 
@@ -140,5 +145,5 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
 
 
 def _begin_sqlite(connection: Connection) -> None:
-    """SQLite has no row locks: a writer takes the one write lock before it reads, which does as FOR UPDATE does."""
+    """Begin a transaction. SQLite has no FOR UPDATE, so a writer takes the database's write lock before it reads."""
     connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")

@@ -43,7 +43,7 @@ def stamp(session: Session, topic: str) -> str | None:
 
 
 class Changes:
-    """When this process learnt of each topic's last change, by `time.monotonic`. What was read later is current."""
+    """Records when this process noticed each topic's last change, by `time.monotonic`."""
 
     def __init__(self) -> None:
         self.checked_at = -math.inf

@@ -48,12 +48,12 @@ def now() -> datetime:
 
 
 def fingerprint(*parts: object) -> str:
-    """A short key for values that may be too long for an index."""
+    """Return a short key for values that may be too long for an index."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
 class UtcTime(TypeDecorator[datetime]):
-    """Stored without its zone, which SQLite would drop."""
+    """A time in UTC, stored without its zone because SQLite would drop it."""
 
     impl = DateTime
     cache_ok = True
@@ -109,7 +109,7 @@ class TokenRow(Row):
 
 
 class LoginRow(Row):
-    """A browser that has shown a token."""
+    """A dashboard login, made with a token."""
 
     __tablename__ = "logins"
 

@@ -28,7 +28,7 @@ _MOST_INCLUSIONS = 1000
 
 
 def dispatch_table(session: Session, question: Question, sweep_id: int | None) -> dict[str, Any]:
-    """Exact results only. One whose source has changed has no `call`: what was measured can no longer be built."""
+    """Return the table of exact winners. A stale source has no `call`, since it can no longer be built."""
     current = CurrentDevice(session, question.device)
     entries = []
     for answer in resolver.winners(session, question, sweep_id):
@@ -41,7 +41,7 @@ def dispatch_table(session: Session, question: Question, sweep_id: int | None) -
 
 
 def source(session: Session, problem: AnyProblem, question: Question) -> str:
-    """One file, with the config as macros and every header in place."""
+    """Return the winner as one source file, with its config as macros and its headers inlined."""
     current = CurrentDevice(session, question.device)
     best = resolver.best(session, problem, question.model_copy(update={"exact": True}))
     if not (built := _built(session, current, problem, best)):
@@ -59,7 +59,9 @@ def source(session: Session, problem: AnyProblem, question: Question) -> str:
         usage = f"Call it as kernel[groups](*args, **config), with the config {json.dumps(best.config)}"
         return "\n".join([f"# {heading[0]}", f"# {usage}", "", build.source.text])
     macros = [f"#define {name} {value}" for name, value in build.defines]
-    return "\n".join([*(f"// {line}".rstrip() for line in heading), "", *macros, "", _Joiner(build.source).text, ""])
+    return "\n".join(
+        [*(f"// {line}".rstrip() for line in heading), "", *macros, "", _HeaderInliner(build.source).text, ""]
+    )
 
 
 def _built(
@@ -88,8 +90,8 @@ def _argument(argument: Argument) -> Mapping[str, Any]:
     return {"kind": _ARGUMENT_KINDS[type(argument).__name__], **dataclasses.asdict(argument)}
 
 
-class _Joiner:
-    """Puts each header where it is included. Whether an `#if` holds is the compiler's to say, so guards decide."""
+class _HeaderInliner:
+    """Inlines headers. It adds include guards rather than skip repeats, since only the compiler can evaluate `#if`."""
 
     def __init__(self, source: Source) -> None:
         self._headers = dict(source.headers)

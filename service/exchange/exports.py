@@ -20,7 +20,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def job_as_t4(session: Session, job_id: int) -> str:
-    """Each config once, by its last outcome."""
+    """Return a job as T4 JSON, with each config once, by its last outcome."""
     job = views.job(session, job_id)
     attempt = session.get(AttemptRow, (job.id, job.attempt))
     rows = session.scalars(select(TrialRow).where(trials.comparable(attempt)).order_by(TrialRow.id)) if attempt else ()
@@ -35,7 +35,7 @@ def job_as_t4(session: Session, job_id: int) -> str:
 
 
 def jobs_as_csv(database: Database, job_ids: Sequence[int]) -> Iterator[str]:
-    """A job at a time, so that a long sweep is never in memory. The mark at its start tells Excel that it is UTF-8."""
+    """Yield CSV text one job at a time, to bound memory. It starts with a byte order mark, which Excel needs."""
     names = list(dict.fromkeys(name for job_id in job_ids for name in database.read(_parameters, job_id)))
     yield "\ufeff" + _lines([[*_HEADER, *(f"config.{name}" for name in names), "statistic", "energy_uj"]])
     for job_id in job_ids:
@@ -71,12 +71,12 @@ def _job_lines(session: Session, job_id: int, names: Sequence[str]) -> str:
 
 def _lines(rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_MINIMAL).writerows([_harmless(cell) for cell in row] for row in rows)
+    csv.writer(text, quoting=csv.QUOTE_MINIMAL).writerows([_escape_formula(cell) for cell in row] for row in rows)
     return text.getvalue()
 
 
-def _harmless(cell: object) -> object:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+def _escape_formula(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if isinstance(cell, str) and (cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r"))):
         return f"'{cell}"
     return cell

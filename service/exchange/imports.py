@@ -16,7 +16,7 @@ from tilewright.service.results import trials
 
 
 def store(session: Session, batch: ImportBatch, token_id: int | None) -> Imported:
-    """Batches may come twice, and an import that was cut short goes on where it stopped."""
+    """Store one batch of an import. A repeated batch adds nothing, so an interrupted import can be resumed."""
     job = _job(session, batch, token_id)
     attempt = session.get(AttemptRow, (job.id, 1)) or _attempt(session, job, batch)
     numbers = select(TrialRow.number).filter_by(job_id=job.id, attempt=attempt.number)

@@ -38,16 +38,16 @@ def register(session: Session, runner: Runner, token_id: int | None, environment
     }
     known = connection.execute(_NAMED, name).mappings().first()
     if known and all(known[field] == value for field, value in fields.items()):
-        _refuse_namesake(session, known, runner)
+        _refuse_other_machine(session, known, runner)
         return int(known["id"])
     invalidation.touch(session, invalidation.DEVICES)
     connection.execute(_LOCK_NAMED, name)
     known = connection.execute(_NAMED, name).mappings().first()
-    if known or not _has_twin(session, runner, environment_id):
+    if known or not _has_identical_device(session, runner, environment_id):
         invalidation.touch(session, invalidation.LOOKUPS)
     if known:
         _refuse_other_token(session, known, runner, token_id)
-        _refuse_namesake(session, known, runner)
+        _refuse_other_machine(session, known, runner)
         if known["device_model"] == runner.environment.device_model:
             session.execute(update(DeviceRow).where(DeviceRow.id == known["id"]).values(fields))
             return int(known["id"])
@@ -78,7 +78,7 @@ def _add(session: Session, runner: Runner, fields: dict[str, Any]) -> int | None
 
 
 def _refuse_other_token(session: Session, known: RowMapping, runner: Runner, token_id: int | None) -> None:
-    """A device whose token was revoked, or that never had one, goes to the next token that has the same hardware."""
+    """Raise DeviceTaken unless the token owns the device, or it has no owner and the hardware is the same."""
     if token_id in (None, known["token_id"]):  # with none, the caller could open the database anyway
         return
     owner = session.get(TokenRow, known["token_id"]) if known["token_id"] else None
@@ -88,8 +88,8 @@ def _refuse_other_token(session: Session, known: RowMapping, runner: Runner, tok
         raise _taken(runner, f"is known as another device, a {known['device_model']}")
 
 
-def _refuse_namesake(session: Session, known: RowMapping, runner: Runner) -> None:
-    """Two hosts may have one name and one token. The second is refused for as long as the first has a runner."""
+def _refuse_other_machine(session: Session, known: RowMapping, runner: Runner) -> None:
+    """Raise DeviceTaken if a live runner on another machine uses the same device name."""
     others = {"device": known["id"], "runner": runner.id, "now": now()}
     for machine in session.connection().scalars(_OTHER_MACHINES, others).all():
         if machine != runner.machine if machine and runner.machine else not _same_hardware(known, runner):
@@ -97,7 +97,7 @@ def _refuse_namesake(session: Session, known: RowMapping, runner: Runner) -> Non
 
 
 def _same_hardware(known: RowMapping, runner: Runner) -> bool:
-    """A driver or a kernel of another version leaves a little more or less of the memory."""
+    """Compare model and memory. The memory may differ by a tenth, as it does between driver versions."""
     memory_bytes = sorted((known["description"]["memory_bytes"], runner.device.memory_bytes))
     return known["device_model"] == runner.environment.device_model and memory_bytes[0] >= 0.9 * memory_bytes[1]
 
@@ -106,8 +106,8 @@ def _taken(runner: Runner, why: str) -> DeviceTaken:
     return DeviceTaken(f"the device {runner.device.name} {why}. {_ADVICE.format(name=runner.device.name)}")
 
 
-def _has_twin(session: Session, runner: Runner, environment_id: int) -> bool:
-    """Whether another host has the same device, so that this one changes no lookup's answer."""
+def _has_identical_device(session: Session, runner: Runner, environment_id: int) -> bool:
+    """Return whether another host has an identical device, in which case this one changes no lookup's answer."""
     same_slot = DeviceRow.name.endswith(f"/{runner.device.local_name}", autoescape=True)
     like = select(DeviceRow).where(DeviceRow.environment_id == environment_id, same_slot, ACTIVE)
     if (twin := session.scalar(like.order_by(DeviceRow.id.desc()).limit(1))) is None:

@@ -1,4 +1,4 @@
-"""Every known device, parsed once for each change of the fleet instead of once for each request."""
+"""Caches the known devices, which are parsed once for each change of the fleet."""
 
 import json
 import threading
@@ -46,7 +46,7 @@ class DeviceRegistry:
         self.matching = lru_cache(maxsize=256)(self._matching)
 
     def _matching(self, selector: str | None) -> tuple[KnownDevice, ...]:
-        """The devices that a selector means, oldest first: those in the fleet, or failing any, the retired ones."""
+        """Return the active devices that a selector matches, oldest first; if there are none, the retired ones."""
         meant = [known for known in self.by_id.values() if selector is None or known.device.answers_to(selector)]
         # A model's whole name means that model, though it be part of another's, as "NVIDIA H100" is.
         meant = [known for known in meant if known.environment.device_model == selector] or meant

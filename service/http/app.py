@@ -75,7 +75,7 @@ def create_app(database_url: str, lease_s: float = LEASE_S, access: Access | Non
 
 
 def _document_scopes(app: FastAPI) -> None:
-    """FastAPI cannot know of them, since they are checked before routing."""
+    """Add each route's scope to the OpenAPI document. FastAPI cannot see them: they are checked before routing."""
     describe = app.openapi
 
     def openapi() -> dict[str, Any]:
@@ -98,11 +98,11 @@ def end_long_polls(app: FastAPI) -> None:
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     context: Context = app.state.context
-    chores = asyncio.gather(_expire_leases(context), context.dispatcher.run())
+    background = asyncio.gather(_expire_leases(context), context.dispatcher.run())
     yield
-    chores.cancel()
+    background.cancel()
     with suppress(asyncio.CancelledError):
-        await chores
+        await background
     context.close()
 
 

@@ -8,13 +8,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tilewright.kernels.errors import InvalidInput
-from tilewright.service.auth.scopes import STRANGER
+from tilewright.service.auth.scopes import ANONYMOUS
 from tilewright.service.error_replies import reply_to
 from tilewright.service.errors import Compressed, Refusal, TooLarge
 from tilewright.service.queue.notifier import Throttle
 
 MAX_BODY_BYTES = 32 * 2**20
-MAX_STRANGER_BYTES = 4096  # enough for the login form
+MAX_ANONYMOUS_BYTES = 4096  # enough for the login form
 MAX_DEPTH = 32
 # Parsed, 32 MiB of `[],` would take most of a gigabyte. The largest report has a million samples.
 MAX_VALUES = 1_200_000
@@ -50,7 +50,7 @@ class BodyLimits:
 async def _read(request: Request) -> bytes:
     if request.headers.get("content-encoding", "identity").lower() != "identity":
         raise Compressed("the service unpacks nothing: send the body without a Content-Encoding")
-    limit = MAX_STRANGER_BYTES if request.state.caller is STRANGER else MAX_BODY_BYTES
+    limit = MAX_ANONYMOUS_BYTES if request.state.caller is ANONYMOUS else MAX_BODY_BYTES
     stated = request.headers.get("content-length", "")
     _check_length(float(stated) if stated.isdecimal() else 0, limit)
     body = bytearray()

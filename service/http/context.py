@@ -1,4 +1,4 @@
-"""What the routes of one process share. None of it is state: that is all in the database."""
+"""The objects that the routes of one process share. All lasting state is in the database."""
 
 import asyncio
 import threading
@@ -42,8 +42,8 @@ class Context:
         # finish until its lease has gone. In Python, more would only take turns from the lookups.
         self.claiming, self.finishing = SerialExecutor(), SerialExecutor()
 
-    def patient(self, deadline: float) -> bool:
-        """Whether a long poll should go on waiting."""
+    def may_wait(self, deadline: float) -> bool:
+        """Return whether a long poll should go on waiting."""
         return time.monotonic() < deadline and not self.closing.is_set()
 
     def close(self) -> None:

@@ -33,12 +33,12 @@ class _Stored(Collector):
         for name in ("idle", "busy", "offline"):
             devices.add_metric([name], sum(each == name for each in states))
         yield devices
-        waited_s, lost = self._database.read(_troubles)
+        waited_s, lost = self._database.read(_longest_wait_and_lost_leases)
         yield GaugeMetricFamily("tilewright_longest_wait_seconds", "The age of the oldest queued job.", waited_s)
         yield CounterMetricFamily("tilewright_lost_leases", "Attempts whose runner stopped answering.", lost)
 
 
-def _troubles(session: Session) -> tuple[float, int]:
+def _longest_wait_and_lost_leases(session: Session) -> tuple[float, int]:
     oldest = session.scalar(select(JobRow.created_at).where(JobRow.state == "queued").order_by(JobRow.id).limit(1))
     lost = session.scalars(select(func.count()).where(AttemptRow.ending == "lost")).one()
     return (now() - oldest).total_seconds() if oldest else 0.0, lost

@@ -35,7 +35,7 @@ class ProblemPoint:
         return cls(problem, problem.key, tuple(kind), tuple(coordinates))
 
     def distance(self, other: "ProblemPoint", other_kind: float = math.inf) -> float:
-        """The distance in doublings, plus `other_kind` for each field that differs and is no number."""
+        """Return the distance in doublings, plus `other_kind` for each non-numeric field that differs."""
         if len(self.coordinates) != len(other.coordinates):
             return math.inf
         differences = sum(own != theirs for own, theirs in zip_longest(self.kind, other.kind))
@@ -43,7 +43,7 @@ class ProblemPoint:
 
 
 def stored_point(fields: Mapping[str, Any]) -> ProblemPoint:
-    """The point of a problem as a job's row holds it."""
+    """Return the point of a problem, given its fields as a job's row holds them."""
     return _parsed_point(json.dumps(fields))
 
 
@@ -53,10 +53,10 @@ def _parsed_point(fields_json: str) -> ProblemPoint:
 
 
 def sizes_apart(own: Sequence[float], other: Sequence[float]) -> float:
-    """The distance between two lists of sizes, in doublings."""
+    """Return the distance between two lists of sizes, in doublings."""
     return math.dist(list(map(_coordinate, own)), list(map(_coordinate, other)))
 
 
 def _coordinate(number: Any) -> float:
-    """Switching an option on counts as much as doubling a size."""
+    """Return a number on a log2 scale, on which switching an option on counts as much as doubling a size."""
     return math.copysign(1 + math.log2(max(abs(number), 1)), number) if number else 0.0

@@ -1,4 +1,4 @@
-"""The stored results that may answer one question, read once for however many problems are asked about."""
+"""Reads the stored results that may answer one question, for any number of problems."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ _OF_PROBLEMS = stored.selecting(
 
 @dataclass(frozen=True)
 class ProblemResults:
-    """What one problem's results say to a question."""
+    """One problem's results, filtered and ranked for a question."""
 
     ranking: Ranking | None
     barred_winner: Result | None  # the latest winner, if a fault bars it
@@ -42,7 +42,7 @@ class ProblemResults:
 
 
 def family_of(session: Session, job_id: int, kernel: str, problem: AnyProblem) -> Family[Any] | None:
-    """The kernel that a job searched on a problem: a user's as it was then, a built-in one as it is now."""
+    """Return the family that a job searched: a user's kernel as it was then, or a built-in one as it is now."""
     if upload := session.get_one(JobRow, job_id).upload:
         return Upload.stored(upload, problem).build()
     return by_name(problem.op).get(kernel)

@@ -1,4 +1,4 @@
-"""The best known config for a problem on a device model. An exact answer reads the results, and never the trials."""
+"""Finds the best known config for a problem on a device model. An exact match never reads the trials."""
 
 from collections.abc import Mapping, Sequence
 
@@ -51,7 +51,7 @@ def exact_matches(session: Session, problems: Mapping[str, AnyProblem], question
 
 
 def winners(session: Session, question: Question, sweep_id: int | None = None) -> list[Answer]:
-    """What is served for each tuned problem, or for those of one sweep."""
+    """Return the answer for each tuned problem, or for those of one sweep."""
     reader = ResultReader(session, question)
     if sweep_id is None:
         problems = [point.problem for point in reader.tuned()]

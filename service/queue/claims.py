@@ -34,7 +34,7 @@ _LOCK_DEVICE = select(DeviceRow.id).where(DeviceRow.id == bindparam("device")).w
 
 
 class QueueGroup(NamedTuple):
-    """The queued jobs that ask for the same device. The sums change whenever one comes, goes or comes back."""
+    """The queued jobs with one device selector. The sums change whenever a job is added, removed or requeued."""
 
     jobs: int
     id_sum: int
@@ -54,7 +54,7 @@ def snapshot(session: Session) -> QueueSnapshot:
 
 
 class Poll:
-    """One claim, which may look at the queue many times. A look that finds nothing takes no lock."""
+    """One runner's claim, which may check the queue many times. A check that finds no job takes no lock."""
 
     def __init__(self, database: Database, claim: Claim, token_id: int | None, lease_s: float) -> None:
         self._database, self._claim, self._lease_s = database, claim, lease_s
@@ -71,7 +71,7 @@ class Poll:
         """Mark the runner as gone, since it has hung up."""
         self._database.write(runners.keep_alive, [(self._registration.device_id, self._registration.runner_id)], 0)
 
-    def worth_a_look(self, snapshot: QueueSnapshot, selectors: Iterable[str | None]) -> list[str | None]:
+    def unseen_selectors(self, snapshot: QueueSnapshot, selectors: Iterable[str | None]) -> list[str | None]:
         """Return the selectors whose jobs may hold something new for this runner, and note them as seen."""
         if self._registration.device_id in snapshot.busy_devices:
             return []
@@ -81,18 +81,18 @@ class Poll:
 
     def look(self) -> Lease | None:
         while True:
-            hopeless: dict[int, str] = {}
-            shortlist = self._database.read(self._shortlist, hopeless)
-            if hopeless:
-                self._database.write(_fail, hopeless)
+            unservable: dict[int, str] = {}
+            shortlist = self._database.read(self._shortlist, unservable)
+            if unservable:
+                self._database.write(_fail, unservable)
             if shortlist is None:
                 return None
             if lease := self._database.write(_take, self._registration, shortlist, self._lease_s):
                 model = self._claim.runner.environment.device_model
                 return lease.model_copy(update={"hints": self._database.read(hints.nearest, lease.request, model)})
 
-    def _shortlist(self, session: Session, hopeless: dict[int, str]) -> list[int] | None:
-        """The jobs to try for, or None if there is no point in trying."""
+    def _shortlist(self, session: Session, unservable: dict[int, str]) -> list[int] | None:
+        """Return the ids of the jobs to try to lease, or None if there is nothing to try."""
         held = session.scalar(_HELD, {"device": self._registration.device_id})
         self.held_for = (
             held.id if held and not _unanswered(session, held, self._registration) and not held.lapsed else None
@@ -100,7 +100,7 @@ class Poll:
         if self.held_for:
             self._seen.clear()
             return None
-        shortlist = list(islice(self._servable(session, hopeless), SHORTLIST))
+        shortlist = list(islice(self._servable(session, unservable), SHORTLIST))
         return shortlist if shortlist or held else None
 
     def _addressed(self, session: Session) -> Iterator[JobRow]:
@@ -115,8 +115,8 @@ class Poll:
                 yield from session.scalars(select(JobRow).where(JobRow.id.in_(untried)).order_by(*_QUEUE_ORDER)).all()
             rest, size = queue.where(tuple_(*_QUEUE_ORDER) > tuple(page[-1])), _PAGE
 
-    def _servable(self, session: Session, hopeless: dict[int, str]) -> Iterator[int]:
-        """Yield the jobs that this runner can serve. The others wait for another, unless they go into `hopeless`."""
+    def _servable(self, session: Session, unservable: dict[int, str]) -> Iterator[int]:
+        """Yield the jobs that this runner can serve. The others wait for another, unless they go into `unservable`."""
         runner = self._claim.runner
         for job in self._addressed(session):
             requirements = JobRequirements.of(job)
@@ -127,17 +127,17 @@ class Poll:
                 continue
             self._unfit.add(job.id)
             if obstacle and self._came_for(job) and not Eligibility.of(requirements, runners.members(session)).able:
-                hopeless[job.id] = obstacle
+                unservable[job.id] = obstacle
 
     def _came_for(self, job: JobRow) -> bool:
-        """Whether the job's submitter started this runner for it, as a local `tune` does, and starts no other."""
+        """Return whether the job's submitter started this runner just for it, as a local `tune` does."""
         own = job.token_id == self._registration.token_id
         return own and self._claim.job_ids is not None and job.selector is not None
 
 
 @cached(TTLCache(maxsize=256, ttl=_UNFIT_TTL_S), lock=threading.Lock())
 def _unfit_jobs(database: Database, kind_of_runner: str) -> set[int]:
-    """The jobs that such a runner cannot take. They may wait for long, and must not be tried again at every claim."""
+    """Return the cached set of jobs that this kind of runner cannot take, so that claims skip them."""
     return set()
 
 
@@ -147,7 +147,7 @@ def _fail(session: Session, reasons: dict[int, str]) -> None:
 
 
 def _unanswered(session: Session, job: JobRow, registration: Registration) -> AttemptRow | None:
-    """The job's attempt, if it went to this runner and may never have arrived."""
+    """Return the job's attempt if this runner holds it but has never reported, as when the claim's reply was lost."""
     attempt = session.get_one(AttemptRow, (job.id, job.attempt))
     own = (attempt.runner_id, attempt.token_id) == (registration.runner_id, registration.token_id)
     return attempt if own and attempt.reported_at is None else None

@@ -1,4 +1,4 @@
-"""Idle runners' long polls. One look at the queue serves them all, and wakes only as many as there are jobs."""
+"""Wakes idle runners' long polls. One read of the queue serves them all, and wakes one runner for each job."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,7 +9,7 @@ from tilewright.service.queue import claims
 from tilewright.service.queue.claims import Poll
 from tilewright.service.queue.notifier import POLL_S, Notifier, pause
 
-_REST_S = 0.02  # however often the bell rings
+_REST_S = 0.02  # between two reads of the queue, however often jobs arrive
 
 
 class Dispatcher:
@@ -45,7 +45,7 @@ class Dispatcher:
         for poll in list(self._asleep):
             if not unclaimed:
                 return
-            if groups := poll.worth_a_look(snapshot, unclaimed):
+            if groups := poll.unseen_selectors(snapshot, unclaimed):
                 self._wake(poll)
                 unclaimed[groups[0]] -= 1
                 if not unclaimed[groups[0]]:

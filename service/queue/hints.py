@@ -1,4 +1,4 @@
-"""Stored winners on neighbouring problems and devices, from which a job's search starts."""
+"""Finds the winners of neighbouring problems and devices, from which a job's search starts."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session

@@ -21,7 +21,7 @@ class IdempotencyKey:
 
     @classmethod
     def of(cls, header: str | None, request: BaseModel, caller: Caller) -> Self | None:
-        """Each token has keys of its own."""
+        """Return the key for a request's header, or None without one. Keys are private to each token."""
         if header is None:
             return None
         return cls(fingerprint(caller.token_id, header), fingerprint(type(request).__name__, request.model_dump_json()))

@@ -1,4 +1,4 @@
-"""How requests wait: long polls for news, and a crowd for its turn."""
+"""Helps requests to wait: a notifier for long polls, and a throttle for bursts."""
 
 import asyncio
 from contextlib import suppress
@@ -18,14 +18,14 @@ class Notifier:
 
 
 async def pause(notify: asyncio.Event, at_most_s: float) -> None:
-    """`ring` is the bell's `next` from before the last look, so that nothing since then is missed."""
+    """Wait for the event, or briefly. Take it from `Notifier.next` before reading, so that no change is missed."""
     with suppress(TimeoutError):
         async with asyncio.timeout(min(at_most_s, POLL_S)):
             await notify.wait()
 
 
 class Throttle:
-    """Lets a crowd through one for each round of the event loop, so that a lookup never waits behind all of it."""
+    """Admits one request in each round of the event loop, so that a burst of reports does not delay lookups."""
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()

@@ -77,7 +77,7 @@ def _store(session: Session, taken: Sequence[tuple[AnyRow, AnyRow, Report]], lea
 
 
 def _refusal(delivery: Delivery, exists: bool, attempts: dict[int, AnyRow]) -> Refusal | None:
-    """A late report still counts while the job has not been requeued, as after an outage of the service."""
+    """Return why a report is refused, or None. A late one is accepted unless its job has been requeued."""
     job_id, number = delivery.job_id, delivery.report.attempt
     if not exists:
         return NotFound(f"there is no job {job_id}")
@@ -94,22 +94,22 @@ _Waiting = tuple[Delivery, asyncio.Future[Exception | None]]
 
 
 class ReportBatcher:
-    """While one batch is written the next one gathers, so a lone report waits for nothing."""
+    """Writes reports in batches. Each gathers while the last is written, so a lone report is not delayed."""
 
     def __init__(self, database: Database, lease_s: float) -> None:
         self._database, self._lease_s = database, lease_s
         self._waiting: list[_Waiting] = []
         self._writer: asyncio.Task[None] | None = None
-        self._way_out = Throttle()
+        self._throttle = Throttle()
 
     async def deliver(self, delivery: Delivery) -> None:
-        """Returns once the report is committed."""
+        """Store a report, and return once it is committed. Raises its refusal, if it is refused."""
         outcome: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
         self._waiting.append((delivery, outcome))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._drain())
         error = await asyncio.shield(outcome)
-        await self._way_out.enter()
+        await self._throttle.enter()
         if error:
             raise error
 

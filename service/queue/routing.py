@@ -1,4 +1,4 @@
-"""Which devices can serve a job, and what a queued job is waiting for."""
+"""Decides which devices can serve a job, and says what a queued job is waiting for."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ def request_of(job: JobRow) -> JobRequest:
 
 @dataclass(frozen=True)
 class JobRequirements:
-    """What a job asks of a device."""
+    """The requirements that a device must meet to serve a job."""
 
     problem: AnyProblem
     selector: str | None
@@ -54,7 +54,7 @@ class JobRequirements:
         return protocol > 1 or self.request is None or compatibility.for_protocol_1(self.request()) is not None
 
     def obstacle(self, device: Device) -> str | None:
-        """Why the device cannot serve the job, or None if it can."""
+        """Return why the device cannot serve the job, or None if it can."""
         try:
             serving_families(self.problem, device, self.only_family(), self.objective)
         except InvalidInput as error:

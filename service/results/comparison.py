@@ -1,4 +1,4 @@
-"""Two sweeps, environments or devices side by side. A side is named `sweep:7`, `environment:2` or `device:H100`."""
+"""Compares two sweeps, environments or devices. A side is named like `sweep:7`, `environment:2` or `device:H100`."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -33,7 +33,7 @@ class _Side:
 
 
 def compare(session: Session, before: str | None, after: str, tolerance: float = DEFAULT_TOLERANCE) -> Comparison:
-    """Without `before`, a sweep is set against what was served for its problems when it was made."""
+    """Compare two sides. Without `before`, a sweep is compared with what lookups served when it was submitted."""
     new = _without_barred(session, _side(session, after))
     old = _earlier(session, after, new) if before is None else _side(session, before)
     keys = list(dict.fromkeys([*new.results, *new.without, *old.results, *old.faults]))
@@ -97,7 +97,7 @@ def _by(objective: str, reading: Reading) -> Reading:
 
 
 def _spread(session: Session, example: Result, judged: set[int]) -> float:
-    """From configs that several jobs timed in the environment. A change must not be its own excuse."""
+    """Estimate an environment's spread between runs from repeated configs, leaving out the jobs being judged."""
     columns = (ResultRow.job_id, ResultRow.problem_key, ResultRow.cache, ResultRow.candidate, ResultRow.median_us)
     query = select(*columns).filter_by(environment_id=example.environment_id, check_only=False, objective="time")
     repeats_us = defaultdict(list)
@@ -140,7 +140,7 @@ def _faults_by_key(results: Mapping[_Key, Result], barred: Mapping[int, FaultRow
 def _served(
     session: Session, name: str, which: ColumnElement[bool], is_stale: Callable[[Result], object] = lambda _: True
 ) -> _Side:
-    """What lookups would serve from these results. A problem whose every config is barred has its fault instead."""
+    """Return the side that lookups would serve from these results, with the fault of each fully barred problem."""
     results, barred = _timed(session, which), faults.of_results(session, which)
     served = winners_by_problem((each for each in results if each.id not in barred), is_stale)
     lost = {key: each for key, each in winners_by_problem(results, is_stale).items() if key not in served}
@@ -149,7 +149,7 @@ def _served(
 
 
 def _without_barred(session: Session, side: _Side) -> _Side:
-    """A barred winner may be what a later run is set against, but is never itself judged by its time."""
+    """Return the side with its barred winners counted as failures, so that their times are not judged."""
     barred = {key: session.get_one(JobRow, each.job_id) for key, each in side.results.items() if key in side.faults}
     sound = {key: each for key, each in side.results.items() if key not in barred}
     return _Side(side.name, sound, {**side.without, **barred}, side.faults)
@@ -160,7 +160,7 @@ def _described(environment: EnvironmentRow) -> str:
 
 
 def _sweep(session: Session, name: str) -> SweepRow:
-    """By number, or the latest of that name."""
+    """Find a sweep by its number, or the latest one of that name."""
     which = name.removeprefix("sweep:")
     if which.isascii() and which.isdecimal():
         return find(session, SweepRow, int(which))

@@ -27,7 +27,7 @@ FAILED_ON_ANY_PROBLEM = (
 
 
 def is_fault(trial: Trial, own_timeout: bool) -> bool:
-    """Whether a trial shows that its config cannot be trusted, whatever another job saw.
+    """Return whether a trial bars its config, even if other jobs saw the config pass.
 
     A compile or a launch may be refused because of the moment, and never gives a wrong answer. A timeout counts only
     in a check, and under the runner's own deadline: a user's may be shorter than a correct kernel needs.
@@ -38,13 +38,13 @@ def is_fault(trial: Trial, own_timeout: bool) -> bool:
 
 
 def of_results(session: Session, which: ColumnElement[bool]) -> dict[int, FaultRow]:
-    """The first fault of each barred result among those selected, by the result's id."""
+    """Return the first fault of each barred result among those selected, by the result's id."""
     found = select(ResultRow.id, FaultRow).join_from(ResultRow, FaultRow, OF_RESULT).where(which)
     return dict(session.execute(found.order_by(FaultRow.found_at.desc())).all())
 
 
 def describe(fault: FaultRow, what: str) -> str:
-    """Such as "job 7 saw this winner crash"."""
+    """Describe a fault, as in "job 7 saw this winner crash"."""
     return f"job {fault.job_id} saw {what} {_WORDS[fault.status]}"
 
 

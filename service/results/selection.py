@@ -17,7 +17,7 @@ from tilewright.service.results.stored import Result
 
 
 def score(result: Result) -> float:
-    """The number by which results are ranked. Lower is better."""
+    """Return the number by which results are ranked. Lower is better."""
     if result.objective == "time":
         return result.median_us
     return median_and_interval(result.objective, Tie.model_validate(result.summary))[0]
@@ -35,7 +35,7 @@ class _Run:
         return candidate in self.by_candidate or candidate in (self.leader.beaten or ())
 
     def pace(self, other: "_Run") -> float:
-        """How much longer the same work took in this run than in the other; 1 if they timed nothing in common."""
+        """Return how much longer the same work took in this run than in the other; 1 if they share no timing."""
         if shared := self.by_candidate.keys() & other.by_candidate.keys():
             ratios = [score(self.by_candidate[key]) / score(other.by_candidate[key]) for key in sorted(shared)]
             return statistics.geometric_mean(ratios)
@@ -66,7 +66,7 @@ class Ranking:
         return list({key: each for run in self._runs.values() for key, each in run.by_candidate.items()}.values())
 
     def behind(self, result: Result) -> float:
-        """A contender's score over the winner's, on the scale of the winner's run. It is never below 1."""
+        """Return a contender's score over the winner's, on the scale of the winner's run. It is never below 1."""
         pace = self._runs[self.winner.job_id].pace(self._runs[result.job_id])
         return max(1.0, score(result) * pace / score(self.winner))
 
@@ -96,7 +96,7 @@ def rank(results: Sequence[Result], is_stale: Callable[[Result], object] = lambd
 
 
 def _of_latest_sources(results: Sequence[Result]) -> list[Result]:
-    """A kernel that has been edited must not hide behind its earlier times."""
+    """Keep only the results of each kernel's latest source, so that an edit's slowdown is not hidden."""
     digests = {result.kernel: result.kernel_digest for result in results}
     return [result for result in results if result.kernel_digest == digests[result.kernel]]
 

@@ -26,14 +26,14 @@ class CurrentDevice:
 
     @property
     def version(self) -> str:
-        """Changes whenever a result on these devices may have become stale."""
+        """A key that changes whenever a result on these devices may have become stale."""
         return fingerprint(
             sorted({(each.environment_id, *sorted(each.kernel_digests.items())) for each in self.devices})
         )
 
     @property
     def device_ids(self) -> list[int]:
-        """The devices that are meant, and the retired ones that would have been."""
+        """The ids of the matching devices, including retired ones."""
         retired = (each for each in self._registry.retired if each.device.answers_to(self._selector or self.model))
         return [each.id for each in (*self.devices, *retired)]
 
@@ -47,7 +47,7 @@ class CurrentDevice:
         return self._registry.by_id[device_id].name
 
     def stale_reason(self, result: Result) -> str | None:
-        """What has changed since the result was measured, if anything has."""
+        """Return what has changed since the result was measured, or None if it is fresh."""
         key = (result.environment_id, result.op, result.kernel, result.kernel_digest, result.uploaded)
         if key not in self._verdicts:
             self._verdicts[key] = self._change(result)
@@ -75,7 +75,7 @@ class CurrentDevice:
         return None if current else f"the source of {result.kernel} has changed (or a header, or an option)"
 
     def upload(self, result: Result) -> UploadRow | None:
-        """A user's kernel is what was last submitted under its name."""
+        """Return the current version of a result's kernel, which is the last one submitted under its name."""
         if (result.op, result.kernel) not in self._uploads:
             versions = select(UploadRow).filter_by(name=result.kernel, op=result.op)
             versions = versions.where(UploadRow.language.in_(self.device.languages))
@@ -85,7 +85,7 @@ class CurrentDevice:
 
 
 def _devices(fleet: registry.DeviceRegistry, selector: str | None) -> Sequence[registry.KnownDevice]:
-    """The devices that are meant, which are all of one model."""
+    """Return the devices that a selector matches. Raises NotFound, or AmbiguousDevice if their models differ."""
     known = list(fleet.by_id.values())
     if not known:
         raise NotFound("nothing has been tuned yet: no runner has ever connected")

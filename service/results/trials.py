@@ -42,7 +42,7 @@ def message(row: TrialRow) -> StoredTrial:
 
 
 def comparable(attempt: AttemptRow) -> ColumnElement[bool]:
-    """Selects the job's trials from this attempt's device and environment."""
+    """Return the condition for the job's trials from this attempt's device and environment."""
     alike = select(AttemptRow.number).where(
         AttemptRow.job_id == attempt.job_id,
         AttemptRow.device_id == attempt.device_id,
@@ -114,7 +114,7 @@ def _places(attempt: AttemptRow | AnyRow, candidates: Iterable[str]) -> list[Jso
 
 
 def _earlier(connection: Connection, places: list[Json]) -> list[tuple[int, str, str]]:
-    """The job, the candidate and its last status, for those that have one on that device and in that environment."""
+    """Return the job, candidate and last status of each of the places that already has a trial."""
     found = connection.execute(_last_status(connection.dialect.name), {"rows": places}).all() if places else []
     return [(job_id, key, status) for job_id, key, status in found if status]
 

@@ -1,4 +1,4 @@
-"""Whether two times differ by more than two runs of the same thing would. All spreads are of logarithms."""
+"""Judges whether two times differ by more than repeated runs would. All spreads are of logarithms."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ _quantile = NormalDist().inv_cdf
 
 
 def run_spread(device_kind: str, repeats_us: Iterable[Sequence[float]]) -> float:
-    """The spread of a median from job to job, given the medians that unchanged configs had in successive jobs."""
+    """Estimate the spread of a median from job to job, given unchanged configs' medians in successive jobs."""
     assumed = _ASSUMED_SPREAD[device_kind]
     steps = [math.log(b / a) / math.sqrt(2) for times_us in repeats_us for a, b in pairwise(times_us)]
     squares = sum(min(abs(step), _WILD * assumed) ** 2 for step in steps)
@@ -33,7 +33,7 @@ class Judgement:
 
 
 def judge(before: Reading, after: Reading, spreads: Sequence[float], comparisons: int, tolerance: float) -> Judgement:
-    """`spreads` are those between runs, on either side."""
+    """Judge the change between two readings. `spreads` holds each side's spread between runs."""
     variance = sum(spread**2 for spread in (*spreads, _sampling_spread(before), _sampling_spread(after)))
     # In one environment the vendor's library has not changed, so what its time moved by is the machine's doing.
     if before.environment_id == after.environment_id and before.baseline_us and after.baseline_us:

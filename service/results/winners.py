@@ -72,7 +72,7 @@ def record(session: Session, job: JobRow, attempt: AttemptRow, outcome: Outcome)
 
 
 def _beaten(session: Session, job: JobRow, attempt: AttemptRow, finalists: Sequence[TrialRow]) -> list[str]:
-    """Earlier jobs' finalists that this job screened, and that were too slow for its finals."""
+    """Return earlier jobs' finalists that this job screened, and found too slow for its finals."""
     if any(job.options.get(name, field.default) != field.default for name, field in Demands.model_fields.items()):
         return []  # it may have passed over faster ones
     earlier = select(ResultRow.candidate).filter_by(
@@ -90,7 +90,7 @@ def with_ties(winner: Winner, ties: Sequence[Winner]) -> Winner:
 
 
 def _passed(session: Session, attempt: AttemptRow, winner: int) -> list[TrialRow]:
-    """The attempt's trials that may win, each config once: the named winner, then the fastest."""
+    """Return the attempt's trials that may win, each config once: the named winner, then the fastest."""
     finals = select(TrialRow).filter_by(job_id=attempt.job_id, attempt=attempt.number, stage="final", status="ok")
     ranked = finals.order_by(TrialRow.number != winner, TrialRow.median_us, TrialRow.number)
     rows = session.scalars(ranked.limit(_MOST_FINALISTS)).all()

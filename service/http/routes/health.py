@@ -13,12 +13,12 @@ router = APIRouter(tags=["operations"])
 
 @router.get("/healthz")
 def health(service: Service, request: Request) -> dict[str, str]:
-    """200 while the database answers, and 503 while it does not."""
+    """Answer 200 while the database is reachable, and 503 while it is not."""
     service.database.read(lambda session: session.scalar(select(JobRow.id).limit(1)))
     return {"status": "ok", "version": request.app.version}
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(request: Request) -> PlainTextResponse:
-    """Jobs and devices by state, and this process's request times, for Prometheus."""
+    """Report jobs and devices by state, and this process's request times, for Prometheus."""
     return PlainTextResponse(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_LATEST)

@@ -43,7 +43,7 @@ async def submit_job(
 def list_jobs(
     service: Service, state: State | None = None, sweep_id: int | None = None, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[Job]:
-    """Newest first."""
+    """List jobs, newest first."""
     return service.database.read(views.jobs, state, sweep_id, cursor, limit)
 
 
@@ -54,19 +54,19 @@ async def get_job(
     job_id: int,
     wait_s: Annotated[float, Query(ge=0, le=60, description="Wait up to this long for the job to end.")] = 0,
 ) -> Job:
-    """The job's state, its trial counts and its winner."""
+    """Get a job's state, trial counts and winner."""
     deadline = time.monotonic() + wait_s
     while True:
         notify = service.ended.next
         job = await run_in_threadpool(service.database.read, views.job, job_id)
-        if job.ended or not service.patient(deadline) or await request.is_disconnected():
+        if job.ended or not service.may_wait(deadline) or await request.is_disconnected():
             return job
         await pause(notify, deadline - time.monotonic())
 
 
 @router.post("/jobs/{job_id}/cancel", responses=documented(404))
 async def cancel_job(service: Service, job_id: int) -> Job:
-    """Its trials stay, and its runner stops at its next report. A job that has ended stays as it is."""
+    """Cancel a job, and keep its trials. Its runner stops at its next report. An ended job is left unchanged."""
     await run_in_threadpool(service.database.write, leases.cancel, job_id)
     service.ended.notify()
     return await run_in_threadpool(service.database.read, views.job, job_id)
@@ -76,7 +76,7 @@ async def cancel_job(service: Service, job_id: int) -> Job:
 def list_trials(
     service: Service, job_id: int, status: Status | None = None, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[StoredTrial]:
-    """Every stored trial with its raw samples, oldest first. A finalist appears once for each stage."""
+    """List a job's trials with their raw samples, oldest first. A finalist appears once for each stage."""
     return service.database.read(views.job_trials, job_id, status, cursor, limit)
 
 
@@ -97,13 +97,13 @@ async def submit_sweep(
 
 @router.get("/sweeps")
 def list_sweeps(service: Service, cursor: Cursor = None, limit: Limit = 100) -> Page[Sweep]:
-    """Newest first."""
+    """List sweeps, newest first."""
     return service.database.read(views.sweeps, cursor, limit)
 
 
 @router.get("/sweeps/{sweep_id}", responses=documented(404))
 def get_sweep(service: Service, sweep_id: int) -> Sweep:
-    """The sweep's jobs, and how many are in each state."""
+    """Get a sweep's job ids, and how many of its jobs are in each state."""
     return service.database.read(views.sweep, sweep_id)
 
 

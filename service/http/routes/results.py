@@ -48,14 +48,14 @@ class _AboutAll(Question):
     "/best", response_model=Best, responses=documented(404) | _UNCHANGED, openapi_extra={"parameters": [_PROBLEM]}
 )
 def best_config(service: Service, request: Request, question: Annotated[_BesideProblem, Query()]) -> Response:
-    """The fastest config that passed every check on this problem, or else the most promising of its neighbours'."""
+    """Look up the fastest config that passed every check on this problem, or else borrow a neighbour's."""
     problem = problem_in(request.query_params)
     return EncodedAnswer.of(problem.key, service.database.read(resolver.best, problem, question)).reply(request)
 
 
 @router.post("/best")
 async def best_configs(service: Service, lookups: Lookups, caller: CurrentCaller) -> Answers:
-    """Many lookups at once. `queue_misses` and `check_borrowed` need the scope `submit`."""
+    """Look up many problems at once. `queue_misses` and `check_borrowed` need the scope `submit`."""
     answers = await run_in_threadpool(service.database.read, resolver.answers, lookups.problems, lookups)
     if lookups.queue_misses or lookups.check_borrowed:
         queue = borrowed.check_borrowed if lookups.check_borrowed else retests.queue_misses
@@ -68,23 +68,23 @@ async def best_configs(service: Service, lookups: Lookups, caller: CurrentCaller
     "/source", response_class=PlainTextResponse, responses=documented(404), openapi_extra={"parameters": [_PROBLEM]}
 )
 def winning_source(service: Service, request: Request, question: Annotated[_BesideProblem, Query()]) -> str:
-    """The winner as one file that compiles by itself, with its launches in a comment."""
+    """Get the winner as one file that compiles by itself, with its launches in a comment."""
     return service.database.read(bundles.source, problem_in(request.query_params), question)
 
 
 @router.get("/dispatch", responses=documented(404))
 def dispatch_table(service: Service, question: Annotated[_AboutAll, Query()]) -> dict[str, Any]:
-    """Every tuned problem of a device model, with its winner's macros and launches."""
+    """List every tuned problem of a device model, with its winner's macros and launches."""
     return service.database.read(bundles.dispatch_table, question, question.sweep_id)
 
 
 @router.get("/devices")
 def list_devices(service: Service, retired: bool = False) -> list[DeviceStatus]:
-    """Every device that a runner has offered; with `retired`, those that have been retired too."""
+    """List the devices that runners have registered; with `retired`, the retired ones too."""
     return service.database.read(runners.statuses, retired)
 
 
 @router.get("/operations")
 def list_operations(service: Service) -> list[Signature]:
-    """The signatures of users' operations, the most recently submitted first. A lookup needs only the name."""
+    """List the signatures of users' operations, the most recently submitted first."""
     return service.database.read(operations.signatures)

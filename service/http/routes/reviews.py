@@ -28,7 +28,7 @@ class _Csv(StreamingResponse):
 
 @router.get("/sweeps/{sweep_id}/summary")
 def summarise_sweep(service: Service, sweep_id: int) -> SweepSummary:
-    """Each problem's winner, and the time of the whole workload against the vendor library's."""
+    """Get each problem's winner, and the time of the whole workload against the vendor library's."""
     return service.database.read(summaries.sweep_summary, sweep_id)
 
 
@@ -49,7 +49,7 @@ def compare(
     before: Annotated[Label | None, Query(description="Likewise; by default, the results from before `after`.")] = None,
     tolerance: Annotated[float, Query(ge=0, le=10, description="A change within it is no change.")] = DEFAULT_TOLERANCE,
 ) -> Comparison:
-    """A verdict for each problem, which allows for the noise between runs and for the number of problems."""
+    """Compare two sets of results. Each verdict allows for the noise between runs and for the number of problems."""
     return service.database.read(comparison.compare, before, after, tolerance)
 
 
@@ -61,20 +61,20 @@ def import_trials(service: Service, caller: CurrentCaller, batch: ImportBatch) -
 
 @router.get("/jobs/{job_id}/t4.json")
 def export_job_t4(service: Service, job_id: int) -> Response:
-    """The job's trials in the T4 format."""
+    """Export a job's trials in the T4 format."""
     content = service.database.read(exports.job_as_t4, job_id)
     return Response(content, media_type="application/json", headers=_saved_as(f"job-{job_id}-T4.json"))
 
 
 @router.get("/jobs/{job_id}/trials.csv", response_class=_Csv)
 def export_job_csv(service: Service, job_id: int) -> Response:
-    """The job's trials, safe to open in a spreadsheet."""
+    """Export a job's trials as CSV that is safe to open in a spreadsheet."""
     return _csv(service, [service.database.read(views.job, job_id).id], f"job-{job_id}.csv")
 
 
 @router.get("/sweeps/{sweep_id}/trials.csv", response_class=_Csv)
 def export_sweep_csv(service: Service, sweep_id: int) -> Response:
-    """The trials of all its jobs, safe to open in a spreadsheet."""
+    """Export the trials of all of a sweep's jobs as CSV that is safe to open in a spreadsheet."""
     return _csv(service, service.database.read(views.sweep, sweep_id).job_ids, f"sweep-{sweep_id}.csv")
 
 

@@ -31,12 +31,12 @@ async def claim_job(service: Service, caller: CurrentCaller, request: Request, c
     """
     deadline, notify = time.monotonic() + claim.wait_s, service.queued.next
     poll = await service.claiming.run(Poll, service.database, claim, caller.token_id, service.lease_s)
-    lease, present, woken = None, not await request.is_disconnected(), False
-    while present and not (lease := await service.claiming.run(poll.look)) and service.patient(deadline):
+    lease, connected, woken = None, not await request.is_disconnected(), False
+    while connected and not (lease := await service.claiming.run(poll.look)) and service.may_wait(deadline):
         if woken or notify.is_set():  # a job may have gone by while this poll was looking, or may suit another
             service.queued.notify()
-        present, woken = await service.dispatcher.sleep(poll, deadline - time.monotonic(), request.receive()), True
-    if not present:
+        connected, woken = await service.dispatcher.sleep(poll, deadline - time.monotonic(), request.receive()), True
+    if not connected:
         await service.claiming.run(poll.leave)
     runner = claim.runner
     notes = {

@@ -12,17 +12,17 @@ router = APIRouter(tags=["tokens"])
 
 @router.post("/tokens", status_code=201)
 def create_token(service: Service, request: TokenRequest) -> NewToken:
-    """From the first token on, every caller needs one."""
+    """Create a token. Once there is one, every caller needs a token."""
     return service.database.write(tokens.create, request)
 
 
 @router.get("/tokens")
 def list_tokens(service: Service) -> list[Token]:
-    """Revoked ones too, oldest first."""
+    """List the tokens, oldest first, including revoked ones."""
     return service.database.read(tokens.listed)
 
 
 @router.post("/tokens/{token_id}/revoke", responses=documented(404))
 def revoke_token(service: Service, token_id: int) -> Token:
-    """Within a second no service process accepts it, nor any login that was made with it."""
+    """Revoke a token and its logins. Every service process refuses them within a second."""
     return service.database.write(tokens.revoke, token_id)
