@@ -43,6 +43,7 @@ class Reference(ABC, Generic[P]):
     """
 
     pointwise = False  # whether each output element follows from the inputs at its own index, which errors then name
+    on_host = False  # whether `expected` computes on the CPU whatever the device, so that probes must stay small
 
     def __init__(self, problem: P) -> None:
         self.problem = problem

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array, ArrayModule, size_of
+from tilewright.kernels.masks import anywhere
 from tilewright.kernels.problem import Operand
 from tilewright.kernels.reference import Expected
 from tilewright.kernels.user_problem import UserProblem
@@ -23,6 +24,7 @@ from tilewright.runners.user_operation.tolerance import LEAST_TERMS, ROUNDS, SLO
 _TF32_ROUNDOFF = 2.0**-11
 # Roundoffs for each term of a sum. Errors do not cancel among nearly equal terms, nor where matrix units truncate.
 _DRIFT, _DRIFT_OF_EQUAL_TERMS, _DRIFT_OF_MATRIX_UNITS = 1 / 128, 1 / 6, 1 / 4
+_QUICK_ROUNDS = 4
 _PERTURBED_SLOWDOWN = 10
 _NEAR_OVERFLOW = 2.0**-10  # so near a type's largest number, a right result may round to infinity
 _TINY = 2.0**-500
@@ -73,31 +75,29 @@ class Draw:
             each.name: Tolerance(self.outputs[each.name].values, each.dtype, _precision(problem, each, random))
             for each in problem.outputs()
         }
-        self._bounds = {name: each.bound() for name, each in self._tolerances.items()}
-        self._shown = dict(self._bounds)  # the bounds that the checks have
-        self._stages, self._rounds = self._widen(), 0
-
-    def undefined_outputs(self) -> list[str]:
-        """Return the names of the outputs that have no element with a value to compare with."""
-        return [each.name for each in self._problem.outputs() if np.all(self._undefined(each))]
+        self._stages, self._stage, self._rounds = self._widen(), 0, 0
+        self._shown = dict.fromkeys(self._tolerances, 0)  # the stage of each bound that the checks have
 
     def _undefined(self, operand: Operand) -> Array:
         """On ordinary inputs an infinity is meant, as in a mask, and must be matched. On others it is an overflow."""
         output = self.outputs[operand.name]
         if operand.dtype in INTEGERS:
-            return np.False_ if output.undefined is None else output.undefined
-        held = np.abs(output.values) <= FORMATS[operand.dtype].largest * (1 - _NEAR_OVERFLOW)
-        return np.False_ if held.all() else ~(held | (np.isinf(output.values) & self._random))
+            return output.undefined
+        return ~(_held(np, output.values, operand) | (np.isinf(output.values) & self._random))
 
     def expected(self, xp: ArrayModule) -> dict[str, Expected]:
-        expected = {}
-        for each in self._problem.outputs():
-            values, undefined = self.outputs[each.name].values, self._undefined(each)
-            bound, mask = xp.array(self._bounds[each.name]), xp.asarray(undefined) if undefined.any() else None
-            values = values if mask is None else np.where(undefined, 0, values)
-            review = partial(self._review, xp, each.name, bound)
-            expected[each.name] = Expected(xp.asarray(values), bound, undefined=mask, review=review)
-        return expected
+        """Return each output's values and first bound, on the device."""
+        return {each.name: self._expected(xp, each) for each in self._problem.outputs()}
+
+    def _expected(self, xp: ArrayModule, operand: Operand) -> Expected:
+        output, tolerance, mask = self.outputs[operand.name], self._tolerances[operand.name], None
+        values = xp.asarray(output.values)
+        if output.undefined is None and (operand.dtype in INTEGERS or not anywhere(~_held(xp, values, operand))):
+            bound = tolerance.least_bound(xp, values)
+        else:
+            undefined, bound = self._undefined(operand), xp.asarray(tolerance.bound())
+            values, mask = xp.asarray(np.where(undefined, 0, output.values)), xp.asarray(undefined)
+        return Expected(values, bound, undefined=mask, review=partial(self._review, xp, operand.name, bound))
 
     def _review(self, xp: ArrayModule, name: str, bound: Array, indices: Array, values: Array) -> Array:
         """Return which of the values, found at these flat indices, are wrong, and bring `bound` up to date."""
@@ -105,12 +105,12 @@ class Draw:
             self._reference.blame(f"returned an integer type for {name}, where the kernel writes fractions")
         wrong = np.ones(indices.size, "bool")
         while True:
-            wrong[wrong] = self._tolerances[name].refuses(indices[wrong], values[wrong], self._bounds[name])
+            wrong[wrong] = self._tolerances[name].refuses(indices[wrong], values[wrong])
             if not wrong.any() or self._hopeless(name, indices[wrong], values[wrong]) or not next(self._stages, False):
                 break
-            self._bounds = {name: each.bound() for name, each in self._tolerances.items()}
-        if self._shown.get(name) is not self._bounds[name]:
-            bound[...], self._shown[name] = xp.asarray(self._bounds[name]), self._bounds[name]
+            self._stage += 1
+        if self._shown[name] != self._stage:
+            bound[...], self._shown[name] = xp.asarray(self._tolerances[name].bound()), self._stage
         return wrong
 
     def _hopeless(self, name: str, indices: Array, values: Array) -> bool:
@@ -120,26 +120,39 @@ class Draw:
         least = max(_HOPELESS_COUNT, _HOPELESS_SHARE * tolerance.exact.size)
         if self._rounds < 2 or tolerance.jumps:
             return False
-        return bool(tolerance.refuses(indices, values, self._bounds[name], _HOPELESS_FACTOR).sum() >= least)
+        return bool(tolerance.refuses(indices, values, _HOPELESS_FACTOR).sum() >= least)
 
     def _widen(self) -> Iterator[bool]:
         """Learn more about the tolerances, one stage at a time, the likeliest to help first."""
+        if self._floats and any(each.dtype not in INTEGERS for each in self._problem.outputs()):
+            for seed in range(ROUNDS, ROUNDS + _QUICK_ROUNDS):
+                self._add_slopes(seed, quick=True)
+                yield True
         self._count_terms()
         yield True
-        step = max(each.step for each in self._tolerances.values())
         for seed in range(ROUNDS):
-            far = self._perturbed(step, seed)
-            near = dict.fromkeys(far) if self._reference.rounds_inputs else self._perturbed(SLOPE_STEP, seed)
-            smooth: dict[str, Array] = dict.fromkeys(self._tolerances, 0.0)
-            for name in near.keys() & far.keys():
-                smooth[name] = 2 * step * self._tolerances[name].add_slope(near[name], far[name], step)
-            self._add_jumps(far, smooth)
+            smooth = self._add_slopes(seed, quick=False)
             yield True
-            self._add_jumps(self._perturbed(-step, seed), smooth)  # so that every tie is broken both ways
+            self._add_jumps(self._perturbed(-self._step, seed), smooth)  # so that every tie is broken both ways
             self._rounds += 1
             yield True
-        self._break_ties(step)
+        self._break_ties(self._step)
         yield True
+
+    @property
+    def _step(self) -> float:
+        return max(each.step for each in self._tolerances.values())
+
+    def _add_slopes(self, seed: int, quick: bool) -> dict[str, Array]:
+        """Run one round, and return the smooth part of each change. A `quick` one perturbs only the inputs."""
+        step, smooth = self._step, {}
+        far = self._perturbed(step, seed, quick)
+        near = dict.fromkeys(far) if self._reference.rounds_inputs else self._perturbed(SLOPE_STEP, seed, quick)
+        for name in near.keys() & far.keys():
+            smooth[name] = 2 * step * self._tolerances[name].add_slope(near[name], far[name], step, keep=not quick)
+        if not quick:
+            self._add_jumps(far, smooth)
+        return smooth
 
     def _add_jumps(self, run: Mapping[str, Array], smooth: Mapping[str, Array]) -> None:
         for name, values in run.items():
@@ -184,22 +197,21 @@ class Draw:
 
     def _copies(self, change: Callable[[Array], Array] | None = None) -> Arguments:
         """Return arguments that the reference may overwrite, with `change` applied to the floats."""
-        return {
-            name: np.array(change(value) if change and name in self._floats else value)
-            if isinstance(value, np.ndarray)
-            else value
-            for name, value in self._arguments.items()
+        arrays = {name: value for name, value in self._arguments.items() if isinstance(value, np.ndarray)}
+        return self._arguments | {
+            name: np.asarray(change(value)) if change and name in self._floats else value.copy()
+            for name, value in arrays.items()
         }
 
-    def _perturbed(self, size: float, seed: int) -> dict[str, Array]:
-        if not self._plain_arrays:
+    def _perturbed(self, size: float, seed: int, inputs_only: bool = False) -> dict[str, Array]:
+        if not (self._plain_arrays or inputs_only):
             perturbation = Perturbation(size, seed)
             with perturbation.arithmetic() as wrap:
                 arguments = {name: wrap(value) for name, value in self._copies(perturbation.of).items()}
                 if run := self._attempt(arguments):
                     return run
         run = self._attempt(self._copies(Perturbation(size, seed).of))
-        self._plain_arrays |= bool(run)  # this reference does not take a subclass of ndarray
+        self._plain_arrays |= bool(run) and not inputs_only  # this reference does not take a subclass of ndarray
         return run
 
     def _attempt(self, arguments: Arguments) -> dict[str, Array]:
@@ -217,6 +229,15 @@ class Draw:
 
     def _run(self, arguments: Arguments, deadline_s: float) -> dict[str, Converted]:
         return outputs_of(self._problem, self._reference(arguments, self._where, deadline_s))
+
+
+def empty_outputs(expected: Mapping[str, Expected]) -> list[str]:
+    """Return the names of the outputs that have no element with a value to compare with."""
+    return [name for name, each in expected.items() if each.undefined is not None and not anywhere(~each.undefined)]
+
+
+def _held(xp: ArrayModule, values: Array, operand: Operand) -> Array:
+    return xp.abs(values) <= FORMATS[operand.dtype].largest * (1 - _NEAR_OVERFLOW)
 
 
 def _precision(problem: UserProblem, output: Operand, random: bool) -> Precision:

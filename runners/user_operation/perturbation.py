@@ -18,6 +18,7 @@ from tilewright.kernels.dtypes import Array
 _EXACT = frozenset(
     {"maximum", "minimum", "fmax", "fmin", "clip", "absolute", "fabs", "negative", "positive", "copysign", "conjugate"}
 )
+_PERIOD = 131_071  # a prime. Longer arrays repeat the noise, which is much cheaper than drawing it
 _CONSTRUCTORS = ("arange", "linspace")
 
 
@@ -29,8 +30,12 @@ class Perturbation:
 
     def of(self, values: Array) -> Array:
         """Return a perturbed copy of float64 values."""
-        noise = self._generator.random(values.shape, dtype="float32") - np.float32(0.5)
-        return values + values * noise * (math.sqrt(12) * self._size)
+        factors = 1 + (self._generator.random(min(values.size, _PERIOD)) - 0.5) * (math.sqrt(12) * self._size)
+        flat, result = values.ravel(), np.empty(values.size)
+        for start in range(0, flat.size, _PERIOD):
+            part = flat[start : start + _PERIOD]
+            np.multiply(part, factors[: part.size], out=result[start : start + _PERIOD])
+        return result.reshape(values.shape)
 
     def rounded(self, result: Array) -> Array:
         """Perturb the elements that f32 cannot hold. The others are exact, like counts and indices kept as floats."""

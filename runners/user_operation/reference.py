@@ -11,7 +11,7 @@ from tilewright.kernels.dtypes import INTEGERS, Array, ArrayModule, size_of
 from tilewright.kernels.reference import Case, Expected
 from tilewright.kernels.user_problem import UserProblem
 from tilewright.kernels.user_reference import UserProblemReference
-from tilewright.runners.user_operation.draw import Draw, to_host
+from tilewright.runners.user_operation.draw import Draw, empty_outputs, to_host
 from tilewright.runners.user_operation.functions import UserFunction
 from tilewright.runners.user_operation.results import Mismatch, converted
 
@@ -73,12 +73,13 @@ class UserReference(UserProblemReference):
         # Whole numbers that were generated as floats are labels or masks, which no rounding touches.
         exact = frozenset(name for name in self._generated_names if (arrays[name] % 1 == 0).all())
         draw = Draw(problem, reference, self._numbers() | arrays, exact, random, self._where, self._deadline_s)
-        if random and self._tuned and (empty := draw.undefined_outputs()):
+        expected = draw.expected(xp)
+        if random and self._tuned and (empty := empty_outputs(expected)):
             reference.blame(
                 f"gave no finite value that {empty[0]} can hold, {self._where}, so nothing could be checked; "
                 "use `generate` for inputs that must not be any number"
             )
-        return draw.expected(xp)
+        return expected
 
     def _numbers(self) -> dict[str, Any]:
         """Return the sizes and scalars. Where f64 results would show it, a scalar is rounded as the kernel gets it."""

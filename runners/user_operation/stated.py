@@ -24,7 +24,7 @@ from tilewright.runners.compile.in_process import binary_of
 from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.steps import REFERENCE, Step, nested_step
-from tilewright.runners.user_operation.draw import Draw, to_host
+from tilewright.runners.user_operation.draw import Draw, empty_outputs, to_host
 
 _SLACK_BYTES = 2**16  # after each buffer, so that a small overrun by the stated config harms nothing
 _COMPILE_S = 90.0
@@ -93,9 +93,8 @@ class StatedReference(UserProblemReference):
         if self._config:
             arrays = {name: np.array(to_host(values)) for name, values in inputs.items()}
             draw = Draw(self.problem, self._config, arrays, frozenset(), True, "", self._deadline_s)
-            if empty := draw.undefined_outputs():
+            if empty := empty_outputs(expected := draw.expected(xp)):
                 self._config.blame(f"gave no finite value in {empty[0]}, so nothing could be compared")
-            expected = draw.expected(xp)
         outputs = (each for each in self.problem.outputs() if each.name in self._stated.answers)
         return expected | {each.name: _answer(self._stated.answers[each.name], each, xp) for each in outputs}
 

@@ -4,18 +4,20 @@ docs/internals/users-operations.md derives the bound, and gives its limits.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from tilewright.kernels import bounds
-from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array
+from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array, ArrayModule
 
 ROUNDS = 8
 SLOPE_STEP = 2.0**-40  # so small that only an exact tie jumps, yet far above float64's own rounding
 LEAST_TERMS = 16  # stands for the few roundings and the fast `exp` of even an elementwise kernel
 
 _UNDERFLOW = 2.0**46  # an intermediate that underflows may still be multiplied by a large input
+_BLOCK = 2**14  # elements, whose temporaries stay in the cache
 _JUMP_TERMS = 1024
 _LEAST_STEP = 2.0**-36  # in f64, where a kernel's own error is below `SLOPE_STEP`
 
@@ -40,7 +42,7 @@ class Tolerance:
     def __init__(self, exact: Array, dtype: str, precision: Precision) -> None:
         self.exact, self._dtype, self._precision = exact, dtype, precision
         self.terms = LEAST_TERMS
-        self._squared_slopes: Array = 0.0
+        self._squared_slopes: Array | None = None  # summed over the rounds
         # Where a perturbed run jumped to another value: the extremes, and whether a third value was seen.
         self._lowest = self._highest = exact
         self._several: Array | None = None
@@ -55,32 +57,53 @@ class Tolerance:
         """Whether a perturbed run has shown a discontinuity."""
         return self._several is not None
 
+    def least_bound(self, xp: ArrayModule, exact: Array) -> Array:
+        """Return the part of the bound that follows from finite values of the reference alone."""
+        if self._dtype in INTEGERS:
+            return xp.zeros((), "float64")
+        form, bound = FORMATS[self._dtype], xp.abs(exact)
+        ulp, underflow = 2 * form.roundoff, 2.0 ** FORMATS[self._precision.sums].min_exponent * _UNDERFLOW
+        bound *= self._precision.error(self.terms) + ulp
+        bound += underflow + 2.0**form.min_exponent * ulp
+        return bound
+
     def bound(self) -> Array:
         """Return how far each element may lie from the reference, or from a value that it jumps to."""
         if self._dtype in INTEGERS:
             return np.zeros((), "float64")
-        error, floor = self._precision.error(self.terms), 2.0 ** FORMATS[self._precision.sums].min_exponent * _UNDERFLOW
-        form, magnitude = FORMATS[self._dtype], np.abs(self.exact)
-        floor += 2.0**form.min_exponent * 2 * form.roundoff
-        bound = magnitude * (error + 2 * form.roundoff)  # the second term is one unit in the last place
-        bound += floor + error * np.sqrt(self._squared_slopes / ROUNDS)
-        bound[~np.isfinite(magnitude)] = 0.0
+        bound = np.empty(self.exact.size)
+        for block in _blocks(bound.size):
+            bound[block] = self._bound_at(block)
+        return bound.reshape(self.exact.shape)
+
+    def _bound_at(self, where: Array | slice) -> Array:
+        bound = self.least_bound(np, exact := self.exact.ravel()[where])
+        if self._squared_slopes is not None:
+            bound += self._precision.error(self.terms) / math.sqrt(ROUNDS) * np.sqrt(self._squared_slopes[where])
+        bound[~np.isfinite(exact)] = 0.0
         return bound
 
-    def add_slope(self, near: Array | None, far: Array, step: float) -> Array:
-        """Take in two runs with the same noise, of sizes `SLOPE_STEP` and `step`, and return the slope.
+    def add_slope(self, near: Array | None, far: Array, step: float, keep: bool) -> Array:
+        """Take in two runs with the same noise, of sizes `SLOPE_STEP` and `step`, and return the slope to `keep`.
 
         A discontinuity lies between the exact run and `near`, or between `near` and `far`, but hardly in both. So the
         lesser of the two slopes is that of the smooth part. Without `near`, a jump counts as a slope.
         """
         if self._dtype in INTEGERS:
             return 0.0
-        slope = np.abs(far - (self.exact if near is None else near)) / step
-        if near is not None:
-            slope = np.fmin(slope, np.abs(near - self.exact) / SLOPE_STEP)
-        slope[~np.isfinite(slope)] = 0.0
-        self._squared_slopes = self._squared_slopes + np.minimum(slope, 1e150) ** 2
-        return slope
+        if self._squared_slopes is None:
+            self._squared_slopes = np.zeros(self.exact.size)
+        exact, kept = self.exact.ravel(), np.empty(self.exact.size * keep)
+        for block in _blocks(exact.size):
+            middle = exact[block] if near is None else near.ravel()[block]
+            slope = np.abs(far.ravel()[block] - middle) / step
+            if near is not None:
+                np.fmin(slope, np.abs(middle - exact[block]) / SLOPE_STEP, out=slope)
+            slope[~(slope < 1e150)] = 0.0
+            self._squared_slopes[block] += slope * slope
+            if keep:
+                kept[block] = slope
+        return kept.reshape(self.exact.shape) if keep else 0.0
 
     def add_jumps(self, values: Array, smooth: Array = 0.0) -> None:
         """Take in the values of a perturbed run that lie further off than the bound and its `smooth` change."""
@@ -96,18 +119,22 @@ class Tolerance:
         np.minimum(self._lowest, values, out=self._lowest, where=jumped)
         np.maximum(self._highest, values, out=self._highest, where=jumped)
 
-    def refuses(self, indices: Array, got: Array, bound: Array, slack: float = 1.0) -> Array:
+    def refuses(self, indices: Array, got: Array, slack: float = 1.0) -> Array:
         """Return which of the values, found at these flat indices, are wrong by what is known so far."""
         exact, lowest, highest = (each.ravel()[indices] for each in (self.exact, self._lowest, self._highest))
         between = (lowest <= got) & (got <= highest) & (self._several is not None and self._several.ravel()[indices])
         if self._dtype in INTEGERS:
             return ~(between | (got == exact) | (got == lowest) | (got == highest))
-        bound = bound.ravel()[indices] * slack
+        bound = self._bound_at(indices) * slack
         accepted = between | (np.abs(got - exact) <= bound)
         for other in (lowest, highest):
             own = bounds.storing(np, other, self._dtype) + self._precision.error(self.terms) * np.abs(other)
             accepted |= (other != exact) & (np.abs(got - other) <= bound + own)
         return ~accepted
+
+
+def _blocks(size: int) -> Iterator[slice]:
+    return (slice(start, start + _BLOCK) for start in range(0, size, _BLOCK))
 
 
 def _beyond(values: Array, centre: Array, reach: Array) -> Array:

@@ -68,7 +68,10 @@ class Prober:
 
     def __init__(self, candidate: Candidate, problem: Problem, device: Device, seed: int = 0) -> None:
         self._candidate, self._problem, self._device, self._seed = candidate, problem, device, seed
-        self._claims, self._budget = Claims(candidate, problem, device), _BUDGETS[device.kind]
+        self._claims, self._budget = (
+            Claims(candidate, problem, device),
+            _BUDGETS["cpu" if reference_of(problem).on_host else device.kind],
+        )
 
     def probes(self) -> list[Probe]:
         """The probes, smallest first, since most faults show at once."""
