@@ -93,6 +93,10 @@ class Reference(ABC, Generic[P]):
         """The sizes that probes vary, each with its longest length, or with the only values to try."""
         return {name: max(_LONGEST, min(getattr(self.problem, name), 8 * _LONGEST)) for name in self.problem.sizes}
 
+    def affordable(self) -> bool:
+        """Whether this problem's reference is quick enough for a probe."""
+        return True
+
     def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterable[Mapping[str, int]]:
         """Shapes to probe beyond the derived ones, given the kernel's tile lengths along each size."""
         return ()

@@ -5,8 +5,8 @@ needs them, and then serve every later config. The verdict is the same as if all
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial, reduce
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -17,6 +17,7 @@ from tilewright.kernels.problem import Operand
 from tilewright.kernels.reference import Expected
 from tilewright.kernels.user_problem import UserProblem
 from tilewright.runners.faults import Fault
+from tilewright.runners.user_operation.indices import IndexOutput
 from tilewright.runners.user_operation.perturbation import Perturbation, tilted
 from tilewright.runners.user_operation.results import Converted, Mismatch, outputs_of
 from tilewright.runners.user_operation.tolerance import LEAST_TERMS, ROUNDS, SLOPE_STEP, Precision, Tolerance
@@ -27,6 +28,7 @@ _DRIFT, _DRIFT_OF_EQUAL_TERMS, _DRIFT_OF_MATRIX_UNITS = 1 / 128, 1 / 6, 1 / 4
 _QUICK_ROUNDS = 4
 _PERTURBED_SLOWDOWN = 10
 _NEAR_OVERFLOW = 2.0**-10  # so near a type's largest number, a right result may round to infinity
+_TIE_STEPS = 4  # the most by which two perturbed values move against each other
 _TINY = 2.0**-500
 # After two rounds, this many elements that are this far off cannot all be bad luck, so no more rounds are run.
 _HOPELESS_COUNT, _HOPELESS_SHARE, _HOPELESS_FACTOR = 8, 0.05, 100.0
@@ -76,6 +78,7 @@ class Draw:
             for each in problem.outputs()
         }
         self._stages, self._stage, self._rounds = self._widen(), 0, 0
+        self._ties_broken = False
         self._shown = dict.fromkeys(self._tolerances, 0)  # the stage of each bound that the checks have
 
     def _undefined(self, operand: Operand) -> Array:
@@ -106,12 +109,23 @@ class Draw:
         wrong = np.ones(indices.size, "bool")
         while True:
             wrong[wrong] = self._tolerances[name].refuses(indices[wrong], values[wrong])
+            if as_index := self._as_index(name):
+                wrong = ~as_index.ties(indices, values)
+                if (repeated := as_index.repeats(indices, values)).any():
+                    return wrong | repeated
             if not wrong.any() or self._hopeless(name, indices[wrong], values[wrong]) or not next(self._stages, False):
                 break
             self._stage += 1
         if self._shown[name] != self._stage:
             bound[...], self._shown[name] = xp.asarray(self._tolerances[name].bound()), self._stage
         return wrong
+
+    def _as_index(self, name: str) -> IndexOutput | None:
+        tolerance = self._tolerances[name]
+        if not (tolerance.jumps and self._ties_broken and tolerance.exact.dtype.kind in "iu"):
+            return None
+        keys = (self._arguments[each] for each in self._floats)
+        return IndexOutput.find(tolerance.exact, tolerance.alternatives, keys, _TIE_STEPS * self._step)
 
     def _hopeless(self, name: str, indices: Array, values: Array) -> bool:
         if np.isnan(values).any():
@@ -129,6 +143,9 @@ class Draw:
                 self._add_slopes(seed, quick=True)
                 yield True
         self._count_terms()
+        # An integer is wrong or has jumped, so its ties come first. A float's jumps show only beyond its final bound.
+        if integers := [each.name for each in self._problem.outputs() if each.dtype in INTEGERS]:
+            self._break_ties(self._step, integers)
         yield True
         for seed in range(ROUNDS):
             smooth = self._add_slopes(seed, quick=False)
@@ -136,7 +153,7 @@ class Draw:
             self._add_jumps(self._perturbed(-self._step, seed), smooth)  # so that every tie is broken both ways
             self._rounds += 1
             yield True
-        self._break_ties(self._step)
+        self._break_ties(self._step, list(self._tolerances))
         yield True
 
     @property
@@ -158,7 +175,7 @@ class Draw:
         for name, values in run.items():
             self._tolerances[name].add_jumps(values, smooth.get(name, 0.0))
 
-    def _break_ties(self, step: float) -> None:
+    def _break_ties(self, step: float, names: Collection[str]) -> None:
         """Find the first and the last of many equal values, which random noise would miss, equal zeros included.
 
         A zero has no rounding error, so an element that changes when all zeros are raised alike keeps its value.
@@ -167,13 +184,19 @@ class Draw:
         def raised(values: Array) -> Array:
             return np.where(values == 0, _TINY, values)
 
-        level = self._attempt(self._copies(raised))
-        for size in (step, -step):
-            self._add_jumps(self._attempt(self._copies(partial(tilted, size=size))), {})
-            run = self._attempt(self._copies(lambda values, size=size: tilted(raised(values), size)))  # type: ignore[misc]
-            for name in run.keys() & level.keys():
-                exact = self._tolerances[name].exact
-                self._tolerances[name].add_jumps(np.where(level[name] == exact, run[name], exact))
+        def outputs(*changes: Callable[[Array], Array]) -> dict[str, Array]:
+            run = self._attempt(self._copies(lambda values: reduce(lambda own, change: change(own), changes, values)))
+            return {name: run[name] for name in names if name in run}
+
+        self._ties_broken, tilts = True, [partial(tilted, size=size) for size in (step, -step)]
+        for tilt in tilts:
+            self._add_jumps(outputs(tilt), {})
+        if any((self._arguments[name] == 0).any() for name in self._floats):
+            level = outputs(raised)
+            for change in (*tilts, Perturbation(step, ROUNDS).of, Perturbation(-step, ROUNDS).of):
+                for name, values in outputs(raised, change).items():
+                    exact = self._tolerances[name].exact
+                    self._tolerances[name].add_jumps(np.where(level.get(name) == exact, values, exact))
 
     def _count_terms(self) -> None:
         """Measure on how many input elements an output element depends, by how far a few NaNs spread."""

@@ -12,6 +12,7 @@ from tilewright.runners.backends.base import Backend, Baseline
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.user_operation.baseline import user_baseline
 from tilewright.runners.user_operation.functions import UserFunction
+from tilewright.runners.user_operation.pace import Pace
 from tilewright.runners.user_operation.reference import Functions, UserReference
 from tilewright.runners.user_operation.stated import StatedConfig, StatedReference
 
@@ -35,6 +36,7 @@ class UserOperation:
                 UserFunction(reference, "the reference", _LOADING_S),
                 UserFunction(generate, "the generator of inputs", _LOADING_S) if generate else None,
                 single_scalars={text.strip() for launch in kernel.launch for text in launch.args},
+                pace=Pace(tuned),
             )
 
     def reference_of(self, problem: Problem) -> Reference[Any]:

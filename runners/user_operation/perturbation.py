@@ -6,6 +6,7 @@ Monte Carlo arithmetic.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,8 @@ from tilewright.kernels.dtypes import Array
 _EXACT = frozenset(
     {"maximum", "minimum", "fmax", "fmin", "clip", "absolute", "fabs", "negative", "positive", "copysign", "conjugate"}
 )
+# In float64 too these reach a round number long before the true function does.
+_SATURATING = re.compile(r"tanh|erfc?|exp|expm1|expit|ndtr|cosh?|.*\(vectorized\)")
 _PERIOD = 131_071  # a prime. Longer arrays repeat the noise, which is much cheaper than drawing it
 _CONSTRUCTORS = ("arange", "linspace")
 
@@ -37,10 +40,6 @@ class Perturbation:
             np.multiply(part, factors[: part.size], out=result[start : start + _PERIOD])
         return result.reshape(values.shape)
 
-    def rounded(self, result: Array) -> Array:
-        """Perturb the elements that f32 cannot hold. The others are exact, like counts and indices kept as floats."""
-        return np.where(result.astype("float32") == result, result, self.of(result))
-
     @contextmanager
     def arithmetic(self) -> Iterator[Callable[[Any], Any]]:
         """Yield a function that makes an array perturb all that is computed from it.
@@ -48,7 +47,7 @@ class Perturbation:
         Positions and grids are built inside a reference, so within the block `np.arange` and `np.linspace` give
         such arrays too. Nothing else in a worker runs meanwhile.
         """
-        wrap = _wrapper(self.rounded)
+        wrap = _wrapper(self.of)
         originals = {name: getattr(np, name) for name in _CONSTRUCTORS}
         for name, original in originals.items():
             setattr(np, name, lambda *args, _original=original, **options: wrap(_original(*args, **options)))
@@ -64,7 +63,7 @@ def tilted(values: Array, size: float) -> Array:
     return values + np.abs(values) * np.linspace(0, size, values.size).reshape(values.shape)
 
 
-def _wrapper(rounded: Callable[[Array], Array]) -> Callable[[Any], Any]:
+def _wrapper(perturbed: Callable[[Array], Array]) -> Callable[[Any], Any]:
     def wrap(value: Any) -> Any:
         return value.view(Perturbed) if type(value) is np.ndarray else value
 
@@ -77,15 +76,26 @@ def _wrapper(rounded: Callable[[Array], Array]) -> Callable[[Any], Any]:
             options = {name: plain(value) for name, value in options.items()}
             if targets:
                 options["out"] = tuple(map(plain, targets))
-            result = getattr(ufunc, method)(*map(plain, operands), **options)
+            operands = tuple(map(plain, operands))
+            # Adding 1e-20 to 1 gives a round number, but not an exact one.
+            sums = method == "__call__" and ufunc in (np.add, np.subtract)
+            exact = _in_f32(operands[0]) & _in_f32(operands[1]) if sums else not _SATURATING.fullmatch(ufunc.__name__)
+            result = getattr(ufunc, method)(*operands, **options)
             if isinstance(result, np.ndarray) and ufunc.__name__ not in _EXACT and _holds_floats(result):
-                result[...] = rounded(result.astype("float64", copy=False))
+                values = result.astype("float64", copy=False)
+                np.copyto(result, perturbed(values), where=~(_in_f32(values) & exact) & options.get("where", True))
             return targets[0] if len(targets) == 1 else wrap(result)
 
         def __array_function__(self, *call: Any) -> Any:
             return wrap(super().__array_function__(*call))
 
     return wrap
+
+
+def _in_f32(values: Any) -> Array:
+    """Return which elements f32 can hold. Such results are taken as exact, like counts and indices kept as floats."""
+    values = np.asarray(values)
+    return values.astype("float32") == values if values.dtype == "float64" else np.True_
 
 
 def _holds_floats(array: Array) -> bool:

@@ -1,11 +1,13 @@
 """The reference of a user's operation as the checks use it, from the functions that came with its kernel."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tilewright.kernels import bounds
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import INTEGERS, Array, ArrayModule, size_of
 from tilewright.kernels.reference import Case, Expected
@@ -13,8 +15,10 @@ from tilewright.kernels.user_problem import UserProblem
 from tilewright.kernels.user_reference import UserProblemReference
 from tilewright.runners.user_operation.draw import Draw, empty_outputs, to_host
 from tilewright.runners.user_operation.functions import UserFunction
+from tilewright.runners.user_operation.pace import Pace
 from tilewright.runners.user_operation.results import Mismatch, converted
 
+_LONG_SUM = 256
 _MODEST_INTEGER = 1000  # so that ordinary sums and products of wide integers do not overflow
 
 
@@ -23,6 +27,7 @@ class Functions:
     reference: UserFunction
     generate: UserFunction | None
     single_scalars: Collection[str]  # those that the kernel is given as f32
+    pace: Pace
 
 
 class UserReference(UserProblemReference):
@@ -37,6 +42,8 @@ class UserReference(UserProblemReference):
     def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
         drawn = dict(super().inputs(case, draws))
         for each in self.problem.inputs():
+            if case in self.order_free_cases() and each.dtype not in INTEGERS:
+                drawn[each.name] = draws.integers(each.shape, 2)
             if case.kind == "random" and each.dtype in INTEGERS and size_of(each.dtype) >= 4:
                 values = draws.integers(each.shape, _MODEST_INTEGER)
                 drawn[each.name] = abs(values) if each.dtype.startswith("u") else values
@@ -64,6 +71,20 @@ class UserReference(UserProblemReference):
         self._generated_names |= arrays.keys()
         return arrays
 
+    def affordable(self) -> bool:
+        return self._functions.pace.allows(self.problem)
+
+    def order_free_cases(self) -> tuple[Case, ...]:
+        return (Case("exact"),)
+
+    def order_slack(self, case: Case) -> float:
+        """Only a reduction has an order. A narrow output has no slack, which would multiply its rounding too."""
+        inputs, outputs = self.problem.inputs(), self.problem.outputs()
+        if case in self.order_free_cases() or any(each.dtype not in ("f32", "f64") for each in outputs):
+            return 1.0
+        read, written = (max((math.prod(each.shape) for each in own), default=1) for own in (inputs, outputs))
+        return bounds.order_slack(read // written) if read > _LONG_SUM * written else 1.0
+
     def free_inputs(self) -> tuple[str, ...]:
         return tuple(each.name for each in self.problem.inputs() if each.name not in self._generated_names)
 
@@ -72,7 +93,9 @@ class UserReference(UserProblemReference):
         arrays = {name: to_host(values).reshape(problem.shape(name)) for name, values in inputs.items()}
         # Whole numbers that were generated as floats are labels or masks, which no rounding touches.
         exact = frozenset(name for name in self._generated_names if (arrays[name] % 1 == 0).all())
-        draw = Draw(problem, reference, self._numbers() | arrays, exact, random, self._where, self._deadline_s)
+        where = self._where + f", with the inputs of the check {case.kind!r}" * (not random)
+        draw = Draw(problem, reference, self._numbers() | arrays, exact, random, where, self._deadline_s)
+        self._functions.pace.note(problem, reference.last_call_s)
         expected = draw.expected(xp)
         if random and self._tuned and (empty := empty_outputs(expected)):
             reference.blame(

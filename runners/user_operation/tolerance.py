@@ -57,6 +57,11 @@ class Tolerance:
         """Whether a perturbed run has shown a discontinuity."""
         return self._several is not None
 
+    @property
+    def alternatives(self) -> tuple[Array, Array]:
+        """The lowest and the highest value that each element has jumped to."""
+        return self._lowest, self._highest
+
     def least_bound(self, xp: ArrayModule, exact: Array) -> Array:
         """Return the part of the bound that follows from finite values of the reference alone."""
         if self._dtype in INTEGERS:

@@ -46,7 +46,7 @@ def verify(tuned: BoundKernel, probes: Sequence[Probe], bind: Callable[[Probe], 
         repeated_us = min(repeated_us, tuned.time_us)
     errors = tuned.operands.errors(outputs)
     del outputs
-    _run_probes(tuned, probes[:_EARLY_PROBES], bind)
+    probed = _run_probes(tuned, probes[:_EARLY_PROBES], bind)
     _change_every_input(tuned)
     unseen_us = []
     for case in others:
@@ -55,11 +55,11 @@ def verify(tuned: BoundKernel, probes: Sequence[Probe], bind: Callable[[Probe], 
     errors = worst_errors(tuned, errors)
     if min(unseen_us, default=math.inf) > _REMEMBERING * repeated_us:
         time_on_new_inputs(tuned)
-    _run_probes(tuned, probes[_EARLY_PROBES:], bind)
-    if not any(probe.changes for probe in probes):
+    probed += _run_probes(tuned, probes[_EARLY_PROBES:], bind)
+    if not any(probe.changes for probe in probed):
         _change_each_input(tuned)
-    _draw_more_values(tuned, others, probes)
-    sizes = [f"{len(probes)} other sizes"] if probes else []
+    _draw_more_values(tuned, others, probed)
+    sizes = [f"{len(probed)} other sizes"] if probed else []
     return Verified([*tuned.checks(), *sizes], repeatable, errors.relative if errors else None)
 
 
@@ -92,14 +92,19 @@ def time_on_new_inputs(bound: BoundKernel) -> None:
     raise Fault("wrong", message, NEW_INPUTS)
 
 
-def _run_probes(tuned: BoundKernel, probes: Sequence[Probe], bind: Callable[[Probe], BoundKernel]) -> None:
+def _run_probes(tuned: BoundKernel, probes: Sequence[Probe], bind: Callable[[Probe], BoundKernel]) -> list[Probe]:
+    """Run the probes whose reference is affordable, and return them."""
+    probed = []
     for probe in probes:
-        bound = bind(probe)
+        if not (bound := bind(probe)).operands.reference.affordable():
+            continue
+        probed.append(probe)
         for case in probe.cases(bound.operands.reference):
             bound.run(case)
         if probe.changes:
             _change_each_input(bound)
         tuned.passed |= bound.passed
+    return probed
 
 
 def _change_every_input(tuned: BoundKernel) -> None:

@@ -62,6 +62,16 @@ KERNEL void gelu(GLOBAL const dtype* x, GLOBAL dtype* y, int rows, int cols) {
 #endif
 }
 
+KERNEL void softplus(GLOBAL const dtype* x, GLOBAL dtype* y, int rows, int cols) {
+  EACH_ELEMENT
+  const float value = to_real(x[i]);
+#if OVERFLOWS
+  y[i] = from_real(log(1 + exp(value)));
+#else
+  y[i] = from_real(value > 20 ? value : log1p(exp(value)));
+#endif
+}
+
 KERNEL void momentum(GLOBAL dtype* x, GLOBAL dtype* v, GLOBAL dtype* g, int rows, int cols, float rate) {
   EACH_ELEMENT
   const float old = to_real(v[i]), next = fma(0.9f, old, to_real(g[i]));

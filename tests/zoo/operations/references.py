@@ -65,6 +65,10 @@ def gelu(x):
     return 0.5 * x * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))
 
 
+def softplus(x):
+    return np.log(1 + np.exp(x))
+
+
 def momentum(x, v, g, rate):
     v = 0.9 * v + g
     return x - rate * v, v

@@ -189,6 +189,8 @@ FUNCTION int place_of_largest(GLOBAL const dtype* x, int cols, int but) {
   for (int col = 0; col < cols; col++) {
 #if LAST_OF_EQUALS
     if (col != but && X(col) >= X(best)) best = col;
+#elif SCRAMBLED
+    if (col != but && (X(col) > X(best) || (X(col) == X(best) && col * 37 % 101 > best * 37 % 101))) best = col;
 #elif ABOVE_ZERO
     if (col != but && X(col) > fmax(X(best), 0.0f)) best = col;
 #elif COMPARES_IN_F16

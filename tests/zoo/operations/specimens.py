@@ -38,6 +38,7 @@ OPERATIONS = {
     "stencil": operation(ELEMENTS, {"x": "dtype[rows + 2, cols + 2]"}, Y, (64, 64)),
     "convolve": operation(ELEMENTS, {"x": "dtype[rows, cols + taps - 1]", "w": "dtype[taps]"}, Y, (4, 500, 5)),
     "gelu": operation(ELEMENTS, X, Y, (8, 512)),
+    "softplus": operation(ELEMENTS, X, Y, (8, 512)),
     "momentum": operation(ELEMENTS, dict.fromkeys("xvg", MATRIX), dict.fromkeys("xv", MATRIX), scalars={"rate": 0.01}),
     "rotate": operation(
         ELEMENTS, {"x": "dtype[rows, 2 * cols]"}, {"y": "dtype[rows, 2 * cols]"}, (256, 32), entry="rotate_pairs"
@@ -128,6 +129,7 @@ stencil ONE_PAST writes one element too many on ragged widths
 convolve FLIPPED flips the filter
 convolve ODD_TAPS_ONLY drops the last of an even number of taps
 gelu BY_TANH is the tanh approximation
+softplus OVERFLOWS overflows in exp
 gelu CLAMPED clamps at 1,000
 momentum OLD_VELOCITY steps by the old velocity
 momentum CLEARS_GRADIENT clears an input
@@ -158,12 +160,14 @@ scan BLOCKED scans in blocks
 scan SERIAL scans serially
 argmax LAST_OF_EQUALS gives the last of equal maxima
 argmax MIDDLE_OF_EQUALS gives the middle one of equal maxima
+top_two SCRAMBLED takes equal values in no particular order
 top_two LAST_OF_EQUALS gives the last of equal values first
 quantise BY_RECIPROCAL multiplies by a reciprocal, and rounds ties away from 0
 stencil BY_DIFFERENCES adds differences from the centre
 convolve BACKWARDS runs over the taps backwards, fused
 gelu BY_ERF loses digits in 1 + erf(x), as the reference does
 gelu BY_ERFC avoids that by erfc
+softplus BY_LOG1P is more accurate than its reference, by log1p
 momentum FUSED uses fused multiply-adds
 rotate BY_EXP takes its frequencies from exp
 scatter_add ATOMIC adds floats atomically
