@@ -9,8 +9,11 @@ from tilewright.cli.connection import connect, remote_server
 from tilewright.cli.terminal import out, plain, print_json, say, table
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device
+from tilewright.kernels.languages import user_family
+from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.fleet import Environment
 from tilewright.protocol.jobs import Job
+from tilewright.protocol.lookups import Answer
 
 _FAILURES_SHOWN = 20
 _LARGEST_PAGE = 1000
@@ -34,6 +37,7 @@ def look_up(
     server: str | None,
     as_json: bool,
     check: bool = False,
+    kernel: KernelSpec | None = None,
 ) -> int:
     with connect(server := remote_server(server)) as api:
         if check:
@@ -42,6 +46,7 @@ def look_up(
             answers = checked_answers(api, problems, asked, here=not server)
         else:
             answers = all_answers(api, problems, **asked)
+    answers = [_against_file(answer, kernel) for answer in answers] if kernel else answers
     for answer in answers:
         if answer.reason and not as_list:
             say(answer.reason)
@@ -56,6 +61,14 @@ def look_up(
     elif answers[0].best:
         results.print_best(problems[0], answers[0].best)
     return 0 if all(answer.best for answer in answers) else 1
+
+
+def _against_file(answer: Answer, kernel: KernelSpec) -> Answer:
+    """Mark a result as stale if the kernel's files have changed since, which the service cannot know."""
+    if not (best := answer.best) or best.stale or best.kernel_digest == user_family(kernel, answer.problem).digest:
+        return answer
+    stale = {"stale": True, "stale_reason": f"the source, file or reference of {kernel.name} has changed"}
+    return answer.model_copy(update={"best": best.model_copy(update=stale)})
 
 
 def list_jobs(state: Any, limit: int, server: str | None, as_json: bool) -> None:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,14 @@ from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.t1 import reader as t1
 from tilewright.kernels.user_signature import Signature, signatures_from
 from tilewright.kernels.user_spec import KernelSpec
+from tilewright.protocol.errors import ServiceError
+from tilewright.protocol.settings import Settings
 from tilewright.service.workloads import Counted, Options, Workload
 
 EXAMPLE = "gemm m=512 n=512 k=512 dtype=f32"
 
 
-def wanted(words: Sequence[str], path: Path | None, options: Options, kernel: KernelSpec | None = None) -> Workload:
+def wanted(words: Sequence[str], path: Path | None, options: Options) -> Workload:
     """Return the problems that a command is about: those of a workload file, or the one that was typed."""
     if words and path:
         raise InvalidInput("give either a problem or --workload, not both")
@@ -40,12 +42,17 @@ def read_t1(path: Path, reference_config: str | None) -> t1.T1Input:
     return read
 
 
-def users_operations(kernel: KernelSpec | None, server: str | None) -> AbstractContextManager[None]:
+def users_operations(
+    kernel: KernelSpec | None, server: str | None, needs_service: bool = True
+) -> AbstractContextManager[None]:
     """Let problems name the operation of a kernel file or, with no file, one that the service knows."""
 
     def stored() -> list[Signature]:
-        with connect(remote_server(server)) as api:
+        if not (url := remote_server(server)) and not Settings().database_file.exists():
+            return []
+        with suppress(*[] if needs_service else [ServiceError]), connect(url) as api:
             return api.signatures()
+        return []
 
     return signatures_from(kernel.signatures if kernel else stored)
 

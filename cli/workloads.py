@@ -10,6 +10,7 @@ from typing import IO
 
 from tilewright.cli.terminal import err, out, plain, print_json, say, table
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.user_spec import KernelSpec
 from tilewright.service import workloads
 from tilewright.service.workloads import Options, Workload
 from tilewright.service.workloads.entry import Style, token_counts
@@ -28,13 +29,16 @@ def options_from(
     tensor_parallel: int | None,
     style: Style | None,
     columns: Sequence[str] | None,
+    kernel: KernelSpec | None = None,
 ) -> Options:
     """Return the reader's options from the flags as they were typed."""
     if wrong := [each for each in columns or () if "=" not in each]:
         raise InvalidInput(f"--column takes TITLE=FIELD or TITLE=ignore, not {wrong[0][:60]!r}")
     mapping = dict(each.rsplit("=", 1) for each in columns or ())
     counts = () if tokens is None else token_counts(tokens)
-    return Options(dtype, counts, context, batch, tensor_parallel, style, mapping)
+    return Options(
+        dtype, counts, context, batch, tensor_parallel, style, mapping, kernel.signatures() if kernel else ()
+    )
 
 
 def read(path: Path, options: Options | None = None) -> Workload:

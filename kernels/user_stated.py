@@ -7,6 +7,10 @@ from pydantic import Field
 from tilewright.kernels.user_types import Identifier, Table, Value
 
 MAX_DATA_BYTES = 12 * 2**20  # in base 64, all of a kernel's data stays within the limit of a request's body
+WEAKER_VERDICT = (
+    "the verdict is weaker than usual: with no reference function, configs were compared only with a stated config or "
+    "stated values, at one size and on one kind of input"
+)
 
 
 class Fill(Table):

@@ -152,7 +152,11 @@ def tune(
         given = dict(options) | dict(options.budget) | {"configs": [{"kernel": owner, "config": config_from(config)}]}
         options = job_options(**{name: value for name, value in given.items() if name != "budget"})
     token_range = bounds(tokens or "")
-    reading = options_from(dtype, None if token_range else tokens, context, batch, tensor_parallel, style, columns)
+    reading = options_from(
+        dtype, None if token_range else tokens, context, batch, tensor_parallel, style, columns, options.kernel
+    )
+    if options.kernel and words and "=" in words[0].split(" ")[0] and not any(each.startswith("op=") for each in words):
+        words = [options.kernel.op, *words]
     with signatures_from(options.kernel.signatures if options.kernel else tuple):
         problems, ranges = with_ranges(words or [], workload, reading, token_range)
     name = name or (workload.name if workload else str(ranges[0]) if ranges else None)
@@ -171,13 +175,18 @@ def show_workload(
     tensor_parallel: TensorParallel = None,
     style: Style = None,
     columns: Columns = None,
+    kernel: Annotated[Path | None, option("FILE.toml", "For a table of an operation that was never tuned.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the problems in a file, with how often each is called."""
     from tilewright.cli import workloads
+    from tilewright.cli.words import users_operations
+    from tilewright.kernels.user_spec import KernelSpec
 
-    reading = workloads.options_from(dtype, tokens, context, batch, tensor_parallel, style, columns)
-    workloads.show(workloads.read_aloud(file, reading), as_json)
+    spec = KernelSpec.read(kernel) if kernel else None
+    reading = workloads.options_from(dtype, tokens, context, batch, tensor_parallel, style, columns, spec)
+    with users_operations(spec, server=None, needs_service=False):
+        workloads.show(workloads.read_aloud(file, reading), as_json)
 
 
 @app.command()
@@ -215,11 +224,11 @@ def best(
         "exact": exact,
         "queue_misses": queue,
     }
-    reading = options_from(dtype, tokens, context, batch, tensor_parallel, style, columns)
+    reading = options_from(dtype, tokens, context, batch, tensor_parallel, style, columns, spec)
     asked["kernel"] = spec and spec.name
     with users_operations(spec, server):
-        problems = wanted(words or [], workload, reading, spec).problems
-    raise typer.Exit(look_up(problems, workload is not None, asked, server, as_json, check))
+        problems = wanted(words or [], workload, reading).problems
+    raise typer.Exit(look_up(problems, workload is not None, asked, server, as_json, check, spec))
 
 
 @app.command()

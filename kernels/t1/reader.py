@@ -13,6 +13,7 @@ from tilewright.kernels.catalog import OPERATIONS, parse_problem
 from tilewright.kernels.dtypes import INTEGERS, canonical, size_of
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.expressions import Expression
+from tilewright.kernels.languages import user_family
 from tilewright.kernels.problem import Problem
 from tilewright.kernels.source import Source
 from tilewright.kernels.space import ConfigSpace
@@ -84,7 +85,9 @@ class _Reader:
         budget = {_BUDGETS[each.type]: each.budget_value for each in self._file.budget if each.type in _BUDGETS}
         self._notes += [f"the budget {each.type} is ignored" for each in self._file.budget if each.type not in _BUDGETS]
         with signatures_from(spec.signatures):
-            return T1Input(spec, parse_problem({"op": spec.op}), budget, self._notes)
+            problem = parse_problem({"op": spec.op})
+        user_family(spec, problem)  # which finds the mistakes in the launch's expressions
+        return T1Input(spec, problem, budget, self._notes)
 
     def _path(self, name: str) -> Path:
         """Kernel Tuner looks in the working directory and in the parent folder too."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tilewright.protocol.fleet import Outcome
 from tilewright.protocol.jobs import JobOptions
-from tilewright.protocol.results import Baseline, Conditions
+from tilewright.protocol.results import Baseline, Conditions, as_log
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault
 from tilewright.runners.tuning.ceiling_check import CeilingCheck
@@ -38,6 +38,7 @@ class Finals:
         self._mode = TimingMode.of(request)
         self._objective = request.objective
         self._rechecked: set[Subject] = set()
+        self.warnings: list[str] = []
         self._verified: dict[Candidate, Verified] = {}
         self._set_aside, self._last_checks_s = 0, 0.0
 
@@ -170,6 +171,7 @@ class Finals:
             self._worker.unload(subject)
         else:
             _log.warning("the baseline %s failed: %s", subject, fault.message)
+            self.warnings.append(as_log(f"a baseline is left out, since it failed: {fault.message}"))
 
     def _baselines(self) -> dict[str, float | None]:
         began_s = self._worker.now_s()

@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 from tilewright.kernels.family import Family
 from tilewright.kernels.legality import objection
 from tilewright.kernels.reference import reference_of
+from tilewright.kernels.user_stated import WEAKER_VERDICT
 from tilewright.protocol.fleet import Hint, Outcome
 from tilewright.protocol.jobs import DEFAULT_SECONDS, NO_LEGAL_CHOICE, JobRequest
 from tilewright.protocol.results import Energy, Progress, Trial, as_log
@@ -111,7 +112,8 @@ class Tuner:
     def _warnings(self) -> list[str]:
         kernel = self._request.kernel
         idle = idle_parameters(kernel, self._history.latest.values()) if kernel else []
-        return [*self._cut_short(), *idle]
+        weaker = [WEAKER_VERDICT] if kernel and kernel.operation and kernel.operation.stated else []
+        return [*weaker, *self._cut_short(), *idle, *self._finals.warnings[:8]]
 
     def _cut_short(self) -> list[str]:
         """Return a warning if the budget ended before the most promising configs were tried."""

@@ -10,7 +10,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import charset_normalizer
@@ -18,6 +18,7 @@ import charset_normalizer
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.dtypes import FORMATS, canonical
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.user_signature import known_signatures
 from tilewright.protocol.jobs import MAX_CALLS
 from tilewright.service.workloads import logs, models, profiler
 from tilewright.service.workloads.entry import Entry, Options
@@ -64,7 +65,21 @@ def read(data: bytes, name: str, **options: Any) -> Workload:
 
 
 def read_stream(file: IO[bytes], name: str, options: Options, most_bytes: int = MAX_STREAM_BYTES) -> Workload:
-    """Read a seekable file, whose content decides its format. Raises InvalidInput unless it holds a problem."""
+    """Read a seekable file, whose content decides its format. Raises InvalidInput unless it holds a problem.
+
+    If it makes no sense as built-in operations, it is read again with the `known_signatures`.
+    """
+    try:
+        workload = _read(file, name, options, most_bytes)
+        if options.operations or not any("unknown operation" in fault for fault in workload.skipped):
+            return workload
+    except InvalidInput:
+        if options.operations or not known_signatures():
+            raise
+    return _read(file, name, replace(options, operations=known_signatures()), most_bytes)
+
+
+def _read(file: IO[bytes], name: str, options: Options, most_bytes: int) -> Workload:
     if options.dtype is not None and canonical(options.dtype) not in FORMATS:
         raise InvalidInput(f"unknown dtype {options.dtype[:60]!r}: choose one of {', '.join(FORMATS)}")
     notes: list[str] = []
@@ -122,9 +137,12 @@ def _entries(file: IO[bytes], options: Options, notes: list[str]) -> Iterator[En
     elif profiler.is_trace(head):
         yield from profiler.read(file, notes)
     elif _is_log(lines := io.TextIOWrapper(file, _encoding(head), "replace")):
-        yield from logs.read(lines, notes)
+        try:
+            yield from logs.read(lines, notes)
+        finally:
+            lines.detach()
     else:
-        file.seek(0)
+        lines.detach().seek(0)  # or the wrapper would close the file, which may be read again
         data = _whole(file)
         content = logs.COLOUR.sub("", data.decode(_encoding(data), "replace"))
         if fenced := _FENCED_JSON.match(content):

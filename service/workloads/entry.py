@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.user_signature import Signature
 
 Style = Literal["plain", "transformers", "serving"]
 
@@ -21,6 +22,7 @@ class Options:
     tensor_parallel: int | None = None
     style: Style | None = None
     columns: Mapping[str, str] = field(default_factory=dict)  # a column's title, and its field or "ignore"
+    operations: Sequence[Signature] = field(default=(), compare=False)  # the users' own, which a table may list
 
     def for_models(self) -> list[str]:
         """Return the flags that were given and that only a model takes."""

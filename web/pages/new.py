@@ -6,6 +6,7 @@ The page posts JSON, with its files in base64, so that a mistake leaves the chos
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -18,7 +19,7 @@ from tilewright.kernels.catalog import OPERATIONS, by_name
 from tilewright.kernels.device import Label
 from tilewright.kernels.errors import InvalidInput, explain
 from tilewright.kernels.user_operation import with_functions_read
-from tilewright.kernels.user_signature import known_signatures, signatures_from
+from tilewright.kernels.user_signature import Signature, known_signatures, signatures_from
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.kernels.user_types import MAX_SOURCE_BYTES
 from tilewright.protocol.jobs import MAX_PROBLEMS, JobOptions, JobRequest, SweepRequest
@@ -113,7 +114,7 @@ def _queue(database: Database, form: Form, caller: Caller) -> str:
     of_options = {name: found.pop(name) for name in list(found)}  # they come after the problem's, as on the page
     own = options.kernel.signatures() if options and options.kernel else []
     with signatures_from(lambda: own) if own and form.op in (WORKLOAD, own[0].name) else nullcontext():
-        workload = noting(_workload) if form.op == WORKLOAD else None
+        workload = noting(partial(_workload, operations=own)) if form.op == WORKLOAD else None
         problem = None if form.op == WORKLOAD else noting(lambda form: forms.problem(form.op, form.fields))
     found |= of_options
     try:
@@ -141,7 +142,7 @@ def _options(form: Form) -> JobOptions:
         raise Mistakes.of(error, {name: name for name in (*_OPTIONS, *_BUDGET)}, "family") from None
 
 
-def _workload(form: Form) -> workloads.Workload:
+def _workload(form: Form, operations: Sequence[Signature] = ()) -> workloads.Workload:
     if not form.workload:
         raise Mistakes({WORKLOAD: "choose a file"})
     tokens = form.fields.get("tokens", "").replace(",", " ").split()
@@ -158,7 +159,13 @@ def _workload(form: Form) -> workloads.Workload:
     (file,) = form.workload
     try:
         workload = workloads.read(
-            file.data, file.name, dtype=form.fields.get("dtype") or None, columns=columns, style=style, **options
+            file.data,
+            file.name,
+            dtype=form.fields.get("dtype") or None,
+            columns=columns,
+            style=style,
+            operations=operations,
+            **options,
         )
     except InvalidInput as error:
         raise Mistakes({WORKLOAD: str(error)}) from None

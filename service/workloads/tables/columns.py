@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from tilewright.kernels.catalog import OPERATIONS
 from tilewright.kernels.dtypes import FORMATS, INTEGERS, canonical
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.user_signature import Signature
+from tilewright.service.workloads.entry import Options
 from tilewright.service.workloads.tables import cells
 
 IGNORE = "ignore"
@@ -87,6 +89,33 @@ def checked(mapping: Mapping[str, str]) -> dict[str, str]:
     if wrong := [field for title, field in mapping.items() if not names[_key(title)]]:
         raise InvalidInput(f"a column cannot stand for {wrong[0][:60]!r}; choose {IGNORE} or one of {', '.join(KNOWN)}")
     return {key: name for key, name in names.items() if name}
+
+
+def in_headers(options: Options) -> dict[str, str]:
+    """Return what `checked` does, with the sizes and scalars of users' operations, for finding headers."""
+    own = {_key(name): name for each in options.operations for name in each.fields}
+    renamed = {_key(title): field for title, field in options.columns.items() if field in own.values()}
+    return own | for_built_in(options) | renamed
+
+
+def for_built_in(options: Options) -> dict[str, str]:
+    """Return what the user has said of columns, but for those that are fields of users' operations alone."""
+    own = {name for each in options.operations for name in each.fields if not name_of(name)}
+    return checked({title: field for title, field in options.columns.items() if field not in own})
+
+
+def of_operation(titles: Sequence[str], signature: Signature, options: Options) -> list[str | None]:
+    """Return each column's field in a user's operation, IGNORE where the user has said so, or None."""
+    said = {_key(title): field for title, field in options.columns.items()}
+    own = {_key(name): name for name in (*signature.fields, "signature")}
+
+    def field(title: str) -> str | None:
+        title = said.get(_key(title), title)
+        if title in (*signature.fields, IGNORE):
+            return title
+        return own.get(_key(title)) or (name if (name := name_of(title)) in ("op", "dtype", "count") else None)
+
+    return list(map(field, titles))
 
 
 def known_in(titles: Sequence[str], said: Mapping[str, str]) -> set[str]:

@@ -18,7 +18,7 @@ def read(document: Any, options: Options, notes: list[str]) -> Iterator[Entry]:
     if any("problem" in item for item in items):
         return (_entry(f"item {number}", item, options) for number, item in enumerate(items, 1))
     titles = list(dict.fromkeys(name for item in items for name in item))[: headers.MAX_COLUMNS]
-    if not columns.known_in(titles, columns.checked(options.columns)):
+    if not columns.known_in(titles, columns.in_headers(options)):
         raise InvalidInput("its items name no field of a problem; a model's config.json is one object, and not a list")
     rows = [
         (number, [cells.tidy(str(item.get(title, ""))) for title in titles]) for number, item in enumerate(items, 1)

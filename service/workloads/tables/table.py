@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from tilewright.kernels.catalog import OPERATIONS, AnyProblem, parse_problem
@@ -12,6 +12,7 @@ from tilewright.service.workloads import blas
 from tilewright.service.workloads.entry import Entry, Options
 from tilewright.service.workloads.logs import rocm
 from tilewright.service.workloads.tables import cells, columns
+from tilewright.service.workloads.tables.users import UsersRows
 
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 _QUANTISED = re.compile(r"[it]?q\d", re.IGNORECASE)
@@ -38,7 +39,7 @@ def without_solution(title: str) -> str:
 
 def read(tables: Sequence[Table], options: Options, notes: list[str]) -> Iterator[Entry]:
     """Yield an entry for each row. Raises InvalidInput for an unknown column that may change the problem."""
-    said, untyped, last = columns.checked(options.columns), 0, None
+    said, untyped, last = columns.for_built_in(options), 0, None
     for table in tables:
         is_bench = _is_bench_output(table)
         for entry, typed in (_bench_entries if is_bench else _entries)(table, options, said, notes):
@@ -53,6 +54,13 @@ def read(tables: Sequence[Table], options: Options, notes: list[str]) -> Iterato
 
 def _entries(table: Table, options: Options, said: Mapping[str, str], notes: list[str]) -> Iterator[tuple[Entry, bool]]:
     """Yield each row's entry, and whether the row names its type."""
+    if options.operations:
+        users = UsersRows(table.titles, options, table.comma_separated)
+        own = [users.entry(f"{table.line_word} {line}", row) for line, row in table.rows]
+        yield from filter(None, own)
+        table = replace(table, rows=[row for row, entry in zip(table.rows, own, strict=True) if not entry])
+        if not table.rows:
+            return
     values = [
         [row[place] for _, row in table.rows if place < len(row) and row[place].lower() not in cells.NO_VALUE]
         for place in range(len(table.titles))

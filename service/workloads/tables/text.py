@@ -20,7 +20,7 @@ def read(text: str, options: Options, notes: list[str]) -> Iterator[Entry]:
     if max(text.count("\n"), text.count("\r")) > headers.MAX_LINES:
         raise InvalidInput(f"longer than the limit of {headers.MAX_LINES:,} lines")
     lines = re.split(r"\r\n?|\n", text.translate(_BARS))
-    if not (found := list(_headers(lines, columns.checked(options.columns)))):
+    if not (found := list(_headers(lines, columns.in_headers(options)))):
         raise InvalidInput(headers.NO_HEADER)
     above = [(number, re.split(r"[,;|\s]+", line.strip())) for number, line in enumerate(lines[: found[0][0]], 1)]
     yield from headers.strays(above, "line")

@@ -17,7 +17,7 @@ MAX_UNPACKED_BYTES = 64 * 2**20
 
 def read(data: bytes, options: Options, notes: list[str]) -> Iterator[Entry]:
     """Yield an entry for each row of each table in the workbook. Raises InvalidInput if it has no header."""
-    sheets, said = _sheets(data), columns.checked(options.columns)
+    sheets, said = _sheets(data), columns.in_headers(options)
     tables: list[table.Table] = []
     for title, rows in sheets.items():
         line_word = f"sheet {title}, line" if len(sheets) > 1 else "line"
