@@ -30,7 +30,7 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
-_HOMES = {
+_MODULES = {
     "Client": "_client",
     "Kernel": "_kernel.kernel",
     "load": "_kernel.kernel",
@@ -42,9 +42,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
-    return globals().setdefault(name, getattr(importlib.import_module(f"tilewright.{_HOMES[name]}"), name))
+    return globals().setdefault(name, getattr(importlib.import_module(f"tilewright.{_MODULES[name]}"), name))
 
 
 def __dir__() -> list[str]:

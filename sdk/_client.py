@@ -1,4 +1,4 @@
-"""What a program uses to tune problems on a service and to look up the winners."""
+"""The Python client of a service, which tunes problems there and looks up their winners."""
 
 import logging
 import time
@@ -29,16 +29,20 @@ class Client:
 
     A problem is an operation's name followed by its fields as keywords, or a dict such as `{"op": "dot", "n": 4096}`.
     Bad input raises `InvalidInput`, and any other failure `ServiceError`.
+
+    Example:
+        with tilewright.Client("http://tuner:8420") as client:
+            job = client.tune("gemm", m=512, n=512, k=512, seconds=10)
     """
 
     def __init__(self, server: str | None = None, token: str | None = None) -> None:
-        """By default TILEWRIGHT_SERVER and TILEWRIGHT_TOKEN, or else a `tilewright serve` on this machine."""
+        """Connect to a service. The defaults are TILEWRIGHT_SERVER, or else this machine, and TILEWRIGHT_TOKEN."""
         settings = Settings()
         with _rejection_as_invalid_input():
             self._api = Api(server or settings.server or DEFAULT_SERVER, token or settings.token)
 
     def tune(self, problem: ProblemLike, /, **fields_and_options: Any) -> Job:
-        """`submit`, then `wait`. The job's `best` is None if no config was correct, and its `reason` says why."""
+        """Submit a job, wait for it, and return it. If no config was correct, `best` is None and `reason` says why."""
         return self.wait(self.submit(problem, **fields_and_options).id)
 
     def submit(self, problem: ProblemLike, /, *, idempotency_key: str | None = None, **fields_and_options: Any) -> Job:
@@ -53,7 +57,7 @@ class Client:
             return self._api.submit(JobRequest(problem=_problem(problem, fields), **dict(options)), idempotency_key)
 
     def wait(self, job_id: int, timeout_s: float | None = None) -> Job:
-        """The job once it has ended. A job that stays queued logs why; after a TimeoutError it goes on."""
+        """Return the job once it has ended, logging why it is queued. A TimeoutError leaves the job running."""
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         reason = None
         while True:
@@ -69,28 +73,29 @@ class Client:
             reason = job.reason
 
     def job(self, job_id: int) -> Job:
+        """Return a job as it is now."""
         with _rejection_as_invalid_input():
             return self._api.job(job_id)
 
     def cancel(self, job_id: int) -> Job:
-        """A job that has ended stays as it is."""
+        """Cancel a job and return it. One that has ended stays as it is."""
         with _rejection_as_invalid_input():
             return self._api.cancel(job_id)
 
     def trials(self, job_id: int) -> list[StoredTrial]:
-        """Every trial of the job, oldest first. A finalist has two: `screen`, then `final`."""
+        """Return every trial of the job, oldest first. A finalist has two: `screen`, then `final`."""
         with _rejection_as_invalid_input():
             return list(all_trials(self._api, job_id))
 
     def best(self, problem: ProblemLike, /, **fields_and_options: Any) -> Best | None:
-        """The best stored config, which may be a neighbouring problem's, or None. Options are as in `look_up`."""
+        """Return the best stored config, perhaps a neighbouring problem's, or None. Options are as in `look_up`."""
         options = {name: value for name, value in fields_and_options.items() if name in Lookups.model_fields}
         fields = {name: value for name, value in fields_and_options.items() if name not in options}
         with signatures_from(self._api.signatures):
             return self.look_up([_problem(problem, fields)], **options)[0].best
 
     def look_up(self, problems: Iterable[ProblemLike], /, **options: Any) -> list[Answer]:
-        """An answer for each problem: its `best`, or the `reason` why there is none.
+        """Return an answer for each problem: its `best`, or the `reason` why there is none.
 
         The options are `device` (needed once the service knows several models), `cache`, `kernel`, `built_in`,
         `objective`, `exact`, `deterministic`, `max_error`, and `queue_misses` with its `budget`.
@@ -99,9 +104,11 @@ class Client:
             return all_answers(self._api, [_problem(problem, {}) for problem in problems], **options)
 
     def devices(self) -> list[DeviceStatus]:
+        """List the devices that runners have offered to the service."""
         return self._api.devices()
 
     def close(self) -> None:
+        """Close the connection."""
         self._api.close()
 
     def __enter__(self) -> Self:
@@ -119,7 +126,7 @@ def _problem(problem: ProblemLike, fields: Mapping[str, Any]) -> AnyProblem:
 
 @contextmanager
 def _rejection_as_invalid_input() -> Iterator[None]:
-    """A caller need not care whether a mistake was noticed here or by the service."""
+    """Raise InvalidInput for a request that the service rejects, as for a mistake that is noticed here."""
     try:
         yield
     except Rejected as error:

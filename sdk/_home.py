@@ -1,4 +1,4 @@
-"""With no server set, a program reads what the command line has stored in the home folder."""
+"""Reads the home folder's database in this process, for a program that has no server set."""
 
 from functools import cache
 from pathlib import Path

@@ -19,7 +19,7 @@ OPTION_NAMES = frozenset({*JobOptions.model_fields, *Budget.model_fields} - {"bu
 
 
 def job_options(**given: Any) -> JobOptions:
-    """Takes `trials` and `seconds` in place of `budget`, and a TOML file's path as `kernel`."""
+    """Validate a job's options. `trials` and `seconds` stand for `budget`, and `kernel` may be a TOML file's path."""
     budget = {name: given.pop(name, None) for name in Budget.model_fields}
     if isinstance(given.get("kernel"), str | os.PathLike):
         given["kernel"] = KernelSpec.read(Path(given["kernel"]))
@@ -35,7 +35,7 @@ def device_for(options: JobOptions) -> str | None:
 
 
 def all_trials(api: Api, job_id: int, status: Status | None = None) -> Iterator[StoredTrial]:
-    """Oldest first, fetched a page at a time."""
+    """Yield a job's trials, oldest first, fetching a page at a time."""
     cursor = None
     while True:
         page = api.trials(job_id, status, cursor)
@@ -45,7 +45,7 @@ def all_trials(api: Api, job_id: int, status: Status | None = None) -> Iterator[
 
 
 def all_answers(api: Api, problems: Sequence[AnyProblem], **asked: Any) -> list[Answer]:
-    """Takes the fields of `Lookups`, and any number of problems."""
+    """Look up any number of problems, in batches. `asked` holds the other fields of `Lookups`."""
     try:
         starts = range(0, len(problems), MAX_LOOKUPS)
         batches = [Lookups(problems=list(problems[start : start + MAX_LOOKUPS]), **asked) for start in starts]

@@ -11,7 +11,10 @@ Increment = Annotated[int, Field(ge=-MAX_SIZE, le=MAX_SIZE)]
 
 
 class Dot(Problem):
-    """As in BLAS, a negative increment starts at the far end: element i lies at (n − 1 − i)·|inc|."""
+    """The dot product of two strided vectors.
+
+    As in BLAS, a negative increment starts at the far end: element i lies at (n − 1 − i)·|inc|.
+    """
 
     op: Literal["dot"] = "dot"
     n: Size

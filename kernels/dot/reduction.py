@@ -22,7 +22,7 @@ class Combine(IntEnum):
     HOST = 4
 
 
-_TRIP_US = 0.4  # to memory and back
+_LATENCY_US = 0.4  # a round trip to memory
 _COMBINE_US = {
     Combine.SECOND_LAUNCH: 2.6,
     Combine.LAST_GROUP: 1.2,
@@ -64,23 +64,25 @@ def gpu_cost_us(problem: Dot, config: Config, device: Device) -> float:
     resident = device.compute_units * min(1024 // config["GROUP"], 32)
     by_memory = problem.moved_bytes / (24_600 * device.compute_units)
     by_unit = problem.moved_bytes / (130_000 * min(split.groups, device.compute_units))
-    by_latency = (ceil_div(split.groups, resident) * split.rounds - 1) * _TRIP_US
+    by_latency = (ceil_div(split.groups, resident) * split.rounds - 1) * _LATENCY_US
     # Narrow loads and compensation cost a little, and so do long runs, at whose end some units are idle.
     overhead = 16 / vector_bytes - 1 + config["KAHAN"] + 0.1 * config["CHUNKED"] + min(1, split.rounds / 200)
     streaming = (max(by_memory, by_unit, by_latency) + 0.01 * by_latency) * (1 + 0.01 * overhead)
     reducing = (0.015 if config["SHUFFLE"] else 0.04) * config["GROUP"].bit_length() + 0.002 * config["ACCUMULATORS"]
     combining = 0.0 if split.combine is None else _COMBINE_US[split.combine] + reducing
     if split.combine == Combine.COLLECTOR:  # it polls while the others stream
-        streaming = max(streaming, (ceil_div(split.groups, config["GROUP"]) - 1) * _TRIP_US)
+        streaming = max(streaming, (ceil_div(split.groups, config["GROUP"]) - 1) * _LATENCY_US)
     elif split.combine != Combine.ATOMICS:
-        combining += split.groups / config["GROUP"] * _TRIP_US / 2
+        combining += split.groups / config["GROUP"] * _LATENCY_US / 2
     # These launch just what another config does, so they go to the back.
     repeats = config["GROUPS_PER_UNIT"] > 0 and (split.groups == 1 or (split.rounds == 1 and config["CHUNKED"]))
     return float(3.9 + streaming + reducing + combining) * (1.2 if repeats else 1)
 
 
 class Reduction(Family[Dot]):
-    """GROUP work-items each load ITEMS vectors of VECTOR elements at once, and add them into ACCUMULATORS sums.
+    """The base of the dot families.
+
+    GROUP work-items each load ITEMS vectors of VECTOR elements at once, and add them into ACCUMULATORS sums.
 
     GROUPS_PER_UNIT caps the groups (0: a single one), which take the tiles in turn or in CHUNKED runs.
     A group reduces by shuffles of width SHUFFLE, or by a tree in local memory if that is 0.

@@ -17,11 +17,11 @@ _LONG_BYTES = 2**25
 
 class DotReference(Reference[Dot]):
     def cases(self) -> tuple[Case, ...]:
-        """One number comes out of each, so it takes several draws before errors cannot cancel by luck."""
+        """Return several kinds of input, since errors in a single output can cancel by luck."""
         return Case(), Case("exact count"), Case("exact"), Case("few tiny terms"), Case(WIDE), Case(WIDE, 1)
 
     def error_cases(self) -> tuple[Case, ...]:
-        """The error of one number is small by luck now and then, but seldom in several draws."""
+        """Return several random draws, since the error on any one of them can be small by luck."""
         problem = self.problem
         return tuple(Case("random", draw) for draw in range(8 if problem.span_bytes <= _LONG_BYTES else 3))
 
@@ -89,9 +89,9 @@ class DotReference(Reference[Dot]):
 
 
 def _sum_in_two_parts(terms: Array, root_sum_of_squares: float) -> Array:
-    """A plain float64 sum errs as much as the f64 kernels whose error it is to measure.
+    """Sum more exactly than float64 does, whose error would be as large as that of the f64 kernels under test.
 
-    So the terms are rounded to a grid so coarse that no sum of them rounds, and their tiny remainders summed apart.
+    The terms are rounded to a grid so coarse that no sum of them rounds, and their tiny remainders summed apart.
     """
     above_any_sum = 4 * root_sum_of_squares * math.sqrt(terms.size)
     coarse = terms + above_any_sum

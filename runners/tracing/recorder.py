@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from tilewright.protocol import aten
 _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale")
 _FP8 = {torch.float8_e4m3fn: "e4m3", torch.float8_e5m2: "e5m2"}
 
+active_recorder: ContextVar["Recorder | None"] = ContextVar("active_recorder", default=None)
+
 
 class Recorder:
     """Counts each product and attention call as a problem's fields. Results are unchanged by it."""
@@ -27,8 +30,12 @@ class Recorder:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        with _AttentionMode(self), _OperatorMode(self):
-            yield
+        token = active_recorder.set(self)
+        try:
+            with _AttentionMode(self), _OperatorMode(self):
+                yield
+        finally:
+            active_recorder.reset(token)
 
     def run(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Compute an operator's result."""
@@ -38,6 +45,12 @@ class Recorder:
         """Count a call of an operator of `aten.ARGUMENTS`."""
         if fields := self.fields_of(name, given):
             self.calls[tuple(fields.items())] += 1
+
+    def observe_fused(self, x: Any, weight: Any, bias: Any, activation: str) -> None:
+        """Count the one GEMM that could do a linear layer and its activation. The layer alone is counted as it runs."""
+        rows = x.new_empty((x.numel() // weight.shape[1], weight.shape[1]))
+        if fields := self.fields_of("addmm", {"a": rows, "b": weight.t(), "added": bias}):
+            self.calls[(*fields.items(), ("activation", activation))] += 1
 
     def attend(self, args: Sequence[Any], compute: Callable[[], Any], kwargs: Mapping[str, Any] | None = None) -> Any:
         """Count an attention with these arguments of PyTorch's function, and none of the operators in `compute`."""

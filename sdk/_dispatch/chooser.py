@@ -23,7 +23,7 @@ from tilewright.runners.runtime.binding import with_lengths
 if TYPE_CHECKING:
     from tilewright.runners.runtime.checker import Checker
 
-_OUTCLASSED = 1.3  # by the estimates, which are good to some 10%
+_MOST_OVER_SAFE = 1.3  # by the estimates, which are good to some 10%
 _NEAR = 2.0  # doublings, within which a config that suited one length is taken to suit another
 _MOST_UNTUNED = 8  # configs of a user's kernel that are tried if none was tuned
 _log = logging.getLogger("tilewright")
@@ -54,14 +54,14 @@ class Chooser:
 
     def choose(self, problem: Problem, cell: Lengths) -> Choice:
         """The best config that passes the checks, even if the vendor's is faster. Raises RuntimeError without one."""
-        troubles = []
+        failures = []
         for choice in self._candidates(problem, cell):
-            if trouble := self.admit(choice, problem):
-                troubles.append(trouble)
+            if failure := self.admit(choice, problem):
+                failures.append(failure)
                 continue
             _log.info("%s runs %s %s", problem, choice.family.name, choice.config)
             return choice
-        raise RuntimeError(f"no config could be checked on {problem}: {'; '.join(troubles) or 'none is legal'}")
+        raise RuntimeError(f"no config could be checked on {problem}: {'; '.join(failures) or 'none is legal'}")
 
     def warn_of_loss(self, choice: Choice) -> None:
         """Warn, once, if the choice was slower than the vendor's library where it was measured."""
@@ -107,9 +107,9 @@ class Chooser:
         try:
             _checker(self._runtime).check(problem, build, self._runtime.binary(build), plan, kernel)
         except (Fault, RunnerError) as fault:
-            trouble = f"{choice.family.name} {choice.config} did not pass: {fault}"
-            _log.warning("%s: %s", problem, trouble)
-            return trouble
+            failure = f"{choice.family.name} {choice.config} did not pass: {fault}"
+            _log.warning("%s: %s", problem, failure)
+            return failure
         self._results.note_checked(choice.key)
         return None
 
@@ -124,7 +124,7 @@ class Chooser:
                 yield choice
             # A far length's config, such as prefill's for a single token, can be much worse than none.
             elif not any(
-                self._cost_us(choice, problem) > _OUTCLASSED * self._cost_us(each, problem) for each in safe()
+                self._cost_us(choice, problem) > _MOST_OVER_SAFE * self._cost_us(each, problem) for each in safe()
             ):
                 self._suited.append((lengths, choice))
                 yield choice

@@ -18,13 +18,13 @@ from tilewright.protocol.lookups import Answer, Lookups
 from tilewright.protocol.settings import Settings
 from tilewright.runners.local_device import LocalDevice
 
-_PATIENCE_S = 3.0
-_QUIET_S = 60.0  # after a failure, so that a model's every layer does not wait for the same absent service
+_TIMEOUT_S = 3.0
+_BACKOFF_S = 60.0  # after a failure, so that a model's every layer does not wait for the same absent service
 _log = logging.getLogger("tilewright")
-_quiet_until: dict[str | None, float] = {}  # by server
+_retry_at: dict[str | None, float] = {}  # by server
 
 
-class _Copy(BaseModel):
+class _DiskCache(BaseModel):
     database: str | None = None  # the state of the database file that `measurements` were read from
     measurements: list[Measurement] = []
     nearest: Measurement | None = None
@@ -40,24 +40,24 @@ class StoredResults:
         subject = problem.key if kernel else problem.fixed_fields()
         name = hashlib.sha256(f"{local.environment.model_dump_json()} {kernel} {subject}".encode()).hexdigest()
         self._path = self._settings.home.expanduser() / "configs" / f"{name[:32]}.json"
-        self._copy = _Copy()
+        self._cache = _DiskCache()
         with suppress(OSError, ValidationError):
-            self._copy = _Copy.model_validate_json(self._path.read_bytes())
+            self._cache = _DiskCache.model_validate_json(self._path.read_bytes())
         self._exact_only = kernel is not None
 
     def measurements(self) -> list[Measurement]:
         """The winners at every tuned length. An unchanged database is not opened, as its libraries load slowly."""
         state = None if self._settings.server else _state_of(self._settings.database_file)
-        if (state is None or state != self._copy.database) and (answer := self._ask(self._problem, exact=True)):
+        if (state is None or state != self._cache.database) and (answer := self._ask(self._problem, exact=True)):
             found = [answer.best] if self._exact_only else answer.other_lengths
             self._update(database=state, measurements=[Measurement.of(best) for best in found if best])
-        return self._copy.measurements
+        return self._cache.measurements
 
     def nearest(self, problem: Problem) -> Measurement | None:
         """The config that the lookup lends to a problem of this kind."""
         if answer := self._ask(problem, exact=False):
             self._update(nearest=answer.best and Measurement.of(answer.best))
-        return self._copy.nearest
+        return self._cache.nearest
 
     def holds_here(self, measurement: Measurement) -> bool:
         """Whether the measured config compiles here to the binary that was checked."""
@@ -67,30 +67,30 @@ class StoredResults:
         return None
 
     def was_checked(self, key: str) -> bool:
-        return key in self._copy.checked
+        return key in self._cache.checked
 
     def note_checked(self, key: str) -> None:
-        self._update(checked={*self._copy.checked, key})
+        self._update(checked={*self._cache.checked, key})
 
     def _ask(self, problem: Problem, exact: bool) -> Answer | None:
         """Return None if no answer came."""
         server, lengths = self._settings.server, exact and not self._exact_only
-        if time.monotonic() >= _quiet_until.get(server, 0.0):
+        if time.monotonic() >= _retry_at.get(server, 0.0):
             try:
                 return _look_up(Lookups(problems=[problem], exact=exact, other_lengths=lengths, **self._question))
             except (ServiceError, InvalidInput) as error:
                 _log.warning("going on with the configs on disk: %s", error)
-                _quiet_until[server] = time.monotonic() + _QUIET_S
+                _retry_at[server] = time.monotonic() + _BACKOFF_S
         return None
 
     def _update(self, **fields: object) -> None:
         """A home that cannot be written only costs the next process time."""
-        before, self._copy = self._copy, self._copy.model_copy(update=fields)
-        if self._copy != before:
+        before, self._cache = self._cache, self._cache.model_copy(update=fields)
+        if self._cache != before:
             with suppress(OSError):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with tempfile.NamedTemporaryFile("w", dir=self._path.parent, suffix=".part", delete=False) as part:
-                    part.write(self._copy.model_dump_json())
+                    part.write(self._cache.model_dump_json())
                 Path(part.name).replace(self._path)
 
 
@@ -110,7 +110,7 @@ def _look_up(lookups: Lookups) -> Answer:
         from tilewright.protocol.client import Api
 
         with Api(settings.server, settings.token) as api:
-            return api.look_up(lookups, _PATIENCE_S)[0]
+            return api.look_up(lookups, _TIMEOUT_S)[0]
     if not settings.database_file.exists():
         return Answer(problem=lookups.problems[0], best=None)
     from tilewright._home import look_up  # the service's libraries take a second to load

@@ -25,8 +25,8 @@ from tilewright.runners.runtime.binding import with_lengths
 
 Lengths = tuple[int, ...]
 
-_DOUBT = 0.02  # the slowdown that is assumed for each doubling between a length and a measurement
-_LENT_DOUBT = 0.15  # the slowdown that is assumed for the options that a simpler problem lacked
+_MARGIN = 0.02  # the slowdown that is assumed for each doubling between a length and a measurement
+_LENT_MARGIN = 0.15  # the slowdown that is assumed for the options that a simpler problem lacked
 _REACH = 2.0  # candidates were measured within so many doublings beyond the nearest measurement
 _AS_GOOD = 1.01  # the most time that a tie may take over its winner's, to stand in for it
 _CELLS_PER_DOUBLING = 16
@@ -168,7 +168,7 @@ class LengthTable:
                     choice.family,
                     choice.config,
                     measurement,
-                    most_us * (1 + _DOUBT * distance + _LENT_DOUBT * self.lent),
+                    most_us * (1 + _MARGIN * distance + _LENT_MARGIN * self.lent),
                 )
                 reach = min(reach, distance + _REACH if distance else 0.0)
         return sorted(choices.values(), key=lambda choice: choice.most_us)

@@ -65,7 +65,7 @@ class Decider:
     def _decide_anew(self, key: Key, tensors: Sequence[Any]) -> Decision:
         decision = self._refusals.get(self._kind(key)) if self._refusals else None
         try:
-            decision = decision or self._weigh(key, tensors)
+            decision = decision or self._compare(key, tensors)
         except Exception as error:  # a model must run whatever the state of the device, the compiler or the store
             if all(all(signature[0]) for signature in key[2:]):  # finding it out at each length would cost too much
                 decision = self._refusals[self._kind(key)] = Decision(f"not supported: {error}")
@@ -82,7 +82,7 @@ class Decider:
         types = [(len(signature[0]), signature[2:]) for signature in key[2:]]
         return key[0], key[1], self._widths(*[signature[0] for signature in key[2:]]), *types
 
-    def _weigh(self, key: Key, tensors: Sequence[Any]) -> Decision:
+    def _compare(self, key: Key, tensors: Sequence[Any]) -> Decision:
         inference, (lengths, extents, copying_us) = self._operation.infer(key[0], tensors, key[1], key[2:])
         plans, table = inference.plans, inference.plans.table
         if self._force:
@@ -121,9 +121,9 @@ class _AttentionDecider(Decider):
     def _peer_copying_us(self, key: Key) -> float:
         return _cache_bytes(key) * key[2][0][1] / key[3][0][1] / _MOST_BYTES_PER_US if key[1][-1] else 0.0
 
-    def _weigh(self, key: Key, tensors: Sequence[Any]) -> Decision:
+    def _compare(self, key: Key, tensors: Sequence[Any]) -> Decision:
         """One query over a long static cache reads only the filled part, whose length its mask tells."""
-        decision, (names, options) = super()._weigh(key, tensors), key[:2]
+        decision, (names, options) = super()._compare(key, tensors), key[:2]
         if not (decision.call and options[-1] and names[-1] == "mask" and _cache_bytes(key) >= _LONG_CACHE_BYTES):
             return decision
         q, _, _, mask = tensors

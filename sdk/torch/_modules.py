@@ -15,6 +15,7 @@ import torch
 from tilewright._dispatch.operation import forget_choices
 from tilewright.kernels.errors import InvalidInput
 from tilewright.torch import _decisions, _transformers
+from tilewright.torch._fusion import fusible, fusing_forward
 from tilewright.torch._operators import GRAPHS
 from tilewright.torch._report import CallCounter, Report, report_of
 from tilewright.torch._sites import FunctionalSite, Site
@@ -50,10 +51,13 @@ def optimize(model: M, *, force: bool = False) -> M:
         names, calls_functions = _references(base)
         if uses_interface := "ALL_ATTENTION_FUNCTIONS" in names:
             _transformers.serve_sdpa()
-        if subclass := _subclass(base):
+        if subclass := _subclass(base, False):
             module.__class__ = subclass
         if subclass or uses_interface:
             module._tilewright = (FunctionalSite if calls_functions else Site)(name or base.__name__, bool(force))
+    for module in model.modules():
+        if "_tilewright" not in vars(module) and (pair := fusible(module)):
+            module.__class__, module._tilewright_fuses = _subclass(module.__class__, True), pair
     forget()
     return model
 
@@ -64,8 +68,9 @@ def restore(model: M) -> M:
         raise InvalidInput(f"expected a torch.nn.Module that is not TorchScript, not {type(model).__name__}")
     for module in model.modules():
         vars(module).pop("_tilewright", None)
-        if base := vars(type(module)).get("_tilewright_base"):
-            module.__class__ = base
+        vars(module).pop("_tilewright_fuses", None)
+        if recipe := vars(type(module)).get("_tilewright_recipe"):
+            module.__class__ = recipe[0]
     return model
 
 
@@ -95,34 +100,44 @@ def forget() -> None:
 
 
 @functools.cache
-def _subclass(base: Any) -> Any:
+def _subclass(base: Any, fuses: bool) -> Any:
     """Make the class that serves the calls of a module of this class, or return None if it makes none."""
-    forward: Callable[..., Any]
+    members: dict[str, Any]
     if base.forward is torch.nn.Linear.forward:
-        forward = _linear_forward if base is torch.nn.Linear else _inherited_linear_forward
+        members = {"forward": _linear_forward, "_weight_and_bias": _stored if base is torch.nn.Linear else _named}
     elif (base.__module__, base.__name__) == ("transformers.pytorch_utils", "Conv1D"):
-        forward = _transposed_forward
+        members = {"forward": _conv1d_forward, "_weight_and_bias": _transposed}
+    elif fuses:
+        members = {"forward": fusing_forward(base.forward)}
     elif _references(base)[1]:
-        forward = _functional_forward(base.forward)
+        members = {"forward": _functional_forward(base.forward)}
     else:
         return None
-    names = {"__module__": base.__module__, "__qualname__": base.__qualname__, "_tilewright_base": base}
-    return type(base)(base.__name__, (base,), {**names, "forward": forward, "__reduce_ex__": _reduce})
+    members |= {"__module__": base.__module__, "__qualname__": base.__qualname__, "__reduce_ex__": _reduce}
+    # The class's own site serves an instance that `optimize` never saw, as from `type(module)(...)`.
+    members |= {"_tilewright_recipe": (base, fuses), "_tilewright": FunctionalSite(base.__name__)}
+    return type(base)(base.__name__, (base,), members)
 
 
 def _linear_forward(self: Module, input: torch.Tensor) -> torch.Tensor:
-    parameters = self._parameters  # Module.__getattr__ takes a microsecond
-    if "weight" in parameters and "bias" in parameters:
-        return self._tilewright.linear(input, parameters["weight"], parameters["bias"])
-    return _inherited_linear_forward(self, input)
+    return self._tilewright.linear(input, *self._weight_and_bias())
 
 
-def _inherited_linear_forward(self: Module, input: torch.Tensor) -> torch.Tensor:
-    return self._tilewright.linear(input, self.weight, self.bias)
+def _conv1d_forward(self: Module, x: torch.Tensor) -> torch.Tensor:
+    return _linear_forward(self, x)
 
 
-def _transposed_forward(self: Module, x: torch.Tensor) -> torch.Tensor:
-    return self._tilewright.linear(x, self.weight.t(), self.bias)
+def _stored(self: Module) -> tuple[Any, Any]:
+    found = self._parameters  # Module.__getattr__ takes a microsecond
+    return (found["weight"], found["bias"]) if "weight" in found and "bias" in found else _named(self)
+
+
+def _named(self: Module) -> tuple[Any, Any]:
+    return self.weight, self.bias
+
+
+def _transposed(self: Module) -> tuple[Any, Any]:
+    return self.weight.t(), self.bias
 
 
 def _functional_forward(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -135,11 +150,11 @@ def _functional_forward(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _reduce(module: Module, protocol: int) -> tuple[Any, ...]:
     """Let pickle and `copy` rebuild a module, whose class cannot be imported by name."""
-    return _rebuild, (module._tilewright_base,), module.__getstate__()
+    return _rebuild, module._tilewright_recipe, module.__getstate__()
 
 
-def _rebuild(base: type) -> Any:
-    return object.__new__(_subclass(base) or base)
+def _rebuild(base: Any, fuses: bool) -> Any:
+    return object.__new__(_subclass(base, fuses) or base)
 
 
 @functools.cache

@@ -22,7 +22,8 @@ from tilewright.torch import _modules, _transformers
 def record() -> Iterator["Recording"]:
     """Record the matrix products and attention calls that this thread makes in the block, backward passes included.
 
-    The code runs as usual, only slower. Run a compiled model eagerly for it, and outside a CUDA graph.
+    The code runs as usual, only slower. Run a compiled model eagerly for it, and outside a CUDA graph. Of an
+    optimized model, the layers that could be fused with their activations are recorded that way too.
 
         with tilewright.torch.record() as workload:
             model(inputs)
@@ -31,12 +32,8 @@ def record() -> Iterator["Recording"]:
     """
     recorder = Recorder()
     _transformers.serve_sdpa_if_loaded()
-    token = _transformers.observer.set(recorder.attend)
-    try:
-        with recorder.recording():
-            yield Recording(recorder)
-    finally:
-        _transformers.observer.reset(token)
+    with recorder.recording():
+        yield Recording(recorder)
 
 
 class Recording:

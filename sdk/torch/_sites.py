@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack,
 from torch.utils._device import DeviceContext
 
 from tilewright._dispatch.torch_operator import autocast
+from tilewright.runners.tracing.recorder import active_recorder
 from tilewright.torch import _operators
 from tilewright.torch._decisions import ATTENTION, LINEAR, Decision, attention_call, linear_call
 from tilewright.torch._report import CallCounter
@@ -56,6 +57,21 @@ class Site(CallCounter):
         names, tensors, options = linear_call(input, weight, bias)
         self.count(decision := LINEAR[self.force].decide(names, tensors, options))
         return decision.call(tensors) if decision.call else _linear(input, weight, bias)
+
+    def activated(self, input: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor | None:
+        """Compute a linear layer and its activation in one kernel, or return None to leave both to the caller."""
+        if not _plain((input, weight) if bias is None else (input, weight, bias)):
+            if (recorder := active_recorder.get()) and not (
+                _autocasting() or (_differentiating() and _any_requires_grad(input, weight))
+            ):
+                recorder.observe_fused(input, weight, bias, activation)
+            return None
+        names, tensors, options = linear_call(input, weight, bias)
+        decision = LINEAR[self.force].decide(names, tensors, (options[0] if options else None, activation))
+        if not decision.call:
+            return None
+        self.count(decision)
+        return decision.call(tensors)
 
     def attention(
         self,

@@ -6,7 +6,6 @@ transformers loads web libraries, so it is never imported from here. The name is
 import importlib.util
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from functools import cache
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -14,13 +13,11 @@ from typing import Any
 
 import torch
 
+from tilewright.runners.tracing.recorder import active_recorder
 from tilewright.torch._sites import Site
 
 _REGISTRY = "transformers.modeling_utils"
 _NAMED = Site('(attn_implementation="tilewright")')
-
-# Given a call as our attention would get it, and a function that computes its result. `record` sets it.
-observer: ContextVar[Callable[[tuple[Any, ...], Callable[[], Any]], Any] | None] = ContextVar("observer", default=None)
 
 
 def register() -> None:
@@ -56,11 +53,11 @@ def _attention(sdpa: Callable[..., Any], default_site: Site | None) -> Callable[
         module: Any, query: Any, key: Any, value: Any, attention_mask: Any, *more: Any, **options: Any
     ) -> Any:
         site = getattr(module, "_tilewright", default_site)
-        observe = None if torch.compiler.is_dynamo_compiling() else observer.get()
-        if (site or observe) and not more and options.get("position_bias") is None:
+        recorder = None if torch.compiler.is_dynamo_compiling() else active_recorder.get()
+        if (site or recorder) and not more and options.get("position_bias") is None:
             call = _sdpa_arguments(module, query, key, value, attention_mask, options)
-            if observe:
-                return observe(call, lambda: sdpa(module, query, key, value, attention_mask, **options))
+            if recorder:
+                return recorder.attend(call, lambda: sdpa(module, query, key, value, attention_mask, **options))
             repeats = attention_mask is not None and key.shape[1] != query.shape[1]
             out = site.attention(*call, repeats) if site else None
             if out is not None:

@@ -53,7 +53,7 @@ __device__ void finish(Real value, Real* out) {
   if (threadIdx.x == 0) *out = value;
 }
 
-__device__ Real share_of(const volatile Real* partials, int count) {
+__device__ Real thread_sum(const volatile Real* partials, int count) {
   Real value = 0;
 #pragma unroll 4
   for (int at = threadIdx.x; at < count; at += GROUP) value += partials[at];
@@ -151,7 +151,7 @@ extern "C" __global__ void __launch_bounds__(GROUP, 1)
       last = atomicInc(counter, gridDim.x - 1) == gridDim.x - 1;  // wraps to zero, ready for the next call
       __threadfence();
     }
-    if (__syncthreads_or(last)) finish(share_of(partials, gridDim.x), out);
+    if (__syncthreads_or(last)) finish(thread_sum(partials, gridDim.x), out);
   } else if (threadIdx.x == 0) {
     if constexpr (COMBINE == SECOND_LAUNCH || COMBINE == HOST) partials[block] = value;
     if constexpr (COMBINE == ATOMICS) add_when_cleared(value, out, counter + 1);
@@ -161,6 +161,6 @@ extern "C" __global__ void __launch_bounds__(GROUP, 1)
 
 #if COMBINE == SECOND_LAUNCH
 extern "C" __global__ void __launch_bounds__(GROUP) dot_finish(const Real* partials, Real* out, int count) {
-  finish(share_of(partials, count), out);
+  finish(thread_sum(partials, count), out);
 }
 #endif

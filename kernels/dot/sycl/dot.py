@@ -16,7 +16,10 @@ _LINE_BYTES = 64
 
 
 class SyclDot(Reduction):
-    """For CPUs it adds STREAMS, which reads a chunk as ITEMS runs side by side, and a PREFETCH distance in bytes."""
+    """The dot kernel in OpenCL C.
+
+    For CPUs it adds STREAMS, which reads a chunk as ITEMS runs side by side, and a PREFETCH distance in bytes.
+    """
 
     name = "dot_sycl"
     language = "opencl"

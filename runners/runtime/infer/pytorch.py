@@ -16,7 +16,7 @@ View = TypeVar("View", Layout, Operand)
 _MOST_PADDING = 4  # a row's stride over its length, beyond which the rows are copied
 
 
-def linear(arrays: Layouts, compute: str | None = None) -> Binding:
+def linear(arrays: Layouts, compute: str | None = None, activation: str | None = None) -> Binding:
     """Infer a GEMM whose `b` is a weight of [n, k]. Transposing the tensor itself would cost a microsecond a call."""
     if len(arrays["b"].shape) != 2:
         raise InvalidInput(f"a linear layer's weight must be a matrix, not {shapes(arrays)}")
@@ -25,7 +25,7 @@ def linear(arrays: Layouts, compute: str | None = None) -> Binding:
     rows = (stride for side, stride in zip(x.shape[-2::-1], x.strides[-2::-1], strict=True) if side > 1)
     if scattered := bool(x.shape) and next(rows, 0) > _MOST_PADDING * x.shape[-1]:
         x = replace(x, strides=tuple(math.prod(x.shape[axis + 1 :]) for axis in range(len(x.shape))))
-    binding = gemm({**arrays, "a": x, "b": _transposed(arrays["b"])}, compute)
+    binding = gemm({**arrays, "a": x, "b": _transposed(arrays["b"])}, compute, activation)
     if scattered:
         binding = replace(binding, in_place=(False, *binding.in_place[1:]))
     return replace(

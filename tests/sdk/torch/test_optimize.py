@@ -142,6 +142,49 @@ def test_opcheck(torch_device):
     torch.library.opcheck(torch.ops.tilewright.attention.default, (q, k, k, None, True, None, True, False, True))
 
 
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate, self.up, self.act = nn.Linear(8, 16), nn.Linear(8, 16), nn.GELU("tanh")
+
+    def forward(self, x):
+        return self.act(self.gate(x)) * self.up(x)
+
+
+class UsedTwice(Gated):
+    def forward(self, x):
+        gate = self.gate(x)
+        return self.act(gate) * gate
+
+
+class Branching(Gated):
+    def forward(self, x):
+        return self.act(self.gate(x)) if self.training else self.gate(x)
+
+
+def hook(model):
+    model.gate.register_forward_hook(lambda module, args, out: out - 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "fused"),
+    [
+        (Gated, repr, True),
+        (Gated, hook, False),
+        (Gated, lambda model: setattr(model, "act", nn.Tanh()), False),
+        (Gated, lambda model: setattr(model, "gate", nn.Sequential(model.gate, nn.Tanh())), False),
+        (UsedTwice, repr, False),
+        (Branching, nn.Module.eval, False),
+    ],
+)
+def test_an_activation_is_fused_only_where_nothing_else_sees_its_input(kind, change, fused):
+    plain, x = kind().requires_grad_(False), torch.randn(5, 8)
+    ours = copy.deepcopy(optimize(copy.deepcopy(plain), force=True))
+    change(plain), change(ours)
+    close(ours(x), plain(x))
+    assert any("activation=gelu_tanh" in row.problem for row in report(ours)) == fused
+
+
 class Scaled(torch.Tensor):
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):

@@ -66,12 +66,15 @@ def llama(device):
 def test_what_is_recorded_is_what_the_optimized_model_asks_for(torch_device, cache):
     model, prompt = llama(torch_device), torch.tensor([[5, 9, 33, 7, 21]], device=torch_device)
     options = {"max_new_tokens": 2, "do_sample": False, "cache_implementation": cache, "disable_compile": True}
+    expected = model.generate(prompt, **options)
     with record() as workload:
-        expected = model.generate(prompt, **options)
-    assert torch.equal(optimize(model, force=True).generate(prompt, **options), expected)
+        optimize(model, force=True).generate(prompt, **options)
+    report(model, reset=True)
+    assert torch.equal(model.generate(prompt, **options), expected)
     counters = (vars(each).get("_tilewright") for each in model.modules())
     asked = [each.plans.chooser.at(each.lengths) for site in counters if site for each in site.counts]
     assert {repr(each.fixed_fields()) for each in asked} == {repr(each.fixed_fields()) for each in workload.counts}
+    assert sum(getattr(each, "activation", None) == "silu" for each in asked) == 2 * 2
     assert_all_ours(model, 2 * 8 + 1)
 
 

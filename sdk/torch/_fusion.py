@@ -1,0 +1,116 @@
+"""Runs an activation in the epilogue of the linear layer before it, in modules such as a transformer's MLP."""
+
+import dis
+import functools
+from collections import Counter
+from collections.abc import Callable
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+
+# Code of these instructions alone has no branch, reads no global and changes nothing.
+_STRAIGHT = (
+    "RESUME",
+    "LOAD_FAST",
+    "STORE_FAST",
+    "LOAD_ATTR",
+    "LOAD_METHOD",
+    "PUSH_NULL",
+    "PRECALL",
+    "CALL",
+    "BINARY_OP",
+)
+_ACTIVATIONS = {
+    "torch.nn.modules.activation": {"ReLU": "relu", "SiLU": "silu", "GELU": "gelu"},
+    "transformers.activations": {
+        "SiLUActivation": "silu",
+        "GELUActivation": "gelu",
+        "GELUTanh": "gelu_tanh",
+        "NewGELUActivation": "gelu_tanh",
+    },
+}
+
+
+def fusible(module: Any) -> tuple[str, str] | None:
+    """Return the names of a linear layer and of an activation that alone uses its output, if the module has such."""
+    children, forward = module._modules, module.__class__.forward
+    for layer, activation in _chained(forward):
+        only_children = set(forward.__code__.co_names) <= children.keys()
+        if (
+            only_children
+            and hasattr(children.get(layer), "_weight_and_bias")
+            and _activation_of(children.get(activation))
+        ):
+            return layer, activation
+    return None
+
+
+def fusing_forward(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a `forward` so that it runs on a stand-in for its module, in which the layer does both steps."""
+
+    @functools.wraps(original)
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() or not (names := vars(self).get("_tilewright_fuses")):
+            return original(self, *args, **kwargs)  # a compiler fuses the activation with what follows it
+        fused = functools.partial(_activated, *map(self._modules.get, names))
+        stand_in = SimpleNamespace(**{**self._modules, names[0]: fused, names[1]: _unchanged})
+        return original(stand_in, *args, **kwargs)
+
+    return forward
+
+
+def _unchanged(x: Any) -> Any:
+    return x
+
+
+def _activated(layer: Any, activation: Any, x: Any) -> Any:
+    """Compute `activation(layer(x))`. Either may have been replaced or hooked since `optimize`."""
+    if (
+        (name := _activation_of(activation))
+        and hasattr(type(layer), "_weight_and_bias")
+        and _unhooked(layer, activation)
+    ):
+        out = layer._tilewright.activated(x, *layer._weight_and_bias(), name)
+        if out is not None:
+            return out
+    return activation(layer(x))
+
+
+def _unhooked(*modules: Any) -> bool:
+    own = (each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each) for each in modules)
+    return not (_global_forward_hooks or _global_forward_pre_hooks or any(own))
+
+
+def _activation_of(module: Any) -> str | None:
+    name = _ACTIVATIONS.get(type(module).__module__, {}).get(type(module).__name__)
+    return "gelu_tanh" if name == "gelu" and vars(module).get("approximate") == "tanh" else name
+
+
+@functools.cache
+def _chained(forward: Any) -> list[tuple[str, str]]:
+    """Run a straight `forward` on symbols. Return the pairs of children in which the first feeds only the second."""
+    if not isinstance(forward, FunctionType) or forward.__code__.co_argcount != 2:
+        return []
+    if not all(each.opname.startswith((*_STRAIGHT, "RETURN_VALUE")) for each in dis.get_instructions(forward)):
+        return []
+    uses: list[tuple[str, str]] = []  # a value's maker, and its user
+
+    class Value:
+        def __init__(self, maker: str, *used: "Value") -> None:
+            self.maker = maker
+            uses.extend((each.maker, maker) for each in used)
+
+        def __mul__(self, other: "Value") -> "Value":
+            return Value("", self, other)
+
+        __add__ = __mul__
+
+    children = {name: functools.partial(Value, name) for name in forward.__code__.co_names}
+    try:
+        Value("", forward(SimpleNamespace(**children), Value("")))
+    except (AttributeError, TypeError):
+        return []
+    used, called = Counter(maker for maker, _ in uses), Counter(user for _, user in uses)
+    return [(first, second) for first, second in uses if used[first] == called[first] == called[second] == 1]
