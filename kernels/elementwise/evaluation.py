@@ -100,6 +100,9 @@ class _ErrorAnalysis:
         # A sum is charged by its terms, so that a kernel may add them in another order.
         parts = [each.value for each in arguments] if function in ("add", "subtract") else [value]
         error = self._rounded(sum(map(self._xp.abs, parts)), _ULPS.get(function, 1))
+        if function == "exp":  # it may be taken as exp2(x·log₂e), which rounds its argument
+            argument = self._xp.minimum(self._xp.abs(arguments[0].value), 2**10)
+            error = error + value * argument * (2 * self._format.roundoff)
         return _Bounded(value, error if propagated is None else error + propagated)
 
     def _rounded(self, size: Array, ulps: int) -> Array:

@@ -1,4 +1,4 @@
-"""Prints the zoo's tables for docs/internals/checks.md: python -m tests.zoo.table"""
+"""Prints the zoo's tables for docs/internals/faults.md: python -m tests.zoo.table"""
 
 from contextlib import closing
 

@@ -11,7 +11,7 @@ from tilewright.kernels.user_spec import KernelSpec
 SIGMOID = "y = 1 / (1 + exp(-x))"
 # The expression, a wrong and a right way to compute it from v, and what must hold of the value in the message.
 KERNELS = {
-    "sigmoid": (SIGMOID, "exp(v) / (1 + exp(v))", "1 / (1 + exp(-v))", lambda x: x > 88),
+    "sigmoid": (SIGMOID, "exp(v) / (1 + exp(v))", "1 / (1 + exp2(-v * M_LOG2E_F))", lambda x: x > 88),
     "root": ("y = sqrt(abs(x))", "fabs(v) * rsqrt(fabs(v))", "sqrt(fabs(v))", lambda x: x == 0),
     "tail": (
         "y = sqrt(abs(x))",
