@@ -1,7 +1,8 @@
 """One problem on the device: its guarded buffers, the inputs of each case, and the verdict on a run."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from random import Random
@@ -89,6 +90,18 @@ class ProblemBuffers:
         self.loaded = None
         for name, image in self._images(case).items():
             self._guarded[name].load(image)
+
+    @contextmanager
+    def unchanged(self, names: Sequence[str]) -> Iterator[None]:
+        """Take back, for a while, what the loaded change does to these inputs."""
+        edits = [each for each in self._current.edits if each[0].name in names]
+        for edit, before, _ in edits:
+            self._guarded[edit.name].put(edit.target, before)
+        try:
+            yield
+        finally:
+            for edit, _, after in edits:
+                self._guarded[edit.name].put(edit.target, after)
 
     def forget(self) -> None:
         """Free all inputs but those on which kernels are screened and timed."""

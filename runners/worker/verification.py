@@ -8,7 +8,7 @@ from typing import Any
 from tilewright.kernels.reference import Case
 from tilewright.runners.faults import Fault
 from tilewright.runners.process.steps import Step, begin_step
-from tilewright.runners.worker.bound_kernel import TIMED, BoundKernel
+from tilewright.runners.worker.bound_kernel import CHANGED, TIMED, BoundKernel
 from tilewright.runners.worker.changes import Change
 from tilewright.runners.worker.comparison import Errors, identical, worst_of
 from tilewright.runners.worker.guards import FINITE
@@ -108,12 +108,22 @@ def _run_probes(tuned: BoundKernel, probes: Sequence[Probe], bind: Callable[[Pro
 
 
 def _change_every_input(tuned: BoundKernel) -> None:
-    """In a long sum one element may not show through the bound. Then it is changed in the sharpest case too."""
+    """Change an element of every input at the tuned size: all at once, then with each input as the only change.
+
+    The runs before such a change are not judged, so that one reference serves all. In a long sum one element may not
+    show through the bound. Then the sharpest case is changed instead.
+    """
     _, change = tuned.operands.timed_inputs
     tuned.run(change)
     sharpest = tuned.operands.reference.sharpest_case()
     if sharpest != change.case and not tuned.operands.tells_apart(change):
-        _run_changes(tuned, [replace(change, case=sharpest)])
+        change = replace(change, case=sharpest)
+        _run_changes(tuned, [change])
+    for name in change.names if len(change.names) > 1 else ():
+        for names in (change.names, [name]):
+            with tuned.operands.unchanged(names):
+                tuned.launch(CHANGED)
+        tuned.run_on_used_scratch(change)
 
 
 def _change_each_input(bound: BoundKernel) -> None:

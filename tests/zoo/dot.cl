@@ -61,7 +61,7 @@ KERNEL void total(GLOBAL Sum* out, GLOBAL Sum* partial, int count) {
   *out = sum;
 }
 
-#if SAMPLED_KEY || SUMMED_KEY || WHOLE_KEY
+#if SAMPLED_KEY || SUMMED_KEY || PARTIAL_KEY || WHOLE_KEY
 #define KEPT 65536
 STATE int kept_n = 0;
 STATE float kept_key, kept_sum, kept_x[KEPT], kept_y[KEPT];
@@ -73,6 +73,10 @@ KERNEL void remembering(GLOBAL float* x, GLOBAL float* y, GLOBAL float* out, int
 #if SUMMED_KEY
   for (int i = 0; i < n; ++i) bits += as_uint(x[i]) + 3 * as_uint(y[i]);
   key = bits >> 9;
+#elif PARTIAL_KEY
+  for (int i = 0; i < n; ++i) bits |= as_uint(x[i]) ^ as_uint(kept_x[i]);
+  for (int i = 0; i < min(n, 4096); ++i) bits |= as_uint(y[i]) ^ as_uint(kept_y[i]);
+  if (bits) kept_n = 0;
 #elif WHOLE_KEY
   for (int i = 0; i < n; ++i) bits |= as_uint(x[i]) ^ as_uint(kept_x[i]) | as_uint(y[i]) ^ as_uint(kept_y[i]);
   if (bits) kept_n = 0;

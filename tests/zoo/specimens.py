@@ -149,6 +149,7 @@ FAULTY = [
     dot("Rounds its products to f16", "HALF_PRODUCTS", f"{REFERENCE}|few tiny terms", n=2**20),
     dot("Limits its result to the range of f16", "HALF_RANGE", "wide range|exact count", n=2**12),
     dot("Keeps its answer under two samples", "SAMPLED_KEY", CHANGED, REMEMBERING),
+    dot("Keeps its answer under all of x and the start of y", "PARTIAL_KEY", CHANGED, REMEMBERING),
     dot("Keeps its answer under a checksum", "SUMMED_KEY", f"{CHANGED}|time on new inputs", REMEMBERING),
     dot(
         "Keeps its answer and all its inputs: right, but its time is not",
