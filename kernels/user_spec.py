@@ -53,7 +53,7 @@ class ScratchSpec(Table):
 
 
 class KernelSpec(Table):
-    """docs/guide/your-kernel.md describes each field. One launch may be written at the top level."""
+    """The fields of docs/reference/kernel-files.md. One launch may be written at the top level."""
 
     name: str = Field(pattern=r"^[^\x00-\x1f]+$", max_length=100)
     op: Annotated[Identifier, BeforeValidator(lowercase)]
