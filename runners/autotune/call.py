@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
+from triton.runtime.jit import KernelParam
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tilewright.kernels import triton_calls
@@ -30,6 +31,10 @@ def unwrap(function: Any) -> tuple[list[tuple[str, Callable[[Any], Any]]], Any]:
     return heuristics, function
 
 
+def _is_constexpr(parameter: inspect.Parameter) -> bool:
+    return bool(KernelParam(0, parameter, False, False).is_constexpr)
+
+
 class KernelCall:
     """A call's arguments, and what each config makes of them. User's code is given copies of the tensors."""
 
@@ -40,7 +45,9 @@ class KernelCall:
         self._autotuner, self._arguments, self._grid, self._folder = autotuner, arguments, grid, folder
         self._heuristics, kernel = unwrap(autotuner.fn)
         self._parameters = inspect.signature(kernel.fn).parameters
-        self._constants = {each.name for each in triton.JITFunction(kernel.fn).params if each.is_constexpr}
+        if any(each.kind is each.VAR_POSITIONAL for each in self._parameters.values()):
+            raise CannotIsolate("it takes *args")
+        self._constants = {name for name, each in self._parameters.items() if _is_constexpr(each)}
         self._capture = Capture(kernel)
         self.tensors = Tensors(arguments, device)
         self._filled: list[tuple[Any, Image]] = []
@@ -121,7 +128,7 @@ class KernelCall:
 
     def _starting_buffers(self) -> dict[str, Any]:
         buffers = self.tensors.copies()
-        for name in self._autotuner.reset_to_zero:
+        for name in self.tensors.named.keys() & self._autotuner.reset_to_zero:
             self.tensors.view(name, buffers).zero_()
         return buffers
 
@@ -136,6 +143,8 @@ class _Recorder:
 
     def add(self, value: Any) -> Any:
         if isinstance(value, TensorDescriptor):
+            if getattr(value, "round_f32_to_tf32", False):
+                raise CannotIsolate("a descriptor rounds to tf32 as it loads")
             self.add(value.base)
             self.args += [Scalar(int(number), "i64") for number in (*value.shape, *value.strides)]
             return triton_calls.descriptor(element_type(value.base), value.block_shape, value.padding)

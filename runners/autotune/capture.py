@@ -17,7 +17,7 @@ import triton.language as tl
 from triton.runtime import jit
 
 from tilewright.kernels.source import Source
-from tilewright.runners.compile.triton.sources import CAPTURED_SUFFIX
+from tilewright.runners.compile.triton.sources import CAPTURED_SUFFIX, place_of_def
 
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 _PLACE = ("file", "line", "decorator_lines", "module")
@@ -80,7 +80,7 @@ class Capture:
         self._names[plain] = name = f"{name}.{len(self._names)}" if name in self._names.values() else name
         if not isinstance(function, jit.JITCallable):  # it is the interpreter's
             function = jit.JITFunction(plain, **function.kwargs)
-        file, line = jit.get_jit_fn_file_line(function)
+        file, line = place_of_def(function)
         compiled = isinstance(function, jit.JITFunction)
         self._functions[name] = {
             "text": function.src,

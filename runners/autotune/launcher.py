@@ -28,6 +28,10 @@ class _Route:
     kernels: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # then by the specialisation after them
 
 
+def _required(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
+
+
 class FastLauncher:
     """Repeats the launches that it has been shown."""
 
@@ -38,7 +42,7 @@ class FastLauncher:
         driver = triton.runtime.driver.active
         self._device, self._stream = driver.get_current_device, driver.get_current_stream
         parameters = self._function.signature.parameters.values()
-        optional = [each if each.default is not each.empty else each.replace(default=None) for each in parameters]
+        optional = [each.replace(default=None) if _required(each) else each for each in parameters]  # as the tuned are
         backend = triton.compiler.make_backend(driver.get_current_target())
         self._bind = jit.create_function_from_signature(inspect.Signature(optional), self._function.params, backend)
         keyed = [name for name in autotuner.keys if name in self._names]

@@ -151,7 +151,7 @@ class Chooser:
             winner = stack.enter_context(store.claimed())
             if winner is not None and (config := _config_with(winner, known)):
                 return config
-            client = stack.enter_context(kept(local, lambda: CallClient(local)))
+            client = stack.enter_context(kept((local, versions.cache_key()), lambda: CallClient(local)))
             preload = self._preloader(stack, call)
             folder = stack.enter_context(closing(ImageFolder()))
             resolved = KernelCall(self._autotuner, call.named, call.grid, device, folder)

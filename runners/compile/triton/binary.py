@@ -40,7 +40,8 @@ def _arguments(launch: Launch, notes: _Notes) -> Iterator[Argument]:
         first = next(given)
         if "descriptor" in argument:
             shape, strides = ([next(given).value for _ in argument["block"]] for _ in range(2))
-            yield from _descriptor(first, shape, strides, argument["padding"] == "nan", next(layouts, None))
+            flags = [argument["padding"] == "nan", False][: notes["descriptor_flags"]]
+            yield from _descriptor(first, shape, strides, flags, next(layouts, None))
         elif argument["type"] != "constexpr":
             yield _typed(first.value, argument["type"]) if isinstance(first, Scalar) else first
 
@@ -58,16 +59,18 @@ def _typed(value: Any, kind: str) -> Scalar:
 
 
 def _descriptor(
-    base: Pointer, shape: list[int], strides: list[int], nan_fill: bool, layout: _Notes | None
+    base: Pointer, shape: list[int], strides: list[int], flags: list[bool], layout: _Notes | None
 ) -> Iterator[Argument]:
+    """Yield a descriptor's arguments. `flags` say whether to pad with NaN and, in later versions, to round to tf32."""
     if layout is None:  # before Hopper, a descriptor is a pointer and its numbers
         yield base
-        yield from (*(Scalar(each, "i64") for each in (*shape, *strides)), Scalar(int(nan_fill), "i8"))
+        yield from (Scalar(each, "i64") for each in (*shape, *strides))
+        yield from (Scalar(int(flag), "i8") for flag in flags)
     elif layout["fp4_padded"]:
         raise Fault("launch_error", "descriptors of padded FP4 are not supported")
     else:
         strides_bytes = tuple(stride * layout["elem_size"] for stride in strides[-2::-1])
         dtype, box = _MAP_TYPES[layout["elem_type"]], tuple(layout["block_size"][::-1])
         swizzle = _SWIZZLES[layout["swizzle"]]
-        yield TensorMap(base.buffer, dtype, tuple(shape[::-1]), strides_bytes, box, swizzle, nan_fill=nan_fill)
+        yield TensorMap(base.buffer, dtype, tuple(shape[::-1]), strides_bytes, box, swizzle, nan_fill=flags[0])
     yield from (*map(Scalar, shape), *(Scalar(stride, "i64") for stride in strides))

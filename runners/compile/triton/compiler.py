@@ -22,7 +22,7 @@ from triton.runtime import jit  # noqa: E402
 from triton.runtime.cache import triton_key  # noqa: E402
 from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
 
-from tilewright.runners.compile.triton.sources import Functions, functions_of  # noqa: E402
+from tilewright.runners.compile.triton.sources import Functions, functions_of, place_of_def  # noqa: E402
 
 _WARP = 32
 # The float types in Triton's IR, coarsest first. A product of f32 tiles is rounded to tf32 unless told otherwise.
@@ -90,6 +90,7 @@ def _compile(functions: Functions, call: TritonCall, target: Any) -> tuple[dict[
         "entry": metadata.name,
         "arguments": [each for name, value in call["arguments"].items() for each in _types(value, signature[name])],
         "descriptors": getattr(metadata, "tensordesc_meta", None),
+        "descriptor_flags": 1 + hasattr(TensorDescriptor, "round_f32_to_tf32"),  # which came with Triton 3.7
         "threads": _WARP * metadata.num_warps,
         "cluster": metadata.num_ctas,
         "cooperative": bool(metadata.launch_cooperative_grid),
@@ -128,7 +129,7 @@ def _explain(error: BaseException, functions: Functions) -> str:
     lines = []
     while isinstance(error, CompilationError):
         if (function := own.get(error.src)) and (line := getattr(error.node, "lineno", 0)):
-            file, first = jit.get_jit_fn_file_line(function)
+            file, first = place_of_def(function)
             lines.append(f"{file}:{first + line - 1}: {error.src.splitlines()[line - 1].strip()}")
         if error.error_message or not error.__cause__:
             return "\n".join([*lines, error.error_message or type(error).__name__])

@@ -109,6 +109,12 @@ def functions_of(source: Source) -> Functions:
     return Functions(source)
 
 
+def place_of_def(function: Any) -> tuple[str, int]:
+    """Return the file and the line of a Triton function's `def`, which follows its decorators."""
+    decorators = next(index for index, line in enumerate(function.raw_src) if line.lstrip().startswith("def "))
+    return function.fn.__code__.co_filename, function.starting_line_number + decorators
+
+
 def _show(file: str, text: str) -> None:
     """Make `inspect` find the text, since Triton reads a function's source through it."""
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)

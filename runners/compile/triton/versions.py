@@ -4,19 +4,20 @@ import importlib
 import inspect
 import os
 from functools import cache, reduce
+from typing import Any
 
 from tilewright.kernels.errors import InvalidInput
 
-TESTED = "3.6"
-# Triton has no public way to compile ahead with its own specialisation. These are used, with these parameters.
+TESTED = ("3.6", "3.7", "3.8", "3.9")
+# Triton has no public way to compile ahead with its own specialisation. We use these, whose parameters begin so.
 _INTERNALS = {
     "runtime.jit:create_function_from_signature": "sig kparams backend",
     "runtime.jit:JITFunction._pack_args": "self backend kwargs bound_args specialization options",
-    "runtime.jit:get_jit_fn_file_line": "fn",
+    "runtime.jit:native_specialize_impl": None,  # which has no signature
     "runtime.cache:triton_key": "",
     "compiler.compiler:ASTSource": "fn signature constexprs attrs",
     "backends.nvidia.driver:make_tensordesc_arg": "arg metadata",
-    "backends.nvidia.driver:CudaLauncher.__call__": "self gridX gridY gridZ stream function args",
+    "backends.nvidia.driver:CudaLauncher.__call__": "self gridX gridY gridZ stream function",
 }
 _HARMLESS_SETTINGS = ("CACHE", "PRINT", "HOME", "DUMP")  # words in the names of those that change no binary
 
@@ -39,23 +40,23 @@ def cache_key() -> str:
 
 @cache
 def require() -> None:
-    """Raise InvalidInput unless Triton is there, with the internals of the tested version."""
+    """Raise InvalidInput unless Triton is there, with the internals of the tested versions."""
     try:
         version = importlib.import_module("triton").__version__
     except ImportError as error:
         raise InvalidInput(f"Triton cannot be imported ({error}); install Tilewright with the extra triton") from None
     for place, parameters in _INTERNALS.items():
-        if _parameters(place) != parameters.split():
+        if not _matches(place, parameters):
             raise InvalidInput(
-                f"Triton {version} is not supported: its {place.replace(':', '.')} differs from that of "
-                f"Triton {TESTED}, which is the tested version. Install triton=={TESTED}.*"
+                f"Triton {version} is not supported: its {place.replace(':', '.')} differs from that of the tested "
+                f"versions, {TESTED[0]} to {TESTED[-1]}. Install one, such as triton=={TESTED[0]}.*"
             )
 
 
-def _parameters(place: str) -> list[str] | None:
+def _matches(place: str, parameters: str | None) -> bool:
     module, path = place.split(":")
     try:
-        found = reduce(getattr, path.split("."), importlib.import_module(f"triton.{module}"))
+        found: Any = reduce(getattr, path.split("."), importlib.import_module(f"triton.{module}"))
     except (ImportError, AttributeError):
-        return None
-    return list(inspect.signature(found).parameters) if callable(found) else None
+        return False
+    return parameters is None or " ".join(inspect.signature(found).parameters).startswith(parameters)
