@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tilewright.kernels.plan import Build
 from tilewright.protocol.settings import Settings
-from tilewright.runners.compile.toolchains import TOOLCHAINS
+from tilewright.runners.compile.toolchains import compiler_version
 from tilewright.runners.local_device import LocalDevice
 
 _FORMAT = 1  # goes up with the layout of an entry, and with the flags that the compiler always gets
@@ -23,7 +23,8 @@ class BinaryCache:
     def __init__(self, local: LocalDevice, folder: Path | None = None, limit_bytes: int | None = None) -> None:
         limit_bytes = limit_bytes or Settings().cache_mb * 2**20
         self._folder, self._limit_bytes = folder or Settings().home.expanduser() / "binaries", limit_bytes
-        self._target = [_FORMAT, local.environment.compiler, local.device.backend, local.device.capability]
+        device = local.device
+        self._target = [_FORMAT, local.environment.compiler, device.backend, device.capability or device.model]
         self._untrimmed_bytes = limit_bytes  # so that even a short-lived process trims once
 
     def get(self, build: Build) -> bytes | None:
@@ -50,7 +51,7 @@ class BinaryCache:
             Path(part.name).replace(path)
 
     def _path(self, build: Build) -> Path:
-        key = [build.digest, build.language, TOOLCHAINS[build.language].version(), self._target]
+        key = [build.digest, build.language, compiler_version(build.language), self._target]
         return self._folder / hashlib.sha256(json.dumps(key).encode()).hexdigest()
 
     def _trim(self, room_bytes: int) -> None:

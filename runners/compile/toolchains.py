@@ -1,6 +1,7 @@
 """The registry of toolchains. A toolchain turns a source and a config into a binary, and needs no device."""
 
 import importlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, cast
@@ -36,6 +37,14 @@ TOOLCHAINS = {
     "cuda": Toolchain("tilewright.runners.compile.nvrtc"),
     "triton": Toolchain("tilewright.runners.compile.triton.compiler", triton_versions.cache_key, triton_binary.link),
 }
+
+
+def compiler_version(language: str) -> str:
+    """Return what decides a language's binaries besides the build and the device's environment."""
+    if language in TOOLCHAINS:
+        return TOOLCHAINS[language].version()
+    # The back end compiles for itself, and Intel's OpenCL runtimes take their settings from these variables.
+    return " ".join(sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith(("CL_", "IGC_"))))
 
 
 def link(build: Build, binary: bytes | None, plan: Plan) -> Plan:

@@ -30,6 +30,7 @@ _BUDGETS = {"cpu": 2**16, "gpu": 2**21}
 _LARGE, _MOST_LARGE = 8, 32  # a probe of so many budgets is large, and there are at most so many of those
 _LONG = 1024
 _TINY = 48
+_INTERPRETED_GROUPS = 8
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ class Prober:
             Probe(problem, plan_for(self._candidate, problem, self._device), costs[problem] > _LARGE * self._budget)
             for problem in sorted(costs, key=costs.__getitem__)
         ]
+        if self._device.backend == "interpreter":
+            probes = [each for each in probes if _interpretable(each)]
         if probes and _cost(self._problem) > costs[(middle := probes[len(probes) // 2]).problem]:
             probes[len(probes) // 2] = replace(middle, changes=True)
         return probes
@@ -206,6 +209,12 @@ class Prober:
         except (ValueError, ArithmeticError):  # a family need not have a plan for sizes that it does not claim
             return []
         return [last] if 1 < last < len(lengths) else []
+
+
+def _interpretable(probe: Probe) -> bool:
+    """Triton's interpreter takes milliseconds for each group and each turn of a loop."""
+    groups = sum(math.prod(launch.groups) for launch in probe.plan.launches)
+    return groups <= _INTERPRETED_GROUPS and _cost(probe.problem) <= _BUDGETS["cpu"] // 4
 
 
 def _terms(problem: Problem) -> list[float]:

@@ -1,5 +1,6 @@
 """A replacement for `triton.autotune` that checks, isolates and remembers."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -57,7 +58,12 @@ def autotune(
     def decorate(function: Any) -> Autotuner:
         if not isinstance(function, triton.KernelInterface):
             raise InvalidInput("@tilewright.autotune must stand above @triton.jit")
-        return Autotuner(triton.autotune(configs, key, *triton_args, **triton_kwargs)(function), options)
+        own = triton.autotune(configs, key, *triton_args, **triton_kwargs)(function)
+        if own._do_bench:
+            warnings.warn(
+                "tilewright.autotune has its own timer, and ignores do_bench, warmup and rep", stacklevel=2
+            )
+        return Autotuner(own, options)
 
     return decorate
 

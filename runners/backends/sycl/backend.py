@@ -23,6 +23,7 @@ from tilewright.runners.backends.sycl.baselines.host import HostCall
 from tilewright.runners.backends.sycl.devices import usable_devices
 from tilewright.runners.backends.sycl.machine_code import code_digest
 from tilewright.runners.backends.sycl.program import build_program
+from tilewright.runners.compile.cache import BinaryCache
 from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
 
@@ -87,9 +88,9 @@ class SyclBackend(Backend):
     xp = np
 
     def __init__(self, local: LocalDevice, warm_up: bool = True) -> None:
-        self._device = local.device
+        self._device, self._cache = local.device, BinaryCache(local)
         self._queue = dpctl.SyclQueue(usable_devices()[local.index], property=["in_order", "enable_profiling"])
-        self._helpers = build_program(self._queue, Build(Source.beside(__file__, "timing.cl"), (), language="opencl"))
+        self._helpers = self.load(Build(Source.beside(__file__, "timing.cl"), (), language="opencl"), None)
         self._eviction: _Submission | None = None
 
     def allocate(self, size_bytes: int) -> Array:
@@ -100,7 +101,7 @@ class SyclBackend(Backend):
         return np.frombuffer(memory, "uint8")
 
     def load(self, build: Build, binary: bytes | None) -> Any:
-        return build_program(self._queue, build)
+        return build_program(self._queue, build, self._cache)
 
     def bind(self, program: Any, plan: Plan, buffers: Mapping[str, Array]) -> Call:
         clearing = [self._clearing(buffers[name]) for name in plan.zeroed if buffers[name].size]
@@ -121,7 +122,7 @@ class SyclBackend(Backend):
         )
 
     def code_digest(self, program: Any, plan: Plan) -> str | None:
-        return code_digest(program.get_sycl_kernel(plan.launches[0].entry))
+        return code_digest(program)
 
     def monitor(self) -> Monitor:
         return HostMonitor(self._device.kind == "cpu")

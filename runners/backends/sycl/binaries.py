@@ -1,6 +1,7 @@
 """Gives a dpctl program's OpenCL binary, and makes a program of one. dpctl wraps neither, so SYCL is called directly.
 
 The C++ functions are those that dpctl itself links to. A C++ object that is returned goes to a first, hidden argument.
+No OpenCL handle is released: SYCL retains only some of those that it gives, and dpctl frees no program either.
 """
 
 import ctypes
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import dpctl.program
+
+from tilewright.runners.backends.sycl.opencl_api import loader
 
 _POINTER = ctypes.c_void_p
 _CL_PROGRAM_BINARY_SIZES, _CL_PROGRAM_BINARIES = 0x1165, 0x1166
@@ -27,36 +30,28 @@ def binary_of(program: Any) -> bytes | None:
 
     def ask(what: int, answer: Any) -> bool:
         size = ctypes.c_size_t(ctypes.sizeof(answer))
-        return not _opencl().clGetProgramInfo(handle, what, size, ctypes.byref(answer), None)
+        return not loader().clGetProgramInfo(handle, what, size, ctypes.byref(answer), None)
 
-    try:
-        if not ask(_CL_PROGRAM_BINARY_SIZES, size := ctypes.c_size_t()) or not size.value:
-            return None
-        binary = ctypes.create_string_buffer(size.value)
-        return binary.raw if ask(_CL_PROGRAM_BINARIES, _POINTER(ctypes.addressof(binary))) else None
-    finally:
-        _opencl().clReleaseProgram(handle)
+    if not ask(_CL_PROGRAM_BINARY_SIZES, size := ctypes.c_size_t()) or not size.value:
+        return None
+    binary = ctypes.create_string_buffer(size.value)
+    return binary.raw if ask(_CL_PROGRAM_BINARIES, _POINTER(ctypes.addressof(binary))) else None
 
 
 def program_of(queue: Any, binary: bytes) -> Any:
     """Return the dpctl program of a binary, or None if the runtime refuses it."""
-    opencl, sycl_context, sycl_device = _opencl(), queue.sycl_context, queue.sycl_device
+    opencl, sycl_context, sycl_device = loader(), queue.sycl_context, queue.sycl_device
     context = _call(_NATIVE_CONTEXT, _POINTER(sycl_context.addressof_ref()))
     device = _call(_NATIVE_DEVICE, _POINTER(sycl_device.addressof_ref()))
     size, data = (ctypes.byref(each) for each in (ctypes.c_size_t(len(binary)), ctypes.c_char_p(binary)))
     handle = _POINTER(opencl.clCreateProgramWithBinary(context, 1, ctypes.byref(device), size, data, None, None))
-    try:
-        if not handle or opencl.clBuildProgram(handle, 1, ctypes.byref(device), None, None, None):
-            return None
-        bundle = _call(_NEW, ctypes.c_size_t(_BUNDLE_BYTES))
-        _call(_MAKE_BUNDLE, bundle, handle, _POINTER(sycl_context.addressof_ref()), False, _EXECUTABLE, _OPENCL)
-        program = _wrapper()(bundle)  # which holds a copy
-        _call("DPCTLKernelBundle_Delete", bundle)
-        return program
-    finally:
-        opencl.clReleaseProgram(handle)
-        opencl.clReleaseDevice(device)
-        opencl.clReleaseContext(context)
+    if not handle or opencl.clBuildProgram(handle, 1, ctypes.byref(device), None, None, None):
+        return None
+    bundle = _call(_NEW, ctypes.c_size_t(_BUNDLE_BYTES))
+    _call(_MAKE_BUNDLE, bundle, handle, _POINTER(sycl_context.addressof_ref()), False, _EXECUTABLE, _OPENCL)
+    program = _wrapper()(bundle)  # which holds a copy
+    _call("DPCTLKernelBundle_Delete", bundle)
+    return program
 
 
 def _call(name: str, *args: Any) -> _POINTER:
@@ -69,13 +64,6 @@ def _call(name: str, *args: Any) -> _POINTER:
 def _dpctl() -> ctypes.CDLL:
     """Return dpctl's C library, through which the functions of SYCL's library are found too."""
     return ctypes.CDLL(str(Path(dpctl.__file__).with_name("libDPCTLSyclInterface.so")))
-
-
-@cache
-def _opencl() -> ctypes.CDLL:
-    opencl = ctypes.CDLL("libOpenCL.so.1")
-    opencl.clCreateProgramWithBinary.restype = _POINTER
-    return opencl
 
 
 @cache

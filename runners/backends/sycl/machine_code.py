@@ -1,57 +1,23 @@
 """Hashes the machine code of a SYCL program, so that configs which compile to one kernel can be recognised."""
 
-import ctypes
 import hashlib
 import struct
 from collections.abc import Iterator
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-_CL_KERNEL_PROGRAM = 0x1194
-_CL_PROGRAM_BINARY_SIZES, _CL_PROGRAM_BINARIES = 0x1165, 0x1166
-_NATIVE_KERNEL = "_ZNK4sycl3_V16kernel3getEv"  # sycl::kernel::get(), which dpctl does not wrap
+from tilewright.runners.backends.sycl.binaries import binary_of
+
 _ELF_64 = b"\x7fELF\x02\x01"
 _SYMBOLS, _STRINGS, _SOURCE_FILE = 2, 3, 4
 
 
-def code_digest(kernel: Any) -> str | None:
-    """A hash of the program that holds this dpctl kernel, or None if the runtime does not give its binary."""
+def code_digest(program: Any) -> str | None:
+    """Return a hash of a dpctl program, or None if the runtime gives no binary that can be read."""
     try:
-        return hashlib.sha256(repr(list(_code(_binary(kernel)))).encode()).hexdigest()
-    except (OSError, AttributeError, StopIteration, struct.error):
+        binary = binary_of(program)
+        return hashlib.sha256(repr(list(_code(binary))).encode()).hexdigest() if binary else None
+    except struct.error:
         return None
-
-
-@cache
-def _libraries() -> tuple[Any, Any]:
-    """SYCL's function that gives a kernel's OpenCL handle, and OpenCL. dpctl has loaded both libraries."""
-    maps = Path("/proc/self/maps").read_text().splitlines()
-    sycl = ctypes.CDLL(next(line[line.index("/") :] for line in maps if "/libsycl.so" in line))
-    native = getattr(sycl, _NATIVE_KERNEL)
-    native.restype = ctypes.c_void_p
-    return native, ctypes.CDLL("libOpenCL.so.1")
-
-
-def _binary(kernel: Any) -> bytes:
-    native, opencl = _libraries()
-
-    def ask(query: Any, subject: Any, what: int, answer: Any) -> Any:
-        if query(subject, what, ctypes.c_size_t(ctypes.sizeof(answer)), ctypes.byref(answer), None):
-            raise OSError(f"OpenCL refused the query {what:#x}")
-        return answer
-
-    handle = ctypes.c_void_p(native(ctypes.c_void_p(kernel.addressof_ref())))
-    try:
-        program = ask(opencl.clGetKernelInfo, handle, _CL_KERNEL_PROGRAM, ctypes.c_void_p())
-        size = ask(opencl.clGetProgramInfo, program, _CL_PROGRAM_BINARY_SIZES, ctypes.c_size_t())
-        binary = ctypes.create_string_buffer(size.value)
-        ask(opencl.clGetProgramInfo, program, _CL_PROGRAM_BINARIES, ctypes.c_void_p(ctypes.addressof(binary)))
-    finally:
-        opencl.clReleaseKernel(handle)
-    if not size.value:
-        raise OSError("the program has no binary")
-    return binary.raw
 
 
 def _code(binary: bytes) -> Iterator[object]:

@@ -13,14 +13,14 @@ _MOST_HANDLES = 64
 def extensions(device_name: str) -> list[str]:
     """Return the OpenCL extensions that the device's driver offers."""
     device = _device(device_name)
-    return _text(_opencl().clGetDeviceInfo, device, _CL_DEVICE_EXTENSIONS).split() if device else []
+    return _text(loader().clGetDeviceInfo, device, _CL_DEVICE_EXTENSIONS).split() if device else []
 
 
 def build_log(device_name: str, text: str, flags: str) -> str:
     """Build a source for the device, and return the compiler's log."""
     if (device := _device(device_name)) is None:
         return ""
-    opencl = _opencl()
+    opencl = loader()
     context = ctypes.c_void_p(opencl.clCreateContext(None, 1, ctypes.byref(device), None, None, None))
     strings = ctypes.byref(ctypes.c_char_p(text.encode()))
     program = ctypes.c_void_p(opencl.clCreateProgramWithSource(context, 1, strings, None, None))
@@ -32,14 +32,15 @@ def build_log(device_name: str, text: str, flags: str) -> str:
 
 
 @cache
-def _opencl() -> ctypes.CDLL:
+def loader() -> ctypes.CDLL:
     opencl = ctypes.CDLL("libOpenCL.so.1")
     opencl.clCreateContext.restype = opencl.clCreateProgramWithSource.restype = ctypes.c_void_p
+    opencl.clCreateProgramWithBinary.restype = ctypes.c_void_p
     return opencl
 
 
 def _device(name: str) -> ctypes.c_void_p | None:
-    opencl = _opencl()
+    opencl = loader()
     for platform in _handles(opencl.clGetPlatformIDs):
         for device in _handles(opencl.clGetDeviceIDs, platform, ctypes.c_uint64(_CL_DEVICE_TYPE_ALL)):
             if _text(opencl.clGetDeviceInfo, device, _CL_DEVICE_NAME).strip() == name.strip():

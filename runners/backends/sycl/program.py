@@ -1,4 +1,4 @@
-"""Builds OpenCL C into a SYCL program, and fetches the log that dpctl leaves behind when that fails."""
+"""Builds OpenCL C into a SYCL program, or loads it from the disk cache."""
 
 import tempfile
 from pathlib import Path
@@ -7,11 +7,22 @@ from typing import Any
 import dpctl.program
 
 from tilewright.kernels.plan import Build
-from tilewright.runners.backends.sycl import opencl_api
+from tilewright.runners.backends.sycl import binaries, opencl_api
+from tilewright.runners.compile.cache import BinaryCache
 from tilewright.runners.faults import Fault
 
 
-def build_program(queue: Any, build: Build) -> Any:
+def build_program(queue: Any, build: Build, cache: BinaryCache) -> Any:
+    """Return the program, from the cache if it is there. Raises Fault."""
+    if (stored := cache.get(build)) and (program := binaries.program_of(queue, stored)):
+        return program
+    program = _compile(queue, build)
+    if binary := binaries.binary_of(program):
+        cache.put(build, binary)
+    return program
+
+
+def _compile(queue: Any, build: Build) -> Any:
     source = build.source
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         for name, header in source.headers:

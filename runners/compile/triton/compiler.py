@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from tilewright.kernels.plan import Build
@@ -46,9 +47,10 @@ def tensor_descriptor(placeholder: Mapping[str, Any], address: int, shape: list[
 
 
 def start_without_torch() -> None:
-    """Have Triton's binder do without PyTorch, which it would import at its first use, for two seconds."""
+    """Have Triton's binder do without PyTorch, which version 3.6 imports at its first use, for two seconds."""
     if "torch" not in sys.modules:
-        sys.modules["torch"] = None  # type: ignore[assignment]  # which makes the import fail
+        stand_in: Any = SimpleNamespace(Tensor=type("Tensor", (), {}))
+        sys.modules["torch"] = stand_in
         try:
             jit.mangle_type(0)
         finally:

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.simulation import Listed, SimulatedWorker
+from tests.support.tuning import Tuning
 from tilewright.protocol.jobs import JobRequest
 from tilewright.runners.faults import Fault
 from tilewright.runners.tuning import pipeline
@@ -157,3 +158,26 @@ def test_a_job_that_follows_another_at_once_needs_no_warm_up():
         return worker.sampled.index("vendor")
 
     assert samples(-0.1) < 20 < 200 < samples(-1.0)
+
+
+class OnlySafeCompiles(SimulatedWorker):
+    def compile(self, candidate):
+        return super().compile(candidate) if candidate.config["ID"] == 499 else Future()
+
+    def compiled(self, candidate):
+        return False
+
+
+@pytest.mark.parametrize(("width", "tried"), [(0, {0, 499}), (8, {0, 1, 2, 3, 499})])
+def test_the_shortest_budget_tries_the_best_estimates_and_says_that_it_ended_early(width, tried):
+    worker = (OnlySafeCompiles if width else SimulatedWorker)([100 + index for index in range(500)], noise=0.001)
+    worker.compile_width = width
+    family = Listed({"ID": range(500)}, cost=lambda config: 100.0 + config["ID"], safe={"ID": 499})
+    tuning = Tuning(worker, {"op": "dot", "n": 1}, [family], budget={"seconds": 0.1})
+    assert (set(tuning.last_by("ID")), tuning.winner.config) == (tried, {"ID": 0})
+    assert f"after {len(tried)} configs, before {9 - len(tried)} of the cost model's best" in tuning.outcome.warnings[0]
+
+
+@pytest.mark.parametrize("budget", [{"seconds": 5}, {"trials": 3}])
+def test_no_warning_where_the_search_had_time_or_a_users_kernel_had_its_count(budget):
+    assert SimulatedWorker([100] * 500).tune(budget=budget).outcome.warnings == []

@@ -1,6 +1,9 @@
 import math
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -178,6 +181,36 @@ def test_ranks_that_start_together_tune_once_through_the_service(kernels, device
     with pytest.warns(UserWarning, match="cannot reach the service.*still runs") as caught:
         double(ranks[0], device, N + 1)
     assert len(caught) == 1
+
+
+def test_eight_processes_with_no_service_and_no_database_yet_tune_once(device):
+    command = [sys.executable, "-m", "tests.sdk.autotune.ranks"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True, timeout=200)
+    tuned, configs = zip(*map(str.split, done.stdout.splitlines()), strict=True)
+    assert (sorted(tuned), len(set(configs))) == (["False"] * 7 + ["True"], 1), done.stderr
+
+
+def test_the_kernel_runs_though_the_home_folder_cannot_be_made(kernels, device, home, monkeypatch):
+    (home / "file").touch()
+    monkeypatch.setenv("TILEWRIGHT_HOME", str(home / "file" / "home"))
+    with pytest.warns(UserWarning, match="cannot open the database.*is not stored"):
+        double(tilewright.autotune(configs(), ["n"])(kernels.double), device)
+
+
+def test_a_custom_op_keeps_the_call_in_a_full_graph(kernels, device):
+    kernel = tilewright.autotune(configs(), ["n"])(kernels.double)
+
+    @torch.library.custom_op(f"test::double_{device}", mutates_args=["y"])
+    def double_into(x: torch.Tensor, y: torch.Tensor) -> None:
+        kernel[lambda meta: (triton.cdiv(N, meta["BLOCK"]),)](x, y, N)
+
+    @torch.compile(fullgraph=True, backend="aot_eager" if device == "cpu" else "inductor")
+    def program(x):
+        double_into(x + 1, y := torch.empty_like(x))
+        return y - 1
+
+    x = torch.arange(float(N), device=device)
+    assert torch.equal(program(x), 2 * x + 1) and tuned_here(kernel)
 
 
 def test_a_call_inside_torch_compile_is_tuned_by_us(kernels, device):
