@@ -13,7 +13,7 @@ FACTOR = tl.constexpr(2.0)
 
 @triton.jit
 def scaled(values):
-    return FACTOR * values
+    return values * FACTOR
 
 
 @triton.jit
