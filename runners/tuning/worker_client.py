@@ -131,7 +131,7 @@ class WorkerClient:
         """Return what `sustained_us` does, and the device's mean power meanwhile, in watts."""
         return self._retrying("time_s", lambda: self._worker.call(Worker.time_and_power, self._key(subject), seconds))
 
-    def start_monitor(self, sustained: bool) -> None:
+    def start_monitor(self, sustained: bool = False) -> None:
         self._retrying("time_s", lambda: self._worker.call(Worker.start_monitor, sustained))
 
     def throttled(self) -> bool:

@@ -60,9 +60,7 @@ def autotune(
             raise InvalidInput("@tilewright.autotune must stand above @triton.jit")
         own = triton.autotune(configs, key, *triton_args, **triton_kwargs)(function)
         if own._do_bench:
-            warnings.warn(
-                "tilewright.autotune has its own timer, and ignores do_bench, warmup and rep", stacklevel=2
-            )
+            warnings.warn("tilewright.autotune has its own timer, and ignores do_bench, warmup and rep", stacklevel=2)
         return Autotuner(own, options)
 
     return decorate
