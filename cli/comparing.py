@@ -20,12 +20,14 @@ _COLOURS = {"slower": "bold red", "failed": "bold red", "faster": "green", "inco
 
 
 def style_of(as_json: bool, markdown: bool) -> Style:
+    """Return the output format that the flags ask for."""
     if as_json and markdown:
         raise InvalidInput("give either --json or --markdown, not both")
     return "json" if as_json else "markdown" if markdown else "table"
 
 
 def compare(before: str | None, after: str, tolerance: float, server: str | None, style: Style) -> int:
+    """Print the comparison of two sides, and return 1 if it finds a regression."""
     with connect(remote_server(server)) as api:
         return _report(api.compare(before, after, tolerance), style)
 
@@ -39,6 +41,7 @@ def retest(
     server: str | None,
     style: Style,
 ) -> int:
+    """Check and time stored winners again, compare them with their earlier results, and return the exit code."""
     local = None
     if not (server := remote_server(server)):
         from tilewright.runners.backends.discovery import choose

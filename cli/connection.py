@@ -1,4 +1,4 @@
-"""Which service a command talks to."""
+"""Connects a command to the service that it should use."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ from tilewright.protocol.settings import Settings
 
 
 def remote_server(flag: str | None) -> str | None:
+    """Return the URL from `--server` or TILEWRIGHT_SERVER, or None to use the local database."""
     return flag or Settings().server
 
 

@@ -1,4 +1,4 @@
-"""A service's database, opened by a command: where it is by default, and `db copy`."""
+"""Opens a service's database from a command, and copies one for `db copy`."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -14,6 +14,7 @@ from tilewright.service.db.engine import AWAY, Database
 
 @contextmanager
 def opened(url: str | None, create: bool = True) -> Iterator[Database]:
+    """Open the database at a URL, by default the home folder's, for the length of the block."""
     with closing(Database(url or home_database(), create)) as database:
         try:
             yield database
@@ -24,6 +25,7 @@ def opened(url: str | None, create: bool = True) -> Iterator[Database]:
 
 
 def copy_store(source_url: str | None, target_url: str) -> None:
+    """Copy every row of one database into another."""
     with opened(source_url, create=False) as source, opened(target_url) as target, Progress(console=err) as bar:
         task = bar.add_task("Copying rows", total=None)
         sizes = copy.copy(source, target, lambda done, total: bar.update(task, completed=done, total=total))

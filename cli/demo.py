@@ -1,4 +1,4 @@
-"""`demo`: the whole way of a job on this machine, for each operation, and then the dashboard."""
+"""`demo`: tunes a few problems on this machine, and then serves the dashboard."""
 
 import socket
 from contextlib import suppress
@@ -28,6 +28,7 @@ _ON_SYCL = (
 
 
 def run(then_exit: bool, seconds: float, selector: str | None, port: int | None) -> int:
+    """Run the demo, and return the exit code."""
     local = choose(selector)
     device = local.device
     options = job_options(seconds=seconds, device=device.name)

@@ -1,4 +1,4 @@
-"""`export`: what the service writes, into a file or a pipe."""
+"""`export`: writes one of the service's exports to a file or to standard output."""
 
 import sys
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from tilewright.protocol.client import NotFound
 
 
 def save(path: str, query: Mapping[str, Any], output: Path | None, server: str | None) -> int:
+    """Fetch an export by its route, write it, and return the exit code."""
     with connect(remote_server(server)) as api:
         try:
             content = api.download(path, **query)

@@ -1,4 +1,4 @@
-"""Measurements in words, with sensible units and digits."""
+"""Formats measurements as text, with suitable units and digits."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -16,18 +16,20 @@ def _digits(value: float) -> str:
 
 
 def duration(time_us: float) -> str:
+    """Format a time in µs, ms or s."""
     if time_us >= 1e7:
         return f"{_digits(time_us / 1e6)} s"
     return f"{_digits(time_us / 1e3)} ms" if time_us >= 1e4 else f"{_digits(time_us)} µs"
 
 
 def energy(energy_uj: float) -> str:
-    """Return an energy in µJ, mJ or J."""
+    """Format an energy in µJ, mJ or J."""
     scale, unit = (1e6, "J") if energy_uj >= 1e7 else (1e3, "mJ") if energy_uj >= 1e4 else (1.0, "µJ")
     return f"{_digits(energy_uj / scale)} {unit}"
 
 
 def age(span: timedelta) -> str:
+    """Format a span of time in its largest fitting unit."""
     seconds = max(0.0, span.total_seconds())
     for unit, length_s in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length_s:
@@ -36,10 +38,12 @@ def age(span: timedelta) -> str:
 
 
 def interval(interval_us: tuple[float, float]) -> str:
+    """Format an interval of times."""
     return f"{duration(interval_us[0])} to {duration(interval_us[1])}"
 
 
 def rate(problem: Problem, time_us: float) -> str:
+    """Format the rate in B/s for a problem that memory limits, and otherwise in FLOP/s."""
     memory_bound = problem.flops < _MEMORY_BOUND_FLOPS_PER_BYTE * problem.moved_bytes
     amount, unit = (problem.moved_bytes, "B") if memory_bound else (problem.flops, "FLOP")
     return _per_second(amount / time_us / 1e3, unit)
@@ -50,7 +54,7 @@ def _per_second(giga: float, unit: str) -> str:
 
 
 def roofline(rates: Roofline) -> str:
-    """Such as `2.95 TB/s, 94% of the memory ceiling of 3.15 TB/s`; empty where the ceilings are not known."""
+    """Format a rate as `2.95 TB/s, 94% of the memory ceiling of 3.15 TB/s`; empty without known ceilings."""
     if rates.bound == "memory" and rates.ceiling_gb_s:
         ours, ceiling = _per_second(rates.gb_s, "B"), _per_second(rates.ceiling_gb_s, "B")
     elif rates.ceiling_tflop_s:
@@ -61,13 +65,15 @@ def roofline(rates: Roofline) -> str:
 
 
 def ratio(speedup: float | None) -> str:
+    """Format a speed-up, or a dash if there is none."""
     return "–" if speedup is None else f"{speedup:.2f}×"
 
 
 def config(kernel: str, values: Mapping[str, object]) -> str:
+    """Format a config as it is typed, after its kernel's name."""
     return " ".join([kernel, *(f"{name}={value}" for name, value in values.items())])
 
 
 def outcomes(counts: Mapping[Status, int]) -> str:
-    """Such as `41 ok, 2 wrong`."""
+    """Format the counts of trials, as in `41 ok, 2 wrong`."""
     return ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in counts.items() if count) or "none"

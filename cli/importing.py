@@ -1,4 +1,4 @@
-"""`import`: another tuner's recording, sent to the service as trials."""
+"""`import`: sends another tuner's recording to the service as trials."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""The output of the commands that run for long: lines for people, or one JSON object a line for a collector."""
+"""Sets up the logs of `serve` and `runner`: plain lines, or one JSON object a line."""
 
 import json
 import logging
@@ -22,6 +22,7 @@ class _Json(logging.Formatter):
 
 
 def log_to_stderr(as_json: bool) -> None:
+    """Send the package's log to standard error."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if as_json else logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
     logging.basicConfig(handlers=[handler])

@@ -37,6 +37,7 @@ def _root(
 
 
 def main() -> None:
+    """Run the command line, and exit with its code."""
     # A request to end unwinds as Ctrl-C does, so that jobs are cancelled and workers stopped.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

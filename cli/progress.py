@@ -22,7 +22,7 @@ _RUNNER_START_S = 8.0
 
 
 def follow(api: Api, job_ids: Sequence[int], runner: Future[None] | None = None) -> Iterator[Job]:
-    """Each job once it has ended, in the given order. An error of the local `runner` is raised here."""
+    """Yield each job once it has ended, in the given order. An error of the local `runner` is raised here."""
     for done, job_id in enumerate(job_ids):
         count = f"[{done + 1}/{len(job_ids)}] " if len(job_ids) > 1 else ""
         with Live(console=err, auto_refresh=False, transient=True, redirect_stdout=False) as live:

@@ -1,4 +1,4 @@
-"""The commands that only ask: `best`, `jobs` and `devices`."""
+"""The commands that read results: `best`, `jobs` and `devices`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,6 +22,7 @@ _LARGEST_PAGE = 1000
 def question(
     device: str | None, cache: str, deterministic: bool, max_error: float | None, objective: str = "time"
 ) -> dict[str, Any]:
+    """Return the options of a lookup, from the flags."""
     return ({} if objective == "time" else {"objective": objective}) | {
         "device": device,
         "cache": cache,
@@ -39,6 +40,7 @@ def look_up(
     check: bool = False,
     kernel: KernelSpec | None = None,
 ) -> int:
+    """Print the stored winner of each problem, and return 1 if any has none."""
     with connect(server := remote_server(server)) as api:
         if check:
             from tilewright.cli.checking import checked_answers
@@ -72,6 +74,7 @@ def _against_file(answer: Answer, kernel: KernelSpec) -> Answer:
 
 
 def list_jobs(state: Any, limit: int, server: str | None, as_json: bool) -> None:
+    """Print the newest jobs."""
     jobs: list[Job] = []
     cursor = None
     with connect(remote_server(server)) as api:
@@ -89,6 +92,7 @@ def list_jobs(state: Any, limit: int, server: str | None, as_json: bool) -> None
 
 
 def show_job(job_id: int, cancel: bool, server: str | None, as_json: bool) -> None:
+    """Print a job with its failed trials, after cancelling it if that was asked for."""
     with connect(remote_server(server)) as api:
         job = api.cancel(job_id) if cancel else api.job(job_id)
         if as_json:
@@ -100,6 +104,7 @@ def show_job(job_id: int, cancel: bool, server: str | None, as_json: bool) -> No
 
 
 def list_devices(server: str | None, as_json: bool) -> None:
+    """Print this machine's devices, or those of the service."""
     found: list[tuple[Device, Environment, str]]
     if server := remote_server(server):
         with connect(server) as api:

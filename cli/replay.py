@@ -1,4 +1,4 @@
-"""`replay`: how near the search comes to a recording's optimum, and how soon."""
+"""`replay`: runs the search against a recorded space, and reports how near it comes to the optimum."""
 
 import statistics
 from pathlib import Path
@@ -13,6 +13,7 @@ _MILESTONES = (10, 25, 50, 100, 200, 500, 1000)
 
 
 def run(path: Path, trials: int, seeds: int, strategy: str, as_json: bool) -> None:
+    """Replay the recording once for each seed, and print the outcome."""
     with err.status("Reading"):
         recording = recordings.read(path)
         replay = Replay(recording)

@@ -1,4 +1,4 @@
-"""Winners, jobs and failed trials, for people to read."""
+"""Prints winners, jobs and failed trials for people to read."""
 
 import itertools
 import statistics
@@ -24,6 +24,7 @@ _STYLES = {
 
 
 def print_job(job: Job) -> None:
+    """Print a job's winner with its evidence, or why it has none."""
     facts = _winner_facts(job.best, job.problem) if job.best else []
     if not job.best and job.ended and isinstance(job.problem, Problem):
         facts.append(("no winner", job.reason or job.state))
@@ -40,6 +41,7 @@ def print_job(job: Job) -> None:
 
 
 def print_best(problem: Problem, best: Best) -> None:
+    """Print the answer to one lookup."""
     facts = [("match", "exact, checked on this very problem")]
     if not best.verified:
         slowdown = f"{figures.ratio(best.expected_slowdown)} the time of a tuned config"
@@ -61,6 +63,7 @@ def print_best(problem: Problem, best: Best) -> None:
 
 
 def print_answers(answers: Sequence[Answer]) -> None:
+    """Print the answers to several lookups as a table."""
     rows = table("problem", "match", "kernel", "time", "note", right=("time",))
     for answer in answers:
         cells = ["none", "", "", answer.reason or ""]
@@ -113,7 +116,7 @@ def _print_facts(title: str, facts: Sequence[Fact]) -> None:
 
 
 def print_failures(api: Api, job: Job, most: int) -> None:
-    """Up to `most` different failures of each status. Configs that failed alike share one message."""
+    """Print up to `most` different failures of each status. Configs that failed alike share one message."""
     for status, count in job.trials.items():
         if status == "ok" or not count:
             continue
@@ -137,6 +140,7 @@ def _print_failure(trial: StoredTrial, others: int) -> None:
 
 
 def print_jobs(jobs: Sequence[Job]) -> None:
+    """Print a table of jobs."""
     rows = table("job", "problem", "winner", "time", "speed-up", right=("job", "time"))
     for job in jobs:
         if (best := job.best) and not job.barred:
@@ -151,6 +155,7 @@ def print_jobs(jobs: Sequence[Job]) -> None:
 
 
 def print_sweep(sweep: SweepSummary) -> None:
+    """Print a sweep's winners, and its totals weighted by count."""
     numbers = ("job", "count", "time", "share")
     rows = table("job", "problem", "count", "winner", "time", "share", "speed-up", right=numbers)
     for line in sweep.lines:

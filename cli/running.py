@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 def run_all(agents: Sequence[Agent]) -> None:
-    """Until each has ended, or one fails."""
+    """Run the agents side by side, until all have ended or one fails."""
     with ExitStack() as stack:
         threads = [stack.enter_context(running(agent)) for agent in agents]
         for agent in agents:
@@ -28,6 +28,7 @@ def run_all(agents: Sequence[Agent]) -> None:
 def run_until_signal(
     server: str | None, selector: str | None, host: str | None, allow_uploaded_kernels: bool, exit_when_idle: bool
 ) -> None:
+    """Run an agent for each chosen device of this machine."""
     with suppress(KeyboardInterrupt), connect(remote_server(server) or DEFAULT_SERVER) as api:
         devices = [renamed(local, host) if host else local for local in choose_all(selector)]
         options = {"allow_uploaded_kernels": allow_uploaded_kernels, "exit_when_idle": exit_when_idle}

@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 def serve_until_signal(
     host: str, port: int, database_url: str | None, allowed_hosts: Sequence[str], lease_s: float
 ) -> None:
+    """Serve the API and the dashboard."""
     names = [name for each in allowed_hosts for name in each.replace(",", " ").split()]
     if odd := [name for name in names if not _HOST.fullmatch(name)]:
         raise InvalidInput(f"--allowed-host takes a name such as tune.example.com or gateway:8443, not {odd[0]!r}")

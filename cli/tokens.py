@@ -1,4 +1,4 @@
-"""`token`: through a server's API as an admin, or straight in its database, which is how the first one is made."""
+"""`token`: manages tokens through a server's API, or directly in its database, as the first one needs."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -49,6 +49,7 @@ TokenStore = Api | _Direct
 
 @contextmanager
 def token_store(database_url: str | None, server: str | None) -> Iterator[TokenStore]:
+    """Give the client of a server, or an object with the same methods that works on a database."""
     if url := server if database_url else remote_server(server):
         with Api(url, Settings().token) as api:
             yield api
@@ -58,6 +59,7 @@ def token_store(database_url: str | None, server: str | None) -> Iterator[TokenS
 
 
 def create(store: TokenStore, name: str | None, scopes: Sequence[str], adopt: bool, as_json: bool) -> None:
+    """Make a token, and print its secret."""
     wanted = {word.lower() for each in scopes for word in each.replace(",", " ").split()}
     try:
         request = TokenRequest.model_validate({"name": name, "scopes": sorted(wanted)})
@@ -77,6 +79,7 @@ def create(store: TokenStore, name: str | None, scopes: Sequence[str], adopt: bo
 
 
 def show(store: TokenStore, as_json: bool) -> None:
+    """Print the list of tokens."""
     known = store.tokens()
     if as_json:
         return print_json(known)
@@ -88,12 +91,14 @@ def show(store: TokenStore, as_json: bool) -> None:
 
 
 def revoke(store: TokenStore, name: str) -> None:
+    """Revoke a token by its name."""
     token = _named(store, name)
     store.revoke_token(token.id)
     say(f"The token {token.name} is revoked.")
 
 
 def withdraw(store: TokenStore, name: str, requeue: bool, as_json: bool) -> None:
+    """Remove the results that a token's runners reported."""
     from tilewright.cli.upkeep import print_removed
 
     token = _named(store, name)

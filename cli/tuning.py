@@ -1,4 +1,4 @@
-"""`tune`: submit, follow, show; and cancel what is left if the user gives up."""
+"""`tune`: submits jobs, shows their progress and results, and cancels the rest if the user gives up."""
 
 import itertools
 import sys
@@ -41,6 +41,7 @@ def run(
     spare: Process | None = None,
     ranges: Sequence[LengthRange] = (),
 ) -> int:
+    """Tune the workload's problems, here or on a server, and return the exit code."""
     problems, counts = workload.problems, [entry.count for entry in workload.entries]
     local = worker = None
     with ExitStack() as stack:
@@ -69,6 +70,7 @@ def run(
 
 
 def exit_code(jobs: Sequence[Job]) -> int:
+    """Return 2 if a reference failed, 1 if a job has no winner, and otherwise 0."""
     if any((job.reason or "").startswith(REFERENCE_FAULT) for job in jobs):
         return 2
     return 0 if all(job.best for job in jobs) else 1
@@ -77,6 +79,7 @@ def exit_code(jobs: Sequence[Job]) -> int:
 def submit(
     api: Api, problems: list[AnyProblem], options: JobOptions, sweep_name: str | None, counts: list[int] | None = None
 ) -> list[int]:
+    """Submit the problems, as a sweep if it has a name, and return their jobs' ids."""
     if sweep_name is None:
         return [api.submit(JobRequest(problem=problem, **dict(options))).id for problem in problems]
     try:
@@ -118,7 +121,7 @@ def tune(
 
 @contextmanager
 def _cancelling(api: Api, job_ids: Sequence[int], ended: Sequence[Job]) -> Iterator[None]:
-    """However the block is left, no job stays in the queue with nobody waiting for it."""
+    """Cancel the jobs that have not ended when the block is left, since nobody waits for them any more."""
     try:
         yield
     finally:

@@ -13,18 +13,21 @@ _LARGEST_PAGE = 1000
 
 
 def delete_job(job_id: int, server: str | None, as_json: bool) -> None:
+    """Delete a job with its trials and results."""
     with connect(remote_server(server)) as api, err.status(f"Deleting job {job_id}"):
         removed = api.delete_job(job_id)
     print_removed(f"Deleted job {job_id}", removed, as_json)
 
 
 def delete_sweep(sweep_id: int, server: str | None, as_json: bool) -> None:
+    """Delete a sweep with its jobs."""
     with connect(remote_server(server)) as api, err.status(f"Deleting sweep {sweep_id}"):
         removed = api.delete_sweep(sweep_id)
     print_removed(f"Deleted sweep {sweep_id} and {_counted(removed.jobs, 'job')}", removed, as_json)
 
 
 def print_removed(what: str, removed: Removed, as_json: bool) -> None:
+    """Print how many rows of each kind were removed."""
     if as_json:
         print_json(removed)
     else:
@@ -32,6 +35,7 @@ def print_removed(what: str, removed: Removed, as_json: bool) -> None:
 
 
 def list_sweeps(limit: int, server: str | None, as_json: bool) -> None:
+    """Print the newest sweeps."""
     sweeps: list[Sweep] = []
     cursor = None
     with connect(remote_server(server)) as api:
@@ -52,6 +56,7 @@ def list_sweeps(limit: int, server: str | None, as_json: bool) -> None:
 
 
 def show_sweep(sweep_id: int, cancel: bool, server: str | None, as_json: bool) -> None:
+    """Print a sweep, after cancelling it if that was asked for."""
     with connect(remote_server(server)) as api:
         sweep = api.cancel_sweep(sweep_id) if cancel else api.sweep(sweep_id)
         if as_json:
@@ -85,7 +90,7 @@ def reinstate(job_id: int, server: str | None, as_json: bool) -> int:
 
 
 def retire(name: str, server: str | None, as_json: bool) -> None:
-    """Only a whole name or an id is taken, since a selector such as `h100` may mean a whole fleet."""
+    """Retire a device. It takes a whole name or an id, since a selector such as `h100` may mean a whole fleet."""
     with connect(remote_server(server)) as api:
         known = api.devices()
         if not (meant := [each for each in known if name in (each.name, str(each.id))]):
@@ -100,6 +105,7 @@ def retire(name: str, server: str | None, as_json: bool) -> None:
 
 
 def prune(days: float, dry_run: bool, database_url: str | None, server: str | None, as_json: bool) -> None:
+    """Drop the losing trials of old jobs, or only count them."""
     try:
         request = PruneRequest(older_than_days=days, dry_run=dry_run)
     except ValidationError as error:

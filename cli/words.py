@@ -1,4 +1,4 @@
-"""A problem as it is typed: `gemm m=512 n=512 k=512 dtype=f32`."""
+"""Parses problems and configs as they are typed, such as `gemm m=512 n=512 k=512 dtype=f32`."""
 
 import json
 import re
@@ -58,10 +58,12 @@ def users_operations(
 
 
 def problem_from(words: Sequence[str]) -> AnyProblem:
+    """Return the problem that the words describe. Raises InvalidInput."""
     return parse_problem(fields_from(words))
 
 
 def fields_from(words: Sequence[str]) -> dict[str, str]:
+    """Split the words into a problem's fields, as text. Raises InvalidInput."""
     if not words:
         raise InvalidInput(f"name a problem, such as: {EXAMPLE}")
     fields: dict[str, str] = {}
@@ -86,7 +88,7 @@ def fields_from(words: Sequence[str]) -> dict[str, str]:
 
 
 def config_from(text: str) -> dict[str, Any]:
-    """A config as it is printed: `TILE_M=64 TILE_N=128`."""
+    """Parse a config as it is printed, such as `TILE_M=64 TILE_N=128`. Raises InvalidInput."""
     config = {}
     for word in text.replace(",", " ").split():
         name, _, value = word.partition("=")

@@ -1,4 +1,4 @@
-"""A workload on the command line: finding its file, reading it, and saying what was left out."""
+"""Finds and reads a workload's file, and reports what was left out."""
 
 import importlib.util
 import re
@@ -67,6 +67,7 @@ def read_aloud(path: Path, options: Options) -> Workload:
 
 
 def show(workload: Workload, as_json: bool) -> None:
+    """Print a workload's problems with their counts."""
     if as_json:
         print_json(workload.entries)
         return

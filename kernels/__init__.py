@@ -1,1 +1,1 @@
-"""Operations and their kernel families. Pure: nothing here imports a device library."""
+"""Operations and their kernel families. Nothing here imports a device library."""

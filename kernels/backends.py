@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 @dataclass(frozen=True)
 class BackendSpec:
+    """What the service and the families know of a back end without loading it."""
+
     languages: tuple[str, ...]  # those whose kernels it launches; built-in families are written in the first
     library: str  # the module without which it finds no device
     extra: str  # the extra that installs the library

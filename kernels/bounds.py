@@ -10,12 +10,12 @@ MARGIN = 5.0
 
 
 def sum_roundoff(dtype: str) -> float:
-    """Sums are kept in f32 or wider."""
+    """Return the unit roundoff of the accumulators, which are f32 or wider."""
     return FORMATS["f64" if dtype == "f64" else "f32"].roundoff
 
 
 def summation(terms: int, dtype: str, *, matrix_unit: bool) -> float:
-    """The error of a sum in any order, as a share of its terms' root sum of squares plus its own size.
+    """Return the error of a sum in any order, as a share of its terms' root sum of squares plus its own size.
 
     Rounding to nearest walks at random, so it grows as √terms. Matrix units truncate instead, once for
     every 8 or 16 terms, and that drift grows linearly.
@@ -25,7 +25,7 @@ def summation(terms: int, dtype: str, *, matrix_unit: bool) -> float:
 
 
 def fp8_summation(terms: int) -> float:
-    """The further error of FP8 tensor cores, as a share like that of `summation`.
+    """Return the further error of FP8 tensor cores, as a share like that of `summation`.
 
     They cut every term and the running sum to 14 bits. A correct kernel moves that sum into f32 every 128 terms or so.
     """
@@ -34,7 +34,7 @@ def fp8_summation(terms: int) -> float:
 
 
 def order_slack(terms: int) -> float:
-    """How many times `summation` a sum may be off when its terms are sorted by sign, which is the worst order.
+    """Return how many times `summation` a sum may be off in the worst order, which is sorted by sign.
 
     Its partial sums then grow linearly and not as a random walk, to about 0.4·√terms root sums of squares.
     """
@@ -42,18 +42,18 @@ def order_slack(terms: int) -> float:
 
 
 def storing(xp: ArrayModule, values: Array, dtype: str) -> Array:
-    """One unit in the last place: an output may be rounded either way."""
+    """Return the error of storing each value: one unit in the last place, since it may be rounded either way."""
     form = FORMATS[dtype]
     return (xp.abs(values) + 2.0**form.min_exponent) * (2 * form.roundoff)
 
 
 def exactly(xp: ArrayModule, values: Array, dtype: str) -> Array:
-    """No error at all wherever the output's type can hold the value."""
+    """Return a bound that is 0 wherever the output's type can hold the value, and `storing` elsewhere."""
     return storing(xp, values, dtype) * (decode(encode(xp, values, dtype), dtype) != values)
 
 
 def exact_magnitude(terms: int, output_dtype: str) -> int:
-    """How large the integers of an exact probe can be.
+    """Return the largest integer that an exact probe may use as an input.
 
     Their products' magnitudes sum to less than 2^23 if ±1 allows it, so f32 is exact in any order; beyond that,
     the random signs keep every partial sum near √terms. And the result should fit the output's precision.
@@ -64,5 +64,5 @@ def exact_magnitude(terms: int, output_dtype: str) -> int:
 
 
 def tiny_scale(dtype: str) -> float:
-    """A factor for inputs whose products are far below any absolute tolerance, yet not subnormal."""
+    """Return a factor for inputs whose products are far below any absolute tolerance, yet not subnormal."""
     return 2.0**-6 if dtype in ("f16", *FP8) else 2.0**-30

@@ -22,7 +22,7 @@ from tilewright.kernels.user_signature import Signature, known_signatures
 
 
 def _operation(folder: str) -> type[Problem]:
-    """The class of the folder's name, such as `Gemm` in `gemm/problem.py`, or `TopK` in `top_k/problem.py`."""
+    """Return the class of the folder's name, such as `Gemm` in `gemm/problem.py`."""
     module = importlib.import_module(f"{__package__}.{folder}.problem")
     found: type[Problem] = getattr(module, folder.title().replace("_", ""))
     return found
@@ -73,18 +73,19 @@ def _built_in(op: str, backend: str) -> tuple[Family[Any], ...]:
 
 
 def by_name(op: str) -> dict[str, Family[Any]]:
-    """The built-in families of every back end."""
+    """Return an operation's built-in families of every back end, by name."""
     return {family.name: family for backend in BACKENDS for family in built_in(op, backend)}
 
 
 def named(op: str, name: str) -> Family[Any]:
+    """Return one built-in family. Raises InvalidInput if the operation has none of that name."""
     if name not in (known := by_name(op)):
         raise InvalidInput(f"unknown {op} family {name!r}: choose one of {', '.join(known)}")
     return known[name]
 
 
 def fitting(problem: AnyProblem, device: Device, families: tuple[Family[Any], ...] | None = None) -> list[Family[Any]]:
-    """Those of the families (the built-in ones by default) that can serve the problem; InvalidInput if none can."""
+    """Return the families, by default built-in ones, that can serve the problem. Raises InvalidInput if none can."""
     needed = checking_bytes(problem)
     if needed > device.memory_bytes:
         raise InvalidInput(
@@ -104,6 +105,6 @@ def fitting(problem: AnyProblem, device: Device, families: tuple[Family[Any], ..
 
 
 def checking_bytes(problem: AnyProblem) -> int:
-    """The memory that checking takes: operands and their pristine copies, and float64 temporaries."""
+    """Return the memory that checking takes: operands, their unchanged copies, and float64 temporaries."""
     temporaries = sum(math.prod(each.shape) * (40 if each.output else 20) for each in problem.operands())
     return 4 * problem.span_bytes + temporaries

@@ -13,6 +13,8 @@ Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Device(BaseModel):
+    """A device's model, limits and features, as plain data."""
+
     model_config = ConfigDict(frozen=True)
 
     name: Label = Field(description="Unique in a fleet: host, back end and index.", examples=["node7/cuda:0"])

@@ -11,6 +11,8 @@ ArrayModule: TypeAlias = Any  # numpy or cupy
 
 @dataclass(frozen=True)
 class Format:
+    """The precision and range of a floating-point type."""
+
     storage: str  # the NumPy type that holds the bits
     size_bytes: int
     precision_bits: int
@@ -65,11 +67,12 @@ AnyDType = Annotated[
 
 
 def size_of(dtype: str) -> int:
+    """Return the bytes of one element."""
     return int(dtype[1:]) // 8 if dtype in INTEGERS else FORMATS[dtype].size_bytes
 
 
 def storage_of(dtype: str) -> str:
-    """The NumPy type that holds the bits."""
+    """Return the NumPy type that holds an element's bits."""
     return INTEGERS.get(dtype) or FORMATS[dtype].storage
 
 
@@ -84,7 +87,7 @@ def encode(xp: ArrayModule, values: Array, dtype: str) -> Array:
 
 
 def _encode_fp8(xp: ArrayModule, values: Array, form: Format) -> Array:
-    """Values beyond the type's range become its largest, as quantisers make them."""
+    """Round to FP8. Values beyond the type's range become its largest, as in a quantiser."""
     kept, size = form.precision_bits - 1, xp.minimum(xp.abs(values), form.largest)
     bits, dropped = size.view("uint32"), 23 - kept
     normal = (bits + ((bits >> dropped) & 1) + (2 ** (dropped - 1) - 1)) >> dropped
@@ -95,7 +98,7 @@ def _encode_fp8(xp: ArrayModule, values: Array, form: Format) -> Array:
 
 
 def decode(stored: Array, dtype: str) -> Array:
-    """A copy of stored elements as float64. Integers keep their type, since float64 cannot hold all of 64 bits."""
+    """Return a copy of stored elements as float64. Integers keep their type, since float64 cannot hold 64 bits."""
     if dtype in INTEGERS:
         return stored.copy(order="C")
     if dtype == "e5m2":  # the upper half of an f16

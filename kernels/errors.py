@@ -1,4 +1,4 @@
-"""Bad input, in words that name its cause."""
+"""The error for bad input, and the wording of its messages."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ class InvalidInput(ValueError):
 
 
 def explain(errors: Iterable[Mapping[str, Any]], skip: int = 0) -> str:
-    """pydantic's errors as one line, without the first `skip` parts of each location."""
+    """Return pydantic's errors as one line, without the first `skip` parts of each location."""
     lines = []
     for error in errors:
         place = ".".join(str(part) for part in error["loc"][skip:])

@@ -42,6 +42,8 @@ _Term = Callable[[Mapping[str, Any]], Any]
 
 
 class Expression:
+    """A parsed expression, which is called with the values of its names."""
+
     def __init__(self, text: str, known: Collection[str]) -> None:
         self.text, self._known = text, known
         self.names: set[str] = set()
@@ -63,7 +65,7 @@ class Expression:
         raise InvalidInput(f"{cause} in {self._with(values)}")
 
     def count(self, values: Mapping[str, Any], least: int) -> int:
-        """The value as a whole number."""
+        """Return the value as a whole number. Raises InvalidInput if it is none, or is below `least`."""
         value = self(values)
         if isinstance(value, str) or not least <= value < 2**63 or value != math.floor(value):
             raise InvalidInput(f"{self._with(values)} gives {value!r}, not a whole number of at least {least}")

@@ -20,11 +20,12 @@ Params: TypeAlias = Mapping[str, Sequence[Any]]
 
 
 def config_key(config: Config) -> str:
+    """Return a text that identifies a config."""
     return json.dumps(dict(config), sort_keys=True, separators=(",", ":"))
 
 
 class Family(ABC, Generic[P]):
-    """Every method is pure and quick: a search calls `legal` and `cost_us` on the whole product of `params`."""
+    """A kernel source with its parameters. Its methods are pure and quick, as a search calls them on every config."""
 
     name: str
     language: Language
@@ -34,47 +35,49 @@ class Family(ABC, Generic[P]):
 
     @abstractmethod
     def unfit(self, problem: P, device: Device) -> str | None:
-        """Why no config can serve this problem on this device, such as "needs sm_90", or None if some can."""
+        """Return why no config can serve this problem on this device, such as "needs sm_90", or None if one can."""
 
     @abstractmethod
     def params(self, problem: P, device: Device) -> Params:
-        """The values worth trying for each parameter, in order."""
+        """Return the values worth trying for each parameter, in order."""
 
     @abstractmethod
     def legal(self, problem: P, config: Config, device: Device) -> bool:
-        """Whether the config compiles, launches and is right for a problem that the family fits.
+        """Return whether the config compiles, launches and is right for a problem that the family fits.
 
         It is also asked about other sizes than the tuned one, to probe the config there. So it says what works,
         and leaves what is merely slow to `params` and `cost_us`.
         """
 
     @abstractmethod
-    def launches(self, problem: P, config: Config, device: Device) -> Plan: ...
+    def launches(self, problem: P, config: Config, device: Device) -> Plan:
+        """Return the launches and scratch buffers of one call."""
 
     def safe(self, problem: P, device: Device) -> Config | None:
-        """The legal config to try first, so that a budget of one trial gives a correct answer."""
+        """Return the legal config to try first, so that a budget of one trial gives a correct answer."""
         return None
 
     def cost_us(self, problem: P, config: Config, device: Device) -> float:
-        """A rough time, good enough to put promising configs first."""
+        """Estimate a config's time, well enough to put promising configs first."""
         return 0.0
 
     def defines(self, problem: P, config: Config, device: Device) -> Config:
-        """The macros of the source. Sizes stay run-time arguments, so that problems share binaries."""
+        """Return the macros of the source. Sizes stay run-time arguments, so that problems share binaries."""
         return config
 
     def generated(self, problem: P) -> Mapping[str, str]:
-        """Headers that are written anew for each problem, by name."""
+        """Return the headers that are written anew for each problem, by name."""
         return {}
 
     def tiles(self, problem: P, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
-        """For each size of the problem, the lengths at whose edges the kernel could go wrong.
+        """Return, for each size of the problem, the tile lengths at whose edges the kernel could go wrong.
 
         The checks guess them from the config and the launches for a size that is not named here.
         """
         return {}
 
     def build(self, problem: P, config: Config, device: Device) -> Build:
+        """Return the source, macros and options that a config compiles from."""
         macros = self.defines(problem, config, device).items()
         defines = sorted((name, str(int(value) if isinstance(value, bool) else value)) for name, value in macros)
         source, generated = self.source, self.generated(problem)
@@ -84,7 +87,7 @@ class Family(ABC, Generic[P]):
 
     @property
     def source_digest(self) -> str:
-        """Changes with the source, its headers and the compiler's options."""
+        """A hash of the source, its headers and the compiler's options."""
         return hashlib.sha256(json.dumps([self.source.digest, self.options]).encode()).hexdigest()[:16]
 
     @cached_property

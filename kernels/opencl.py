@@ -22,50 +22,53 @@ _GPU_UNIT_ITEMS = 16
 
 
 def real_type(dtype: str) -> Literal["f32", "f64"]:
-    """The type in which sums are kept."""
+    """Return the type of the accumulators."""
     return "f64" if dtype == "f64" else "f32"
 
 
 def real_bytes(dtype: str) -> int:
+    """Return the bytes of one accumulator."""
     return 8 if dtype == "f64" else 4
 
 
 def missing_type(dtype: str, device: Device) -> str | None:
+    """Return why the device cannot compute in this type, or None if it can."""
     return device.lacks("fp64") if dtype == "f64" else None
 
 
 def unfit(kind: str, dtype: str, device: Device) -> str | None:
-    """Why a family for one kind of device cannot serve this type on this one."""
+    """Return why a family for one kind of device cannot serve this type on this device, or None."""
     return f"is for {kind.upper()}s" if device.kind != kind else missing_type(dtype, device)
 
 
 def up_to_covering(lengths: tuple[int, ...], size: int) -> tuple[int, ...]:
-    """The rising lengths up to the first that covers the size. Longer ones would only repeat it."""
+    """Return the rising lengths up to the first that covers the size. Longer ones would only repeat it."""
     return lengths[: bisect_left(lengths, size) + 1]
 
 
 def lanes(dtype: str, device: Device) -> int:
-    """The sums that one of a CPU's vector registers holds."""
+    """Return how many accumulators one of a CPU's vector registers holds."""
     return max(2, min(16, device.vector_bytes // real_bytes(dtype)))
 
 
 def vector_registers(device: Device) -> int:
+    """Return how many vector registers a CPU core has."""
     return 32 if device.vector_bytes >= 64 else 16
 
 
 def sub_group(device: Device) -> int:
-    """A GPU's narrowest leaves each work-item the most registers, and is the only one that XMX takes."""
+    """Return a GPU's narrowest sub-group. It leaves each work-item the most registers, and XMX takes no other."""
     return min(device.sub_group_sizes)
 
 
 def gpu_time_us(groups: int, group: int, unit_us: float, device: Device) -> float:
-    """A launch of groups that would each keep one compute unit busy for `unit_us`."""
+    """Estimate the time of a launch whose groups would each keep one compute unit busy for `unit_us`."""
     return 5 + groups * unit_us / min(device.compute_units, groups * ceil_div(group, _GPU_UNIT_ITEMS))
 
 
 @dataclass(frozen=True)
 class RegisterTile:
-    """`rows` × `vectors` accumulators, each of `lanes` sums."""
+    """A tile of `rows` × `vectors` vector registers, each of which holds `lanes` accumulators."""
 
     rows: int
     vectors: int
@@ -84,17 +87,17 @@ class RegisterTile:
         return {"MR": self.rows, "NV": self.vectors, "LANES": self.lanes}
 
     def fits(self, device: Device) -> bool:
-        """Beside the accumulators, a step holds its vectors of B and one broadcast of A."""
+        """Return whether the registers hold the accumulators, a step's vectors of B, and one broadcast of A."""
         return (self.rows + 1) * self.vectors + 1 <= vector_registers(device)
 
     @property
     def step_cycles(self) -> float:
-        """A core starts two FMAs and two loads a cycle. An FMA takes four, and a tile with no slack loses a little."""
+        """The cycles of one step. A core starts two FMAs and two loads a cycle, and an FMA takes four."""
         return max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2 + 0.5, 4.4)
 
 
 def worker_plan(entry: str, args: tuple[Argument, ...], tasks: int, reals: int, dtype: str, device: Device) -> Plan:
-    """One worker a core, with `reals` sums of working memory each. Their memory and counter follow `args`."""
+    """Return a plan with one work-item a core, each with `reals` accumulators of scratch memory after `args`."""
     workers = min(tasks, device.compute_units)
     reals = round_up(reals, 1024)  # whole pages, so that prefetching never pulls in a neighbour's lines
     own = (Pointer("memory"), Scalar(reals, "i64"), Pointer("counter"))

@@ -11,7 +11,7 @@ from tilewright.kernels.source import Source
 
 @dataclass(frozen=True)
 class Build:
-    """Everything that decides a binary, but for the compiler and its target."""
+    """The source, macros and options of a binary: all that decides it but the compiler and its target."""
 
     source: Source
     defines: tuple[tuple[str, str], ...]
@@ -37,6 +37,8 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Scalar:
+    """A number that is passed by value."""
+
     value: int | float
     type: Literal["i8", "i16", "i32", "i64", "f32", "f64"] = "i32"
 
@@ -73,6 +75,8 @@ Argument = Pointer | Scalar | TensorMap | LocalMemory
 
 @dataclass(frozen=True)
 class Launch:
+    """One launch of a kernel function: its grid, its group size and its arguments."""
+
     entry: str
     groups: tuple[int, ...]  # x first; a launch of no groups is skipped
     group: tuple[int, ...]  # work-items in a group, x first
@@ -88,7 +92,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Scratch:
-    """Working memory. It holds garbage at the start of a call, unless the plan zeroes it or it is a counter."""
+    """A scratch buffer. It holds garbage at the start of a call, unless the plan zeroes it or it is a counter."""
 
     name: str
     size_bytes: int
@@ -107,7 +111,7 @@ class HostSum:
 
 @dataclass(frozen=True)
 class Plan:
-    """All of it is timed: first `zeroed` is cleared, then the launches run in order, and last comes the host's sum."""
+    """One call, all of which is timed: clearing `zeroed`, the launches in order, and then the host's sum."""
 
     launches: tuple[Launch, ...]
     scratch: tuple[Scratch, ...] = ()
@@ -124,8 +128,10 @@ class PlanWithConstants(Plan):
 
 
 def ceil_div(a: int, b: int) -> int:
+    """Divide, rounding up."""
     return -(-a // b)
 
 
 def round_up(a: int, multiple: int) -> int:
+    """Round up to a multiple."""
     return ceil_div(a, multiple) * multiple

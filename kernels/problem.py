@@ -18,16 +18,19 @@ MAX_PROBLEM_BYTES = 2**42
 
 
 def no_bool(value: object) -> object:
+    """Refuse true and false where a number is meant, which pydantic would take as 1 and 0."""
     if isinstance(value, bool):
         raise ValueError("must be a number, not true or false")
     return value
 
 
 def lowercase(value: object) -> object:
+    """Strip a text and put it in lower case. Any other value is left for validation."""
     return value.strip().lower() if isinstance(value, str) else value
 
 
 def flag_words(value: object) -> object:
+    """Turn true, yes, false and no into 1 and 0."""
     words = {"true": 1, "yes": 1, "false": 0, "no": 0}
     return words.get(value.strip().lower(), value) if isinstance(value, str) else value
 
@@ -50,7 +53,7 @@ class Operand:
 
     @property
     def first(self) -> int:
-        """Where element [0, 0, …] lies in the buffer."""
+        """The index in the buffer of element [0, 0, …]."""
         axes = zip(self.shape, self.strides, strict=True)
         return self.offset + sum((1 - side) * stride for side, stride in axes if stride < 0)
 
@@ -79,7 +82,7 @@ class Problem(BaseModel):
     lengths: ClassVar[tuple[str, ...]] = ()
 
     def follows(self, field: str) -> Any:
-        """The value that a derived field has by default."""
+        """Return the default of a derived field, such as `lda`."""
         raise KeyError(field)
 
     def verify(self) -> None:
@@ -96,11 +99,11 @@ class Problem(BaseModel):
         return self
 
     def own_fields(self) -> dict[str, Any]:
-        """The fields, without those derived ones that hold their default."""
+        """Return the fields, without those derived ones that hold their default."""
         return {name: value for name, value in self if name not in self.derived or value != self.follows(name)}
 
     def fixed_fields(self) -> dict[str, Any]:
-        """The problem without its lengths. Problems that agree in these are of one kind, and share their results."""
+        """Return the fields other than the lengths. Problems that agree in these share their results."""
         return {name: value for name, value in self.own_fields().items() if name not in self.lengths}
 
     @property
@@ -132,23 +135,24 @@ class Problem(BaseModel):
         return self.dtype
 
     def variables(self) -> dict[str, Any]:
-        """What the expressions in the file of a user's kernel can name."""
+        """Return the values that the expressions in a user's kernel file can name."""
         return {name: value for name, value in self.__dict__.items() if name != "op"}
 
     @property
     @abstractmethod
-    def flops(self) -> int: ...
+    def flops(self) -> int:
+        """The number of floating-point operations."""
 
     @abstractmethod
     def operands(self) -> tuple[Operand, ...]:
-        """The inputs, then the outputs, of which there is at least one. An operand updated in place is an output."""
+        """Return the inputs, then the outputs, of which there is at least one. One updated in place is an output."""
 
     def inputs(self) -> tuple[Operand, ...]:
-        """The operands that a kernel reads, those updated in place included."""
+        """Return the operands that a kernel reads, those updated in place included."""
         return tuple(each for each in self.operands() if each.updated or not each.output)
 
     def outputs(self) -> tuple[Operand, ...]:
-        """The operands that a kernel writes."""
+        """Return the operands that a kernel writes."""
         return tuple(each for each in self.operands() if each.output)
 
     @property
@@ -157,7 +161,7 @@ class Problem(BaseModel):
         """The fields that probes vary."""
 
     def resized(self, sizes: Mapping[str, int]) -> Self:
-        """The problem with other sizes and the same options."""
+        """Return the problem with other sizes and the same options."""
         return self.model_validate({**self.own_fields(), **sizes})
 
     def simplified(self) -> Self | None:

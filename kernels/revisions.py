@@ -14,7 +14,7 @@ PATH = Path(__file__).with_suffix(".toml")
 
 @cache
 def declared() -> dict[str, dict[str, str]]:
-    """By family name: its `revision`, and the digests of the `source` and the `plans` for which that was declared."""
+    """Return, by family, its `revision` and the digests of the `source` and `plans` for which that was declared."""
     return tomllib.loads(PATH.read_text())
 
 

@@ -13,6 +13,8 @@ _SHARED_HEADERS = Path(__file__).parent / "include"
 
 @dataclass(frozen=True)
 class Source:
+    """A source file's name and text, with its headers by name."""
+
     name: str
     text: str
     headers: tuple[tuple[str, str], ...] = ()  # (the name in the #include, its text)
@@ -41,7 +43,7 @@ class Source:
 
     @classmethod
     def beside(cls, module_file: str, name: str) -> "Source":
-        """A built-in source, which may include the headers in `kernels/include`."""
+        """Read a built-in source from a module's folder. It may include the headers in `kernels/include`."""
         return cls.read(Path(module_file).with_name(name), _SHARED_HEADERS)
 
 

@@ -13,18 +13,20 @@ _QUICK_DRAWS = 30_000
 
 
 class ConfigSpace:
+    """The product of a family's parameter values, limited to the legal configs."""
+
     def __init__(self, params: Params, legal: Callable[[Config], bool]) -> None:
         self.params, self.legal = params, legal
         self.points = math.prod(map(len, params.values()))  # legal or not
 
     def configs(self, seed: int = 0) -> Iterator[Config]:
-        """Each legal config once: in order if the space can be listed, and else at random."""
+        """Yield each legal config once: in order if the space can be listed, and else at random."""
         if self.points > LISTABLE:
             return (config for config in self.draws(seed) if config is not None)
         return filter(self.legal, map(self._config, itertools.product(*self.params.values())))
 
     def draws(self, seed: int) -> Iterator[Config | None]:
-        """Each legal config once, at random, with None for every draw that missed.
+        """Yield each legal config once, at random, and None for every draw that was illegal or a repeat.
 
         Where the space cannot be listed, they end once `LISTABLE` draws in a row have missed.
         """
@@ -47,13 +49,13 @@ class ConfigSpace:
             point = tuple(map(generator.choice, self.params.values()))
 
     def sample(self, count: int) -> list[Config]:
-        """At most `count` legal configs, and none only if none can be found."""
+        """Return at most `count` legal configs, and none only if none can be found."""
         if self.points <= LISTABLE:
             return list(itertools.islice(self.configs(), count))
         return self.take(self.draws(0), count)[0]
 
     def take(self, draws: Iterator[Config | None], count: int) -> tuple[list[Config], bool]:
-        """Up to `count` configs, fewer where they are rare in a huge space; and whether they were the last."""
+        """Return up to `count` configs, fewer where they are rare in a huge space, and whether they were the last."""
         found: list[Config] = []
         for drawn, config in enumerate(draws):
             if config is not None:

@@ -5,7 +5,7 @@ from tilewright.kernels.problem import Operand
 
 
 def view(xp: ArrayModule, data: Array, operand: Operand) -> Array:
-    """The operand's elements, in their storage type, within the bytes of its buffer."""
+    """Return the operand's elements, in their storage type, as a view of the bytes of its buffer."""
     elements = data.view(storage_of(operand.dtype))[operand.offset :]
     strides = tuple(abs(stride) * size_of(operand.dtype) for stride in operand.strides)
     forwards = xp.lib.stride_tricks.as_strided(elements, operand.shape, strides)

@@ -28,10 +28,10 @@ _Values = Mapping[str, Any]
 
 
 class UserFamily(Family[Problem]):
-    """A kernel for the options of one problem: which buffers exist depends on them."""
+    """A user's kernel as a family. It is made for one problem, whose options decide which buffers exist."""
 
     def __init__(self, spec: KernelSpec, problem: Problem) -> None:
-        """Raises InvalidInput unless the file makes sense, and some config of it claims the problem."""
+        """Read the file's expressions. Raises InvalidInput if one is mistaken, or if no config claims the problem."""
         self.name, self.language, self._spec = spec.name, spec.language, spec
         self.options = tuple(spec.options)
         self._typed = _HEADER not in spec.headers and any(map(_INCLUDES_HEADER, (spec.code, *spec.headers.values())))

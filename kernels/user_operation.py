@@ -102,7 +102,7 @@ class OperationSpec(Signature):
 
     @property
     def reference_digest(self) -> str:
-        """Changes with what decides a verdict: the reference, and the function that generates inputs."""
+        """A hash of what decides a verdict: the reference, and the function that generates inputs."""
         if self.stated:
             return hashlib.sha256(self.stated.model_dump_json().encode()).hexdigest()[:16]
         return " ".join(each.digest for each in (self.reference, self.generate) if each)

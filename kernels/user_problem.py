@@ -94,7 +94,7 @@ class UserProblem(Problem):
 
     @property
     def arithmetic(self) -> str:
-        """Sums are kept in f32 or wider, unless the signature allows tensor cores."""
+        """The type whose peak rate limits the problem: f32 or wider, unless the signature allows tensor cores."""
         compute = self.dtype if self.signature.compute == "dtype" else self.signature.compute
         return compute if compute and compute in (*FORMATS, "tf32") else "f64" if self.dtype == "f64" else "f32"
 

@@ -15,7 +15,7 @@ class UserProblemReference(Reference[UserProblem]):
     on_host = True
 
     def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Mapping[str, int]]:
-        """A size that is tuned long is probed well past 65,536, where an index of 16 bits wraps."""
+        """Probe a size that is tuned long well past 65,536, where an index of 16 bits wraps."""
         tuned = {name: getattr(self.problem, name) for name in self.problem.sizes}
         short = {name: min(size, 33 if len(tuned) <= 2 else 5) for name, size in tuned.items()}
         yield from (short | {name: _PAST_16_BITS} for name, size in tuned.items() if 2**14 <= size < _PAST_16_BITS)

@@ -88,11 +88,12 @@ class Signature(Table):
         return (*self.sizes, *self.scalars)
 
     def array(self, name: str) -> ArrayType:
+        """Return the declaration of an input or an output."""
         return self._parse(self.outputs.get(name) or self.inputs[name])
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the signature, however it was spelt. The counts of `flops` and `bytes` are no part of it."""
+        """A hash of the signature, however it was spelt. The counts of `flops` and `bytes` are no part of it."""
         arrays = [[(name, str(self.array(name))) for name in each] for each in (self.inputs, self.outputs)]
         parts = [self.name, self.sizes, sorted(self.scalars.items()), arrays, self.compute]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]

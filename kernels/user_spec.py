@@ -40,6 +40,8 @@ Values = Annotated[list[Value], Field(max_length=10_000), BeforeValidator(listed
 
 
 class LaunchSpec(Table):
+    """One launch in a kernel file."""
+
     entry: Identifier
     args: list[Formula] = Field(max_length=64, description="Buffers, and numbers as `expression[:type]`.")
     group: Extent
@@ -48,6 +50,8 @@ class LaunchSpec(Table):
 
 
 class ScratchSpec(Table):
+    """One scratch buffer in a kernel file."""
+
     dtype: Literal["u8", "i32", "u32", "i64", "u64", "f16", "bf16", "f32", "f64"] = "f32"
     size: Formula = Field(description="In elements.")
 

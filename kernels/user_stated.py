@@ -29,6 +29,8 @@ class Answer(Fill):
 
 
 class Stated(Table):
+    """The fixed inputs of a kernel without a reference, and what its outputs are compared with."""
+
     inputs: dict[Identifier, Fill] = Field(max_length=32)
     answers: dict[Identifier, Answer] = Field({}, max_length=16)
     config: dict[Identifier, Value] | None = Field(

@@ -33,6 +33,7 @@ def listed(value: object) -> object:
 
 
 def refuse_large(path: Path) -> None:
+    """Raise InvalidInput if a file is over the limit of a source."""
     if path.stat().st_size > MAX_SOURCE_BYTES:
         raise InvalidInput(f"{path.name} is larger than the limit of {MAX_SOURCE_BYTES // 2**20} MiB")
 

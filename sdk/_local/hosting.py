@@ -24,6 +24,8 @@ _GRACE_S = 5  # for requests in flight at shutdown
 
 @dataclass(frozen=True)
 class Hosted:
+    """A service that runs in this process."""
+
     url: str
     token: str | None  # lets its own command in, though the database may have tokens
     thread: Future[None]
@@ -41,6 +43,7 @@ def home_database() -> str:
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Return a socket that listens at this address."""
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, UnicodeError, TypeError) as error:
@@ -93,4 +96,5 @@ def hosted(
 
 
 def private() -> socket.socket:
+    """Return a socket on a free port of the loopback interface."""
     return listen(DEFAULT_HOST, 0)

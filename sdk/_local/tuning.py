@@ -44,13 +44,13 @@ def tune_one(problem: Problem, options: JobOptions, progress: bool) -> tuple[Job
 
 
 def _cancel(api: Api, job_id: int) -> None:
-    """A job that has ended stays as it is."""
+    """Cancel the job, unless it has ended."""
     with suppress(ServiceError):
         api.cancel(job_id)
 
 
 def _follow(api: Api, job_id: int, runner: Future[None] | None, progress: bool) -> Job:
-    """A terminal or a notebook gets one line that is rewritten, and a log file a line now and then."""
+    """Wait for the job. A terminal or a notebook gets one line that is rewritten, and a log a line now and then."""
     rewritten, said_at_s = sys.stderr.isatty() or "ipykernel" in sys.modules, -_LINE_EVERY_S
     while not (job := api.job(job_id, wait_s=_POLL_S)).ended:
         if runner and runner.done():
