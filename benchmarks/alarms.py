@@ -11,7 +11,7 @@ import tempfile
 from collections import Counter
 from contextlib import ExitStack
 
-from tilewright._local.hosting import hosted, private
+from tilewright._local.hosting import hosted, loopback_socket
 from tilewright._local.running import running
 from tilewright._requests import all_trials
 from tilewright.kernels.catalog import parse_problem
@@ -71,7 +71,7 @@ def main() -> None:
     problems = [parse_problem(fields) for fields in PROBLEMS[local.device.kind] if arguments.op in (None, fields["op"])]
     with (
         tempfile.TemporaryDirectory() as folder,
-        hosted(private(), f"sqlite:///{folder}/alarms.db") as service,
+        hosted(loopback_socket(), f"sqlite:///{folder}/alarms.db") as service,
         Api(service.url, service.token) as api,
         ExitStack() as runner,
     ):

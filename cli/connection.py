@@ -20,12 +20,12 @@ def connect_to_store(database_url: str | None, server: str | None) -> Iterator[A
         with connect(remote_server(server)) as api:
             yield api
         return
-    from tilewright._local.hosting import hosted, private
+    from tilewright._local.hosting import hosted, loopback_socket
     from tilewright.cli.databases import opened
 
     with (
         opened(database_url, create=False),
-        hosted(private(), database_url) as service,
+        hosted(loopback_socket(), database_url) as service,
         Api(service.url, service.token) as api,
     ):
         yield api

@@ -4,7 +4,7 @@ import socket
 from contextlib import suppress
 
 from tilewright._address import DEFAULT_HOST, DEFAULT_PORT
-from tilewright._local.hosting import hosted, listen, private
+from tilewright._local.hosting import hosted, listen, loopback_socket
 from tilewright._local.running import running
 from tilewright._requests import job_options
 from tilewright.cli import results, tuning
@@ -51,4 +51,4 @@ def _listener(port: int | None) -> socket.socket:
     try:
         return listen(DEFAULT_HOST, DEFAULT_PORT)
     except InvalidInput:
-        return private()
+        return loopback_socket()

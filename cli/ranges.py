@@ -7,7 +7,7 @@ from pathlib import Path
 from tilewright._dispatch.table import LengthTable, Measurement
 from tilewright.cli import figures
 from tilewright.cli.terminal import err, out, plain, table
-from tilewright.cli.words import fields_from, wanted
+from tilewright.cli.words import fields_from, workload_from
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.length_ranges import LengthRange, over_tokens, ranges_from
 from tilewright.kernels.problem import Problem
@@ -25,9 +25,9 @@ def with_ranges(
     if tokens and not path:
         raise InvalidInput("--tokens goes with --workload; in a problem, write the range itself, as in m=1..8192")
     if tokens:
-        ranges, rest = over_tokens(wanted(words, path, options).problems, *tokens)
+        ranges, rest = over_tokens(workload_from(words, path, options).problems, *tokens)
     elif path or options != Options() or not (ranges := ranges_from(fields_from(words))):
-        return wanted(words, path, options), []
+        return workload_from(words, path, options), []
     problems = dict.fromkeys([*(each.at(length) for each in ranges for length in each.lengths()), *rest])
     if len(problems) > MAX_PROBLEMS:
         raise InvalidInput(f"the ranges make {len(problems):,} problems, and the limit is {MAX_PROBLEMS:,}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from tilewright.cli.connection import connect, remote_server
 from tilewright.cli.terminal import say
-from tilewright.cli.workloads import read_aloud
+from tilewright.cli.workloads import read_and_report
 from tilewright.kernels.catalog import OPERATIONS, AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.t1 import reader as t1
@@ -22,12 +22,12 @@ from tilewright.service.workloads import Counted, Options, Workload
 EXAMPLE = "gemm m=512 n=512 k=512 dtype=f32"
 
 
-def wanted(words: Sequence[str], path: Path | None, options: Options) -> Workload:
+def workload_from(words: Sequence[str], path: Path | None, options: Options) -> Workload:
     """Return the problems that a command is about: those of a workload file, or the one that was typed."""
     if words and path:
         raise InvalidInput("give either a problem or --workload, not both")
     if path:
-        return read_aloud(path, options)
+        return read_and_report(path, options)
     if options != Options():
         flags = "--column, --batch, --tensor-parallel, --style, --dtype, --tokens and --context"
         raise InvalidInput(f"{flags} go with --workload; a problem looks like: {EXAMPLE}")

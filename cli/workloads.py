@@ -50,7 +50,7 @@ def read(path: Path, options: Options | None = None) -> Workload:
         raise InvalidInput(f"{path}: cannot be read: {error.strerror or error}") from None
 
 
-def read_aloud(path: Path, options: Options) -> Workload:
+def read_and_report(path: Path, options: Options) -> Workload:
     """Read a workload, and print its notes and skipped lines on standard error."""
     with err.status(plain(f"reading {path}")):
         workload = read(path, options)

@@ -186,7 +186,7 @@ def show_workload(
     spec = KernelSpec.read(kernel) if kernel else None
     reading = workloads.options_from(dtype, tokens, context, batch, tensor_parallel, style, columns, spec)
     with users_operations(spec, server=None, needs_service=False):
-        workloads.show(workloads.read_aloud(file, reading), as_json)
+        workloads.show(workloads.read_and_report(file, reading), as_json)
 
 
 @app.command()
@@ -215,7 +215,7 @@ def best(
 ) -> None:
     """Look up the best stored config for a problem, or for each one of a workload."""
     from tilewright.cli.queries import look_up, question
-    from tilewright.cli.words import users_operations, wanted
+    from tilewright.cli.words import users_operations, workload_from
     from tilewright.cli.workloads import options_from
     from tilewright.kernels.user_spec import KernelSpec
 
@@ -227,7 +227,7 @@ def best(
     reading = options_from(dtype, tokens, context, batch, tensor_parallel, style, columns, spec)
     asked["kernel"] = spec and spec.name
     with users_operations(spec, server):
-        problems = wanted(words or [], workload, reading).problems
+        problems = workload_from(words or [], workload, reading).problems
     raise typer.Exit(look_up(problems, workload is not None, asked, server, as_json, check, spec))
 
 

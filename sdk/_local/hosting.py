@@ -95,6 +95,6 @@ def hosted(
             server.should_exit = True
 
 
-def private() -> socket.socket:
+def loopback_socket() -> socket.socket:
     """Return a socket on a free port of the loopback interface."""
     return listen(DEFAULT_HOST, 0)
