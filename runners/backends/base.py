@@ -1,4 +1,4 @@
-"""What the checks and the timing need from a device library. Back ends live in worker processes only."""
+"""Defines what the checks and the timing need from a device library."""
 
 import importlib
 import importlib.util
@@ -97,7 +97,7 @@ class Backend(ABC):
         return []
 
     def python_call(self, routine: Callable[[], object]) -> Call:
-        """A user's function on arrays of `xp`, to be timed as the vendor libraries are."""
+        """Wrap a user's function on arrays of `xp`, to be timed as the vendor libraries are."""
         raise NotImplementedError
 
     def microbenchmarks(self, size_bytes: int) -> tuple[Any, list[Microbenchmark]]:
@@ -108,7 +108,7 @@ class Backend(ABC):
     def monitor(self) -> Monitor: ...
 
     def code_digest(self, program: Any, plan: Plan) -> str | None:
-        """A hash of the machine code of a program that `load` compiled itself, or None if that cannot be had."""
+        """Return a hash of the machine code of a program that `load` compiled itself, if that can be had."""
         return None
 
     def release(self) -> None:  # noqa: B027  # most back ends pool nothing

@@ -40,7 +40,7 @@ class PowerWindow:
 
     @property
     def power_w(self) -> float | None:
-        """The mean power, or None if the window was too short for the counter."""
+        """Return the mean power, or None if the window was too short for the counter."""
         return slope_w([step for step in self.steps if step[0] >= _SETTLING_S])
 
 

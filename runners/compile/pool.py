@@ -29,7 +29,7 @@ _START_DEADLINE_S = 60.0
 _NICENESS = 5  # the compilers take every core, but yield to the worker
 
 R = TypeVar("R")
-_Order = tuple[Future[bytes | None], Build, float]
+_Request = tuple[Future[bytes | None], Build, float]
 
 
 class _Compiler:
@@ -59,15 +59,15 @@ class CompilePool:
     """Compiles builds in parallel. Its width is 0 for a back end that compiles in the worker, as SYCL must."""
 
     def __init__(self, device: "Device", cache: "BinaryCache", devices: int = 1) -> None:
-        """`devices` is how many pools this process has."""
+        """Make a pool whose processes start on demand. `devices` is how many pools share this process's limits."""
         self._device, self._cache = device, cache
         self.width = pool_width(devices) if BACKENDS[device.backend].compiles_ahead else 0
         self._threads = ThreadPoolExecutor(max(1, self.width), "compile")
         self._own = threading.local()
         self._children: list[Child[_Compiler]] = []
         self._binaries: LRUCache[str, Future[bytes | None]] = LRUCache(_BINARIES_KEPT)
-        self._wanted: deque[_Order] = deque()
-        self._prefetched: deque[_Order] = deque()
+        self._wanted: deque[_Request] = deque()
+        self._prefetched: deque[_Request] = deque()
         self._taking = threading.Lock()
         self._started = self._closed = False
 
@@ -78,7 +78,7 @@ class CompilePool:
         self._started = True
 
     def submit(self, build: Build, deadline_s: float, prefetch: bool = False) -> Future[bytes | None]:
-        """Equal builds are compiled once, for all the jobs of a runner. The future raises Fault.
+        """Queue a build, unless an equal one is queued or done. The future gives its binary, or raises Fault.
 
         With `prefetch`, it gets a compiler only while no other build waits, until it is submitted again without.
         """
@@ -114,7 +114,7 @@ class CompilePool:
             child.close()
 
     def _compile_next(self) -> None:
-        """Serve one order. A build that was ordered twice is compiled at its first turn."""
+        """Compile the next queued build. One that was queued twice is compiled at its first turn."""
         with self._taking:
             future, build, deadline_s = (self._wanted or self._prefetched).popleft()
             if future.done() or future.running() or not future.set_running_or_notify_cancel():

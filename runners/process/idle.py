@@ -49,7 +49,7 @@ def close_all() -> None:
 
 
 def _forget_all() -> None:
-    """In a fork, the processes are the parent's, and the thread that held the lock is gone."""
+    """Start afresh in a fork, where the processes are the parent's, and the lock's holder is gone."""
     global _lock
     _lock = threading.RLock()
     _kept.clear()

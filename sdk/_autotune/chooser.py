@@ -36,7 +36,7 @@ from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.idle import kept
 
 _FAULTS = ("wrong", "crashed", "timeout")
-_FAILURES_SHOWN = 10
+_FAILURES_SHOWN, _LONGEST = 10, 600
 
 
 @dataclass(frozen=True)
@@ -218,7 +218,9 @@ def _config_with(values: Config, configs: Mapping[Any, Config]) -> Any:
 
 
 def _listed(failed: Mapping[Any, Trial]) -> str:
-    lines = [f"{config}: {each.status}: {each.failure.message}" for config, each in failed.items() if each.failure]
+    lines = [
+        f"{config}: {each.status}: {each.failure.message[:_LONGEST]}" for config, each in failed.items() if each.failure
+    ]
     more = [f"and {len(lines) - _FAILURES_SHOWN} more"] * (len(lines) > _FAILURES_SHOWN)
     return "".join("\n  " + line.replace("\n", "\n    ") for line in (*lines[:_FAILURES_SHOWN], *more))
 

@@ -1,4 +1,4 @@
-"""Partial sums added on the host, through pinned memory so that the copies queue like launches."""
+"""Adds partial sums on the host, through pinned memory so that the copies queue like launches."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +21,6 @@ class HostSummer:
         self._partials.data.copy_to_host_async(self._pinned.ptr, self._partials.nbytes, self._stream)
 
     def add(self) -> None:
-        """Once they have arrived. The sum goes back to the device, where every other config leaves it."""
+        """Add the fetched partial sums, and copy the total to the device, where every other config leaves it."""
         self._fetched[0] = self._fetched.sum(dtype="float64")
         self._out.data.copy_from_host_async(self._pinned.ptr, self._fetched.itemsize, self._stream)

@@ -17,7 +17,7 @@ def microbenchmarks(device: Device, size_bytes: int) -> list[Microbenchmark]:
         return Launch(entry, (size_bytes // (_GROUP * loads * _VECTOR_BYTES),), (_GROUP,), (Pointer("data"),))
 
     def multiplying(types: tuple[str, ...], entry: str, threads: int, products: int, groups: int = 8) -> Microbenchmark:
-        """So many threads together take so many products in a step, and there are `groups` for each SM."""
+        """Describe a loop in which some threads share each step's products, with `groups` for each SM."""
         launch = Launch(entry, (groups * device.compute_units,), (_GROUP,), (Pointer("data"), Scalar(_STEPS)))
         return Microbenchmark(types, launch, 2 * products * _STEPS * launch.groups[0] * _GROUP // threads)
 

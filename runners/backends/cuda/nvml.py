@@ -1,4 +1,4 @@
-"""Clocks, throttling, power and other users of a GPU."""
+"""Reads a GPU's clocks, throttling, power and other users through NVML."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The one timing method on CUDA, for our kernels and the vendor's alike."""
+"""Times calls with CUDA events, by one method for our kernels and the vendor's."""
 
 import math
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _GRAPH_US, _GRAPH_CALLS = 1000, 128  # a graph holds so much work, to hide its o
 
 class EventTimer:
     def __init__(self, device: Device, stream: Any, module: Module) -> None:
-        """`module` is that of `TIMING`."""
+        """Prepare to time on a stream. `module` is the loaded binary of `TIMING`."""
         self.stream = stream
         self._pinned = cupy.cuda.alloc_pinned_memory(4)
         self._released = np.frombuffer(self._pinned, "int32", 1)
@@ -101,7 +101,7 @@ class StreamCall(Call):
         return self._timer.time_us(self._enqueue, cold, self._then)
 
     def in_graph(self) -> "StreamCall":
-        """The same call as one replay of a CUDA graph. Raises Fault."""
+        """Return the same call as one replay of a CUDA graph. Raises Fault."""
         graph = self._timer.capture(self._enqueue, 1)
         return StreamCall(self._timer, lambda: graph.launch(self._timer.stream), self._then)
 

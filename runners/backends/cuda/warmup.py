@@ -1,4 +1,4 @@
-"""What every job's checks ask of CuPy, on tiny arrays.
+"""Warms CuPy up, by running the operations of a job's checks on tiny arrays.
 
 CuPy compiles a kernel for each operation and type on first use, and loads cuBLAS and cuRAND then. Met one by one on a
 new machine, these hold the first job up for some 4 s. An operation that is missing here merely takes its turn later.
@@ -13,7 +13,7 @@ import cupy
 
 
 def steps() -> list[Callable[[], object]]:
-    """None depends on another, so they can run side by side."""
+    """Return the operations, which can run side by side."""
     byte, wide, single, double, flag = (
         cupy.zeros(4, dtype) for dtype in ("uint8", "uint64", "float32", "float64", "bool")
     )

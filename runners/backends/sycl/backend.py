@@ -50,7 +50,7 @@ _Step = _Submission | Callable[[], None]
 
 
 class _SyclCall(Call):
-    """A step is a launch, or a function that the host runs once the launches before it have ended."""
+    """Runs its steps in order. A step is a launch, or a function for the host once the launches before it end."""
 
     def __init__(
         self, queue: Any, steps: Sequence[_Step], touches: Sequence[_Submission], evict: Callable[[], Any]
@@ -177,7 +177,7 @@ class SyclBackend(Backend):
 
     @cached_property
     def _filler(self) -> Array:
-        """A buffer that empties the caches when it is read."""
+        """Return a buffer that empties the caches when it is read."""
         filler = self.allocate(min(2 * self._device.cache_bytes, _MOST_EVICTED_BYTES))
         filler.view("float32").fill(1)
         return filler

@@ -21,7 +21,7 @@ def code_digest(program: Any) -> str | None:
 
 
 def _code(binary: bytes) -> Iterator[object]:
-    """The parts of a binary that decide what it does.
+    """Yield the parts of a binary that decide what it does.
 
     The CPU runtime numbers each build, and writes the number into the compiler's intermediate form and as the name of
     the source file. Those two are left out. Any other format counts whole, so at worst equal kernels look different.

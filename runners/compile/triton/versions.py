@@ -1,4 +1,4 @@
-"""Which Triton is installed, and whether its internals are those that the toolchain relies on."""
+"""Finds which Triton is installed, and checks that its internals are those that the toolchain relies on."""
 
 import importlib
 import inspect

@@ -1,1 +1,1 @@
-"""The vendor libraries on CUDA: a module for each operation, with `vendors(problem, buffers, stopwatch)`."""
+"""The vendor libraries on CUDA: a module for each operation, with `baselines(problem, buffers, timer)`."""

@@ -1,4 +1,4 @@
-"""cuBLAS's result stays on the device, as ours does. For 16-bit inputs it is rounded to 16 bits."""
+"""The baseline for dot is cuBLAS. Its result stays on the device, and for 16-bit inputs is rounded to 16 bits."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""CuPy, as one fused kernel, and cuBLAS where the formula is one of its vector updates."""
+"""The baselines for elementwise are one fused CuPy kernel and, for axpy and scal, cuBLAS."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -36,7 +36,7 @@ def baselines(problem: Elementwise, buffers: Mapping[str, Array], timer: EventTi
 
 
 def _update(problem: Elementwise, buffers: Mapping[str, Array]) -> tuple[str, list[Any]] | None:
-    """The routine and its arguments, if the formula is axpy or scal on vectors."""
+    """Return the routine and its arguments, if the formula is axpy or scal on vectors."""
     views, y = problem.collapsed_views(), problem.formula.output
     n, *further = views[y].shape
     steps = [abs(view.strides[0]) for view in views.values()]

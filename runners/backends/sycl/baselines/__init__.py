@@ -1,1 +1,1 @@
-"""NumPy on a CPU: a module for each operation, with `vendors(problem, buffers, filler)`."""
+"""NumPy on a CPU: a module for each operation, with `baselines(problem, buffers, filler)`."""

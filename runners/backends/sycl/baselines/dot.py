@@ -1,4 +1,4 @@
-"""NumPy's BLAS."""
+"""The baseline for dot on a CPU is NumPy's BLAS."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""NumPy, a function for each step. It has no bf16."""
+"""The baseline for elementwise on a CPU is one NumPy function for each step. There is none for bf16."""
 
 from collections.abc import Mapping
 

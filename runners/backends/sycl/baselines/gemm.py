@@ -1,4 +1,4 @@
-"""NumPy's BLAS, and then NumPy's own passes for an epilogue."""
+"""The baseline for GEMM on a CPU is NumPy's BLAS, and then NumPy's own passes for an epilogue."""
 
 from collections.abc import Mapping
 

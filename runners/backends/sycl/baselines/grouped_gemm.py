@@ -1,4 +1,4 @@
-"""NumPy's BLAS, called for each group."""
+"""The baseline for a grouped GEMM on a CPU is NumPy's BLAS, called for each group."""
 
 import itertools
 from collections.abc import Mapping

@@ -38,7 +38,7 @@ class HostCall(Call):
 
 
 def blas_arrays(problem: Problem, buffers: Mapping[str, Array]) -> dict[str, Array]:
-    """BLAS has no 8-bit or 16-bit types. It gets f32 copies, made outside its time."""
+    """Return an array for BLAS, which lacks 8-bit and 16-bit types. Their f32 copies are made outside its time."""
     arrays = {}
     for operand in problem.operands():
         elements = view(np, buffers[operand.name], operand)
@@ -48,7 +48,7 @@ def blas_arrays(problem: Problem, buffers: Mapping[str, Array]) -> dict[str, Arr
 
 
 def blas_baselines(routine: Callable[[], object], out: Array, filler: Array, name: str | None = None) -> list[Baseline]:
-    """On all its threads and on one: on a small problem or a busy machine, the threads only wait for each other."""
+    """Return a baseline on all threads, and one on a single thread, which can win on a small problem."""
     pools = _blas().info()
     name = name or next((pool["internal_api"] for pool in pools), "numpy")
     limits: dict[str, int | None] = {name: None}
