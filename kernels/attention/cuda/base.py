@@ -91,9 +91,9 @@ def needs_balancing(problem: Attention) -> str | None:
 
 
 def exponent_legal(problem: Attention, config: Config, device: Device) -> bool:
-    """Whether `exp_bits` is usable: 16 is too coarse for a lazy maximum, and needs sm_90 in bf16."""
+    """Whether `exp_bits` is usable: 16 is too coarse for a lazy maximum or an lse, and needs sm_90 in bf16."""
     exists = problem.dtype == "f16" or device.has("bf16_math")
-    return config["exp_bits"] == 32 or (exists and not config["lazy"])
+    return config["exp_bits"] == 32 or (exists and not (config["lazy"] or problem.lse))
 
 
 def rows_aligned(problem: Attention) -> bool:

@@ -15,7 +15,6 @@ _RUN_TIME = ("section_mb", "skip_masked")
 class Hopper(base.TensorCoreAttention):
     name = "attention_hopper"
     source = Source.beside(__file__, "hopper.cu")
-    optional_params = ("polynomial_exp",)
 
     def unfit(self, problem: Attention, device: Device) -> str | None:
         if reason := device.lacks("wgmma", "tma"):
@@ -38,7 +37,6 @@ class Hopper(base.TensorCoreAttention):
             "overlap": (2, 1, 0),
             "lazy": (0, 1, 2),
             "exp_bits": (32, 16),
-            "polynomial_exp": (0, 2, 4),
             "section_mb": (16, 4, 0) if problem.causal else (0,),
             "skip_masked": (1, 0) if problem.causal and not problem.window else (1,),
         }

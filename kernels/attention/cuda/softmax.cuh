@@ -1,13 +1,8 @@
 // Online softmax on tensor-core fragments, the same for mma.sync and wgmma. A thread holds parts of two rows:
 // element i of a fragment lies in row i / 2 % 2, and in column 8 * (i / 4) + 2 * (lane % 4) + i % 2.
-// Macros: LAZY (see Softmax); EXP_BITS (32, or 16 for exponentials in packed pairs); and POLYNOMIAL_EXP, how many of
-// every 16 exponentials the FMA units take over from the special function unit.
+// Macros: LAZY (see Softmax), and EXP_BITS (32, or 16 for exponentials in packed pairs).
 #pragma once
 #include "problem.cuh"
-
-#ifndef POLYNOMIAL_EXP
-#define POLYNOMIAL_EXP 0
-#endif
 
 constexpr float LOG2_E = 1.4426950408889634f;
 // Without a mask or a softcap, scores stay plain dot products, and the scale is folded into the exponent.
@@ -20,15 +15,6 @@ __device__ constexpr int column_of(int element) { return element / 4 * 8 + eleme
 __device__ __forceinline__ float exp2_approx(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
-}
-
-// 2^x on the FMA units, within 1.1e-4. It is exactly 0 from -127 down, and so for a hidden key.
-__device__ __forceinline__ float exp2_polynomial(float x) {
-  constexpr float ROUNDER = 0x1.8p23f;  // adding it leaves the nearest integer in the lowest bits
-  x = fmaxf(x, -127.0f);
-  const float shifted = x + ROUNDER, r = x - (shifted - ROUNDER);
-  const float power = fmaf(fmaf(fmaf(0.05500896f, r, 0.24221137f), r, 0.69328297f), r, 1.0f);
-  return __uint_as_float(__float_as_uint(power) + (__float_as_uint(shifted) << 23));
 }
 
 __device__ __forceinline__ u32 exp2_pair(u32 pair) {
@@ -122,8 +108,7 @@ struct Softmax {
         const float2 pair = unpack2<T>(exp2_pair(pack2<T>(x, y)));
         s[i] = pair.x, s[i + 1] = pair.y;
       } else {
-        const bool polynomial = i / 2 * POLYNOMIAL_EXP % 8 < POLYNOMIAL_EXP;
-        s[i] = exp2_approx(x), s[i + 1] = polynomial ? exp2_polynomial(y) : exp2_approx(y);
+        s[i] = exp2_approx(x), s[i + 1] = exp2_approx(y);
       }
       row_sum[row] += s[i] + s[i + 1];
     }
