@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -13,14 +14,13 @@ from tilewright.protocol.roofline import Ceilings
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.compile.cache import BinaryCache
 from tilewright.runners.compile.pool import CompilePool
-from tilewright.runners.compile.toolchains import link
 from tilewright.runners.faults import Fault, Interrupted, RunnerError
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.child import Child
 from tilewright.runners.process.process import Process
 from tilewright.runners.tuning.phase_timer import Part, PhaseTimer
 from tilewright.runners.worker.job_setup import JobSetup
-from tilewright.runners.worker.probes import Prober, plan_for
+from tilewright.runners.worker.probes import Probe, Prober, plan_for
 from tilewright.runners.worker.verification import Verified
 from tilewright.runners.worker.worker import Screened, Worker
 
@@ -108,9 +108,23 @@ class WorkerClient:
             self._retrying("check_s", lambda: self._worker.call(Worker.unload, candidate.key))
 
     def verify(self, candidate: Candidate) -> Verified:
+        probes = self.probes(candidate)
+        return self._retrying("check_s", lambda: self._worker.call(Worker.verify, self._key(candidate), probes))
+
+    def probes(self, candidate: Candidate) -> list[Probe]:
+        """Return a config's probes. Triton compiles anew for sizes of 1 and multiples of 16, so those get binaries."""
         with self.phases("check_s"):
             probes = Prober(candidate, self._setup.problem, self.device, self._setup.seed).probes()
-        return self._retrying("check_s", lambda: self._worker.call(Worker.verify, self._key(candidate), probes))
+        if not self._build(candidate).calls:
+            return probes
+        builds = [candidate.family.build(probe.problem, candidate.config, self.device) for probe in probes]
+        futures = [self._pool.submit(build, self._setup.compile_deadline_s) for build in builds]
+        for index, (probe, build, future) in enumerate(zip(probes, builds, futures, strict=True)):
+            try:
+                probes[index] = replace(probe, build=build, binary=self._binary(future))
+            except Fault as fault:
+                raise replace(fault, check="other sizes", problem=probe.problem.key) from None
+        return probes
 
     def time_on_new_inputs(self, candidate: Candidate) -> None:
         """Raise Fault if the config is fast only on inputs that it has seen before."""
@@ -183,17 +197,20 @@ class WorkerClient:
 
     def _screen(self, candidate: Candidate) -> Screened:
         build = self._build(candidate)
-        binary = self._pool.submit(build, self._setup.compile_deadline_s)
-        with self.phases("compile_s"):
-            while not wait([binary], timeout=0.1).done:
-                if self.interrupted():
-                    raise Interrupted
-            if binary.result() is None:  # so the worker compiles it
+        if (binary := self._binary(self._pool.submit(build, self._setup.compile_deadline_s))) is None:
+            with self.phases("compile_s"):  # the back end compiles for itself
                 self._worker.call(Worker.load, build, None)
-        plan = link(build, binary.result(), plan_for(candidate, self._setup.problem, self.device))
-        screened = self._worker.call(Worker.screen, candidate.key, build, binary.result(), plan)
+        plan = plan_for(candidate, self._setup.problem, self.device)
+        screened = self._worker.call(Worker.screen, candidate.key, build, binary, plan)
         self._loaded.add(candidate)
         return screened
+
+    def _binary(self, future: Future[bytes | None]) -> bytes | None:
+        with self.phases("compile_s"):
+            while not wait([future], timeout=0.1).done:
+                if self.interrupted():
+                    raise Interrupted
+            return future.result()
 
     def _prepare_baselines(self) -> dict[str, float | None]:
         ratios = self._worker.call(Worker.prepare_baselines)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tilewright.kernels import bounds
+from tilewright.kernels.backends import BACKENDS
 from tilewright.kernels.draws import Draws
 from tilewright.kernels.dtypes import INTEGERS, Array, ArrayModule, decode, encode, storage_of
 from tilewright.kernels.languages import user_family
@@ -21,6 +22,7 @@ from tilewright.kernels.user_spec import KernelSpec
 from tilewright.kernels.user_stated import Answer, Fill, Stated
 from tilewright.runners.backends.base import Backend, Call
 from tilewright.runners.compile.in_process import binary_of
+from tilewright.runners.compile.toolchains import link
 from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.steps import REFERENCE, Step, nested_step
@@ -50,7 +52,8 @@ class StatedConfig:
         sizes |= {each.name: each.size_bytes for each in plan.scratch}
         buffers = {name: backend.allocate(size + _SLACK_BYTES)[:size] for name, size in sizes.items()}
         with nested_step(Step(_COMPILE_S, REFERENCE, self._title)):
-            program = backend.load(build, binary_of(self._local, build) if device.backend == "cuda" else None)
+            binary = binary_of(self._local, build) if BACKENDS[device.backend].compiles_ahead else None
+            program, plan = backend.load(build, binary), link(build, binary, plan)
         launches = tuple(each for each in plan.launches if all(each.groups))
         return backend.bind(program, replace(plan, launches=launches), buffers), buffers
 

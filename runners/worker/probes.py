@@ -9,7 +9,7 @@ from typing import Any
 
 from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput
-from tilewright.kernels.plan import Plan
+from tilewright.kernels.plan import Build, Plan
 from tilewright.kernels.problem import Problem
 from tilewright.kernels.ranges import WIDE
 from tilewright.kernels.reference import Case, Reference, reference_of
@@ -39,6 +39,8 @@ class Probe:
     plan: Plan
     large: bool = False
     changes: bool = False  # whether each input is also changed in place here
+    build: Build | None = None  # with its binary, where the compiler specialises on sizes
+    binary: bytes | None = None
 
     def cases(self, reference: Reference[Any]) -> list[Case]:
         """Mostly one or two cases: a fault of sizes shows on any inputs, and the tuned size has had every kind.

@@ -16,6 +16,7 @@ from tilewright.protocol.roofline import Ceilings
 from tilewright.runners.backends.base import Baseline
 from tilewright.runners.backends.discovery import backend_type
 from tilewright.runners.backends.power import PowerWindow
+from tilewright.runners.compile.toolchains import link
 from tilewright.runners.faults import RunnerError
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.steps import COMPILE, Step, begin_step
@@ -101,6 +102,7 @@ class Worker:
     def screen(self, key: str, build: Build, binary: bytes | None, plan: Plan) -> Screened:
         """Load a config under a key, and give it the cheap checks."""
         self.load(build, binary)
+        plan = link(build, binary, plan)
         operands, demanding = self._cache.tuned, self._setup.demanding
         bound, case = self._bind(self._programs[build.digest], operands, plan), operands.reference.cases()[0]
         first = bound.run(case)
@@ -123,7 +125,11 @@ class Worker:
         tuned = self._loaded[key]
 
         def bind(probe: Probe) -> BoundKernel:
-            return self._bind(tuned.program, self._cache.probe(probe.problem), probe.plan)
+            operands = self._cache.probe(probe.problem)
+            if probe.build is None:
+                return self._bind(tuned.program, operands, probe.plan)
+            self.load(probe.build, probe.binary)
+            return self._bind(self._programs[probe.build.digest], operands, link(probe.build, probe.binary, probe.plan))
 
         return verification.verify(tuned, probes, bind)
 

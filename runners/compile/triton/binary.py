@@ -43,7 +43,8 @@ def _arguments(launch: Launch, notes: _Notes) -> Iterator[Argument]:
             flags = [argument["padding"] == "nan", False][: notes["descriptor_flags"]]
             yield from _descriptor(first, shape, strides, flags, next(layouts, None))
         elif argument["type"] != "constexpr":
-            yield _typed(first.value, argument["type"]) if isinstance(first, Scalar) else first
+            retyped = isinstance(first, Scalar) and first.type != argument["type"]
+            yield _typed(first.value, argument["type"]) if retyped else first
 
 
 def _typed(value: Any, kind: str) -> Scalar:

@@ -1,5 +1,6 @@
 """Triton kernel files, compiled for GPUs on paper."""
 
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,15 +11,22 @@ from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.languages import user_family
 from tilewright.kernels.plan import Pointer, Scalar
 from tilewright.kernels.user_spec import KernelSpec
+from tilewright.protocol.fleet import Environment
+from tilewright.protocol.jobs import JobRequest
 from tilewright.runners.backends.cuda.cubin import parameter_sizes
+from tilewright.runners.candidate import Candidate
 from tilewright.runners.compile import container
 from tilewright.runners.compile.toolchains import TOOLCHAINS, link
 from tilewright.runners.compile.triton import versions
 from tilewright.runners.faults import Fault
+from tilewright.runners.local_device import LocalDevice
+from tilewright.runners.tuning.worker_client import WorkerClient
+from tilewright.runners.worker.job_setup import JobSetup
 
 pytest.importorskip("triton")
 
-SPEC = KernelSpec.read(Path(__file__).parents[4] / "examples" / "triton_gemm.toml")
+EXAMPLES = Path(__file__).parents[4] / "examples"
+SPEC = KernelSpec.read(EXAMPLES / "triton_gemm.toml")
 CONFIG = {"BM": 64, "BN": 64, "BK": 32, "num_warps": 4, "num_stages": 3}
 
 
@@ -49,6 +57,26 @@ def test_a_launch_has_the_arguments_that_its_cubin_declares_and_no_size_of_1(dev
 def test_sizes_share_a_binary_exactly_where_triton_would():
     digests = [build_of(gemm(n=n)).digest for n in (16, 4096, 17, 1000, 1)]
     assert digests[0] == digests[1] != digests[2] == digests[3] != digests[4] != digests[0]
+
+
+def test_each_probe_gets_the_binary_that_triton_would_compile_for_its_sizes():
+    spec = KernelSpec.read(EXAMPLES / "rmsnorm" / "triton.toml")
+    problem = JobRequest(problem={"op": "rmsnorm", "rows": 4, "cols": 64}, kernel=spec).problem
+    gpu, config = H100.model_copy(update={"features": ("triton",)}), {"BLOCK": 512, "num_warps": 4}
+    environment = Environment(device_model=gpu.model, driver="580", compiler="NVRTC", timing="events")
+    with closing(WorkerClient(LocalDevice(gpu, environment, 0))) as worker:
+        worker.begin(JobSetup(problem, kernel=spec))
+        probes = worker.probes(Candidate(user_family(spec, problem), config))
+        assert len({probe.binary for probe in probes}) == 3  # for 1 column, for a multiple of 16, and for any
+        for probe in probes:
+            (launch,) = link(probe.build, probe.binary, probe.plan).launches
+            declared = parameter_sizes(container.images_of(probe.binary)[0], launch.entry)
+            assert len(launch.args) == len(declared) == 8 - (probe.problem.cols == 1)
+
+        not_for_1 = spec.model_copy(update={"code": spec.code.replace("/ cols", "/ cols.to(tl.float32)")})
+        with pytest.raises(Fault, match=r"rmsnorm_triton\.py:15") as caught:
+            worker.probes(Candidate(user_family(not_for_1, problem), config))
+        assert caught.value.status == "compile_error" and " cols=1 " in caught.value.problem
 
 
 @pytest.mark.parametrize(
