@@ -30,7 +30,7 @@ class TimingMode:
 
 
 # Six samples are the fewest whose range is a 95% interval of the median.
-_SUSTAINED = TimingMode(0.004, 0.03, 0.12, heating_s=1.0, finals_s=6.0, finalists=3, least_rounds=6)
+_SUSTAINED = TimingMode(0.004, 0.03, 0.12, heating_s=1.2, finals_s=6.0, finalists=3, least_rounds=6)
 # A burst for energy spans several steps of the counter, which makes a playoff too slow to be of use.
 _ENERGY = TimingMode(0.004, 0.32, 0.52, heating_s=1.0, finals_s=12.0, finalists=3, least_rounds=6, playoff=0)
 

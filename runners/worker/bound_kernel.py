@@ -159,13 +159,7 @@ class BoundKernel:
 
     def _compared(self, check: str, slack: float = 1.0) -> Outputs:
         begin_step(Step(check=check, problem=self._step.problem))  # the kernel's deadline does not cover our comparing
-        for each in self._scratch.values():
-            try:
-                each.verify()
-            except Fault:
-                self.operands.loaded = None
-                raise
-        return self.operands.judge(slack)
+        return self.operands.judge(self._scratch.values(), slack)
 
     def _order_explains(self, inputs: Inputs, check: str) -> bool:
         """Whether an error past the bound is only that of a bad order of summation, such as one sorted by sign.

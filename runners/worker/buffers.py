@@ -1,7 +1,7 @@
 """One problem on the device: its guarded buffers, the inputs of each case, and the verdict on a run."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
@@ -16,7 +16,7 @@ from tilewright.runners.backends.base import Backend
 from tilewright.runners.faults import Fault
 from tilewright.runners.worker.changes import Change, Edit, edits_of
 from tilewright.runners.worker.comparison import Comparison, Errors, Outputs, number, place, worst_of
-from tilewright.runners.worker.guards import GuardedOperand
+from tilewright.runners.worker.guards import GuardedOperand, GuardedScratch
 
 Inputs = Case | Change
 
@@ -153,25 +153,27 @@ class ProblemBuffers:
         expected = self.reference.expected(case, values, self._xp)
         return {name: Comparison(self._xp, each.operand, expected[name]) for name, each in self._outputs.items()}
 
-    def judge(self, slack: float = 1.0) -> Outputs:
+    def judge(self, scratch: Collection[GuardedScratch], slack: float = 1.0) -> Outputs:
         """The outputs of the run that just ended, if they and all the guards are as they should be. Raises Fault."""
         comparisons = self._current.comparisons
         got = {name: comparisons[name].comparable(each.take()) for name, each in self._outputs.items()}
         # All the flags lie in one array, since each look at a GPU's memory takes as long as a small kernel's run.
-        flags = self._xp.empty(self._ends[-1], "bool")
-        parts = (flags[start:end] for start, end in pairwise(self._ends))
-        changed = {name: next(parts) for name in self._guarded}
+        ends = [*self._ends[:-1], *accumulate((each.guarded_bytes for each in scratch), initial=self._ends[-1])]
+        flags = self._xp.empty(ends[-1], "bool")
+        parts = (flags[start:end] for start, end in pairwise(ends))
+        changed = [(each, next(parts)) for each in self._guarded.values()]
         wrong = {name: next(parts).reshape(values.shape) for name, values in got.items()}
-        for name, each in self._guarded.items():
-            each.compare(changed[name])
+        guards: list[tuple[GuardedOperand | GuardedScratch, Array]] = [*zip(scratch, parts, strict=True), *changed]
+        for guard, own in guards:
+            guard.compare(own)
         for name, values in got.items():
             comparisons[name].mark(values, wrong[name], slack)
         if not anywhere(flags):
             return got
-        for name, each in self._guarded.items():
-            if anywhere(changed[name]):
+        for guard, own in guards:
+            if anywhere(own):
                 self.loaded = None
-                each.blame()
+                guard.blame()
         self.rejected = got = {name: comparisons[name].review(values, wrong[name]) for name, values in got.items()}
         for name, values in got.items():
             if anywhere(wrong[name]):

@@ -1,10 +1,11 @@
 """Buffers with a halo on each side, which show what a kernel read or wrote out of bounds."""
 
-from typing import NoReturn
+from functools import cache
+from typing import Any, NoReturn
 
 import numpy as np
 
-from tilewright.kernels.dtypes import INTEGERS, Array, decode, encode, size_of
+from tilewright.kernels.dtypes import INTEGERS, Array, ArrayModule, decode, encode, size_of
 from tilewright.kernels.masks import anywhere, first_true
 from tilewright.kernels.plan import Scratch, round_up
 from tilewright.kernels.problem import Operand
@@ -22,6 +23,15 @@ _LARGEST_HALO_BYTES = 16 * 2**20
 _HALO_ROWS = 128
 
 
+@cache
+def _patterns(xp: ArrayModule, storage: Any) -> dict[int, Array]:
+    """Return, for each of the two bytes, one element that is filled with it."""
+    elements = {byte: xp.empty(1, storage) for byte in (NAN, FINITE)}
+    for byte, element in elements.items():
+        element.view("uint8").fill(byte)
+    return elements
+
+
 class GuardedOperand:
     """One operand's buffer between two halos. The gaps between padded rows are guarded like them."""
 
@@ -32,9 +42,7 @@ class GuardedOperand:
         self._raw = backend.allocate(round_up(operand.span_bytes, 8) + 2 * self._halo)
         self.data = self._inside(self._raw)
         self._elements = view(self._xp, self.data, operand)
-        self._patterns = {byte: self._xp.empty(1, self._elements.dtype) for byte in (NAN, FINITE)}
-        for byte, element in self._patterns.items():
-            element.view("uint8").fill(byte)
+        self._patterns = _patterns(self._xp, self._elements.dtype)
 
     def _inside(self, raw: Array) -> Array:
         return raw[self._halo : self._halo + self.operand.span_bytes]
@@ -113,6 +121,10 @@ class GuardedScratch:
         self._raw = backend.allocate(scratch.size_bytes + 2 * _HALO_BYTES)
         self._raw.fill(FINITE)
         self.data = self._raw[_HALO_BYTES : _HALO_BYTES + scratch.size_bytes]
+        self._xp, self.guarded_bytes = backend.xp, 2 * _HALO_BYTES + scratch.size_bytes * scratch.counter
+        self._halos = self._xp.lib.stride_tricks.as_strided(
+            self._raw, (2, _HALO_BYTES), (_HALO_BYTES + scratch.size_bytes, 1)
+        )
         if scratch.counter:
             self.data.fill(0)
 
@@ -120,7 +132,14 @@ class GuardedScratch:
         if not self._scratch.counter:
             self.data.fill(byte)
 
-    def verify(self) -> None:
+    def compare(self, changed: Array) -> None:
+        """Set a flag for each of its `guarded_bytes` that is not as it should be after a run."""
+        self._xp.not_equal(self._halos, FINITE, out=changed[: 2 * _HALO_BYTES].reshape(2, _HALO_BYTES))
+        if self.guarded_bytes > 2 * _HALO_BYTES:
+            self._xp.not_equal(self.data, 0, out=changed[2 * _HALO_BYTES :])
+
+    def blame(self) -> None:
+        """Raise the Fault that says where the buffer is not as it should be."""
         name, size = self._scratch.name, self._scratch.size_bytes
         for start, where in ((0, "before the start"), (_HALO_BYTES + size, "past the end")):
             halo = self._raw[start : start + _HALO_BYTES]

@@ -50,11 +50,15 @@ class Probe:
         first, *others = reference.cases()
         sizes = [getattr(self.problem, name) for name in self.problem.sizes]
         sharpest = reference.sharpest_case()
-        if self.large or (max(sizes) > _LONG and sharpest != first):
-            return [first, sharpest][self.large :]
+        if self.large:
+            return [sharpest]
+        turn = hash(tuple(sizes))
+        if max(sizes) > _LONG and sharpest != first:  # a sum to one number can hide a term, and many outputs seldom do
+            return [first, sharpest] if len(sizes) == 1 or turn % 4 == 0 else [first]
         if _cost(self.problem) <= _TINY:
             return [first, *others, *(Case(WIDE, 10 + draw) for draw in range(4) if reference.pointwise)]
-        turn = hash(tuple(sizes)) % max(1, 2 * len(others) - 1)
+        # Where an operation has exact cases, it only multiplies and adds, and values seldom choose a kernel's path.
+        turn %= max(1, 2 * len(others) - 1 if sharpest == first else 6 * len(others))
         return [first, *others[turn : turn + 1]]
 
 
