@@ -13,7 +13,7 @@ import triton.language as tl
 import tilewright
 
 FAULTS = {1: "wrong and fastest", 2: "reads far out of bounds", 3: "never ends"}
-_PATIENCE_S = {"tilewright": 90, "triton": 15}
+_PATIENCE_S = {"tilewright": 90, "triton": 20}
 
 
 @triton.jit

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tilewright.protocol.results import Conditions
+from tilewright.runners.autotune import spare
 from tilewright.runners.autotune.capture import CannotIsolate
 from tilewright.runners.autotune.comparison import BYTES, compared_as, comparing_build
 from tilewright.runners.autotune.messages import BufferSpec, Image, Invocation, Program
@@ -34,7 +35,7 @@ class CallClient:
     def __init__(self, local: LocalDevice) -> None:
         self.local, self.pool = local, CompilePool(local.device, BinaryCache(local))
         self._worker = Child(partial(CallWorker, local))
-        self._worker.start_in_background()
+        self._worker.start_in_background(spare.take())
 
     def begin(self, stated_tolerance: float | None, timeout_s: float | None) -> None:
         self.phases, self.tolerance, self._timeout_s = (

@@ -22,7 +22,7 @@ from tilewright.runners.tuning.history import TrialHistory
 from tilewright.runners.tuning.statistics import screened_enough
 from tilewright.runners.worker.verification import Verified
 
-_FINALS_S = 0.8
+_FINALS_RUNS, _FINALS_S = 400, (0.5, 3.0)  # the finals get the time of so many runs, within these bounds
 _REPEATS = 3
 _MOST_GROUPS = 8  # of differing answers that a config is compared with, largest first
 _SCREEN_CHECKS = ["canaries", "NaN halos"]
@@ -107,7 +107,8 @@ class CallTuner:
             if 2 * len(groups[0]) <= tried:
                 doubt = f"no answer has a majority: only {len(groups[0])} of {tried} configs give the one that was kept"
         finalists: Any = _Finalists(client, truth, check, poisoned)
-        return self._tuned(Finals(finalists, self._history, JobOptions()).run(_FINALS_S), doubt)
+        seconds = min(max(_FINALS_RUNS * (self._history.best_us or 0) / 1e6, _FINALS_S[0]), _FINALS_S[1])
+        return self._tuned(Finals(finalists, self._history, JobOptions()).run(seconds), doubt)
 
     def _tuned(self, outcome: Outcome, doubt: str | None = None) -> TunedCall:
         known = {"time_split": self._client.phases.split(), "reason": outcome.reason or doubt}

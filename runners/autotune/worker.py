@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from tilewright.kernels.dtypes import Array
 from tilewright.kernels.plan import round_up
 from tilewright.protocol.results import Conditions
-from tilewright.runners.autotune.comparison import BYTES, TOLERANCES, Comparer, compared_as
+from tilewright.runners.autotune.comparison import BYTES, TOLERANCES, Comparer, Difference, compared_as
 from tilewright.runners.autotune.messages import BufferSpec, Image, Invocation, Program
 from tilewright.runners.backends.base import ALIGNMENT, Backend, Call
 from tilewright.runners.backends.discovery import backend_type
@@ -52,6 +52,7 @@ class _Guarded:
         backend.fill(whole, _POISON)
         self.data = whole[start : start + spec.size_bytes]
         self.halos = {"before its start": whole[:start], "past its end": whole[start + spec.size_bytes :]}
+        self.outer_halves = whole[: halo // 2], whole[-halo // 2 :]
 
     def fill_halos(self, byte: int) -> None:
         for halo in self.halos.values():
@@ -192,10 +193,15 @@ class CallWorker:
     def _check_halos(self) -> None:
         for name, each in self._buffers.items():
             for side, halo in each.halos.items():
-                if found := self._comparer.difference(halo, self._poison[: halo.size], BYTES):
+                if found := self._damage(halo):
+                    # What reaches far into a halo may have reached beyond it, into the copies that judge the others.
+                    far = any(self._damage(outer) for other in self._buffers.values() for outer in other.outer_halves)
                     for other in self._buffers.values():
                         other.fill_halos(_POISON)
-                    raise _wrong(f"it writes {found.count:,} bytes of {name} {side}", "canaries")
+                    raise replace(_wrong(f"it writes {found.count:,} bytes of {name} {side}", "canaries"), taints=far)
+
+    def _damage(self, halo: Array) -> Difference | None:
+        return self._comparer.difference(halo, self._poison[: halo.size], BYTES)
 
     def _copy_answer(self) -> _Answer:
         return {

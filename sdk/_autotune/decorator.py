@@ -1,11 +1,15 @@
 """A replacement for `triton.autotune` that checks, isolates and remembers."""
 
+import os
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from tilewright.kernels.errors import InvalidInput
+from tilewright.runners.autotune import spare
 from tilewright.runners.compile.triton import versions
 
 versions.require()
@@ -66,6 +70,12 @@ def autotune(
     return decorate
 
 
+def _first_tuning() -> bool:
+    """Return whether the tuner is yet to be loaded, in a program that may tune on a GPU."""
+    allowed = os.environ.get("TILEWRIGHT_AUTOTUNE", "1") == "1" and torch.cuda.is_initialized()
+    return allowed and f"{__package__}.chooser" not in sys.modules
+
+
 def _shared(name: str) -> Any:
     return property(lambda self: getattr(self._triton, name), lambda self, value: setattr(self._triton, name, value))
 
@@ -111,12 +121,13 @@ class Autotuner(triton.KernelInterface):  # type: ignore[misc]
 
     def _new_call(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Choose the config if its key is new, and launch it Triton's own way."""
-        from tilewright._autotune.chooser import Chooser  # decorating a kernel should load next to nothing
-        from tilewright.runners.autotune.launcher import FastLauncher
-
         own = self._triton
-        self._chooser = self._chooser or Chooser(own, **self._options)
-        key, config = self._chooser.choose(grid, args, kwargs)
+        with spare.offered() if _first_tuning() else nullcontext():
+            from tilewright._autotune.chooser import Chooser  # decorating a kernel should load next to nothing
+            from tilewright.runners.autotune.launcher import FastLauncher
+
+            self._chooser = self._chooser or Chooser(own, **self._options)
+            key, config = self._chooser.choose(grid, args, kwargs)
         if config is None:
             return own.run(*args, grid=grid, warmup=False, **kwargs)
         own.best_config = config
