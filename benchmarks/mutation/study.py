@@ -94,7 +94,7 @@ class Study:
         return self._ready().call(MutationWorker.sweep, self._build(self._original), builds, tuned, sizes)
 
     def _dense_sizes(self, random: Random) -> Iterator[dict[str, int]]:
-        """All small shapes, every length of each size beside random others, and lengths up to 100,000."""
+        """All small shapes, every length of each size beside random others and beside whole tiles, and long ones."""
         limits = reference_of(self._problem).probe_limits()
         free = [name for name, limit in limits.items() if isinstance(limit, int)]
 
@@ -108,6 +108,8 @@ class Study:
             yield drawn() | dict(zip(free, lengths, strict=True))
         for name in free:
             yield from (drawn() | {name: length} for length in range(1, 2200 if len(free) == 1 else 300))
+            whole = dict.fromkeys(free, 64)
+            yield from (drawn() | whole | {name: length} for length in range(1, 140))
             yield from (drawn() | {name: int(math.exp(random.uniform(5.7, 11.5)))} for _ in range(200 // len(free)))
 
     def _check(self, candidate: Candidate) -> None:

@@ -13,7 +13,7 @@ Shape = dict[str, int]
 _FEW_AXES = 3  # with more, each axis gets fewer lengths, since fewer of them fit into one shape
 _WHOLE = 128  # a multiple of every usual tile
 _MIXED = (35, 38, 36, 40)  # one length of each alignment, past a tile of 32
-_FREE_SHAPES = 4
+_FREE_SHAPES = 2
 _LONGEST_COST = 2**22
 
 
@@ -77,7 +77,7 @@ class ShapePlanner:
             yield self._completed(best)
 
     def _one_ragged(self) -> Iterator[Shape]:
-        """A fast path may ask for whole tiles in all sizes but one. So each size is ragged beside whole others."""
+        """A fast path may ask for whole tiles in all sizes but one. So each is ragged, and tiny, beside whole ones."""
         whole = {
             axis.name: axis.tuned if axis.tuned % 32 == 0 and axis.tuned <= _WHOLE else math.lcm(_WHOLE, axis.step)
             for axis in self._axes
@@ -85,6 +85,9 @@ class ShapePlanner:
         for alignment, axis in itertools.product(ALIGNMENTS, self._axes if len(self._axes) > 1 else ()):
             if axis.step <= alignment:
                 yield self._shrunk(whole | {axis.name: axis.aligned(alignment, self._random)}, keep=axis.name)
+        for axis in self._axes if len(self._axes) > 1 else ():
+            for steps in (1, self._random.randint(2, 7)):
+                yield self._shrunk(whole | {axis.name: steps * axis.step}, keep=axis.name)
 
     def _long(self) -> Iterator[Shape]:
         """A path may begin at any length. Each octave gets a ragged one, and the last cheap one every alignment."""

@@ -109,3 +109,8 @@ def test_the_last_tile_has_every_residue_alone_and_after_whole_tiles():
 def test_the_seed_chooses_some_sizes():
     specimen = gemm("", "PLAIN", "")
     assert probed(specimen, 1) == probed(specimen, 1) != probed(specimen, 2)
+
+
+def test_each_size_is_1_beside_whole_tiles():
+    shapes = [(each.m, each.n, each.k) for each in probed(gemm("", "PLAIN", ""))]
+    assert {(1, 64, 64), (64, 1, 64), (64, 64, 1)} <= set(shapes)
