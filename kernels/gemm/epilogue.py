@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 
 from tilewright.kernels import bounds
-from tilewright.kernels.dtypes import Array, ArrayModule, size_of
+from tilewright.kernels.dtypes import FORMATS, Array, ArrayModule, size_of
 from tilewright.kernels.gemm.scales import BLOCK
 from tilewright.kernels.grouped_gemm.problem import AnyGemm
 
@@ -56,6 +56,7 @@ def finished(
     if problem.gated:
         error = error * (xp.abs(up) + up_error) + xp.abs(x) * up_error
         x = x * up
+        error += 2.0 ** FORMATS["f64" if problem.dtype == "f64" else "f32"].min_exponent  # it may be flushed to zero
     if problem.residual:
         error = error + 2 * roundoff * xp.abs(x)
         x = x + inputs["residual"]

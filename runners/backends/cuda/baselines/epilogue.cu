@@ -1,9 +1,9 @@
 // The elementwise kernel that follows a vendor's GEMM where that cannot apply the epilogue itself, written as a
-// compiler would: a thread takes WIDTH neighbours of C in one access. `product` is dense, and has C's type T.
+// compiler would: a thread takes WIDTH neighbours of C in one access. `product` is dense, and has C's type RESULT.
 #include "activations.cuh"
 
-struct alignas(WIDTH * sizeof(T)) Values {
-  T at[WIDTH];
+struct alignas(WIDTH * sizeof(RESULT)) Values {
+  RESULT at[WIDTH];
 };
 
 constexpr Activation kActivation = Activation::ACTIVATION;
@@ -28,9 +28,9 @@ extern "C" __global__ void __launch_bounds__(256)
     const auto biased = [&](int half) {
       return convert<REAL>(halves[half].at[i]) + (BIAS ? convert<REAL>(biases[half].at[i]) : 0);
     };
-    REAL x = activate<kActivation, sizeof(T) == 2>(biased(0));
+    REAL x = activate<kActivation, sizeof(RESULT) == 2>(biased(0));
     if (kGated) x *= biased(kGated);
-    out.at[i] = convert<T>(RESIDUAL ? x + convert<REAL>(out.at[i]) : x);
+    out.at[i] = convert<RESULT>(RESIDUAL ? x + convert<REAL>(out.at[i]) : x);
   }
   c[row * ld + column] = out;
 }

@@ -14,15 +14,14 @@ from nvmath.bindings.cublas import GemmAlgo
 from tilewright.kernels.dtypes import FP8, Array, decode, size_of
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.plan import Build, Launch, Pointer, Scalar, ceil_div
-from tilewright.kernels.source import Source
 from tilewright.kernels.strided import view
 from tilewright.runners.backends.base import Baseline
 from tilewright.runners.backends.cuda.baselines import cublas, cublaslt
+from tilewright.runners.backends.cuda.baselines.epilogue import epilogue_build
 from tilewright.runners.backends.cuda.launcher import Launcher, Module
 from tilewright.runners.backends.cuda.timer import EventTimer, StreamCall
 from tilewright.runners.compile.nvrtc import compile_binary
 
-_EPILOGUE = Source.beside(__file__, "epilogue.cu")
 _THREADS = 256
 
 
@@ -83,12 +82,6 @@ def _in_two_launches(
         Baseline("cublaslt + elementwise", StreamCall(timer, partial(enqueue, multiply, product)), result)
         for multiply in cublaslt.algorithms(plain, {**addresses, "c": product.data.ptr}, timer)
     ]
-
-
-def epilogue_build(problem: Gemm, width: int) -> Build:
-    types = {"T": problem.out_dtype, "REAL": "f64" if problem.dtype == "f64" else "f32", "WIDTH": width}
-    parts = {"BIAS": problem.bias, "ACTIVATION": problem.activation, "RESIDUAL": problem.residual}
-    return Build(_EPILOGUE, tuple((name, str(value)) for name, value in (types | parts).items()))
 
 
 @cache
