@@ -57,7 +57,7 @@ class Sampler:
 
     def untried_of_best(self, count: int, tried: Iterable[Candidate]) -> int:
         """Return how many of the `count` best estimates are not among these. Equal estimates count alike."""
-        best_us = heapq.nsmallest(count, (cost_us for space in self._spaces.values() for cost_us in space.costs_us))
+        best_us = heapq.nsmallest(count, (float(each) for space in self._spaces.values() for each in space.costs_us))
         return max(0, len(best_us) - sum(self.cost_us(each) <= best_us[-1] for each in tried))
 
     def _pick(self, candidate: Candidate) -> Pick | None:

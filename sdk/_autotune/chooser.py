@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -171,7 +170,7 @@ class Chooser:
         thread = ThreadPoolExecutor(1, "tilewright", torch.cuda.set_device, (torch.cuda.current_device(),))
         stack.enter_context(thread)  # an error there is left for the winner's own launch to report
         thread.submit(lambda: (triton.runtime.driver.active, triton.runtime.cache.triton_key()))
-        return partial(thread.submit, self._load, call)
+        return lambda config: thread.submit(self._load, call, config)
 
     def _report(self, problem: CallProblem, tuned: TunedCall, job_id: int | None, elapsed_s: float) -> Any:
         """Return the winner, and warn of the configs that are faulty. Raises InvalidInput if there is no winner."""
