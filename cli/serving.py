@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 def serve_until_signal(
-    host: str, port: int, database_url: str | None, allowed_hosts: Sequence[str], lease_s: float
+    host: str, port: int, database_url: str | None, allowed_hosts: Sequence[str], lease_s: float, tune_after: int | None
 ) -> None:
     """Serve the API and the dashboard."""
     names = [name for each in allowed_hosts for name in each.replace(",", " ").split()]
@@ -26,7 +26,8 @@ def serve_until_signal(
     # Each runner keeps a connection or two, and the usual soft limit is 1,024.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     sys.setswitchinterval(0.001)  # a lookup waits this long for a busy thread each time that it has touched a socket
-    with suppress(KeyboardInterrupt), hosted(listen(host, port), database_url, True, names, lease_s) as service:
+    listener = listen(host, port)
+    with suppress(KeyboardInterrupt), hosted(listener, database_url, True, names, lease_s, tune_after) as service:
         # A collection stops every request, so it leaves the libraries' objects alone, and comes seldom.
         gc.freeze()
         gc.set_threshold(10_000)

@@ -54,6 +54,9 @@ class Best(Winner):
     expected_slowdown: float | None = Field(
         description="For a nearest match, its likely time over that of a tuned config; null without enough data."
     )
+    slowdown_bound: float | None = Field(
+        None, description="What that ratio stays under in nine cases of ten; likewise."
+    )
     distance: float = Field(0.0, description="From the problem to `measured_on`, in doublings of its sizes.")
     vendor_faster: bool | None = Field(None, description="Whether the baseline won; null if none was timed.")
     kernel_digest: str = Field(description="Of the source, headers and options that were measured.")

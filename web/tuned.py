@@ -14,8 +14,7 @@ from tilewright.service.lookup.reader import ResultReader
 
 def latest_jobs(session: Session, question: Question, op: str | None = None, dtype: str | None = None) -> Sequence[int]:
     """The last job that left a result for each problem, the newest first."""
-    problems = ResultReader(session, question).index.newest_first()
-    return [each.last_job_id for each in problems if op in (None, each.op) and dtype in (None, each.dtype)]
+    return ResultReader(session, question).index.latest_jobs(op, dtype)
 
 
 def answers(session: Session, question: Question, job_ids: Sequence[int]) -> list[Answer]:

@@ -42,13 +42,17 @@ def serve(
         option("NAME", "The public name of a reverse proxy; may be repeated.", envvar="TILEWRIGHT_ALLOWED_HOSTS"),
     ] = None,
     lease_seconds: Annotated[int, option("S", "How long a silent runner keeps its job.", min=2, max=3600)] = 15,
+    tune_after: Annotated[
+        int | None,
+        option("N", "Tune a badly borrowed problem after N lookups.", min=1, envvar="TILEWRIGHT_TUNE_AFTER"),
+    ] = None,
     json_log: JsonLog = False,
 ) -> None:
     """Run the service: the API, the queue and the dashboard."""
     from tilewright.cli.serving import serve_until_signal
 
     log_to_stderr(json_log)
-    serve_until_signal(host, port, db, allowed_host or [], lease_seconds)
+    serve_until_signal(host, port, db, allowed_host or [], lease_seconds, tune_after)
 
 
 @app.command()

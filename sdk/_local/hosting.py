@@ -61,11 +61,12 @@ def hosted(
     dashboard: bool = False,
     allowed_hosts: Sequence[str] = (),
     lease_s: float = LEASE_S,
+    tune_after: int | None = None,
 ) -> Iterator[Hosted]:
     """Run the service on a thread, which leaves signals to the caller."""
     with listener, ThreadPoolExecutor(1, "service") as pool:
         access = Access(tuple(allowed_hosts), own_token=tokens.new_secret())
-        app = create_app(database_url or home_database(), lease_s, access)
+        app = create_app(database_url or home_database(), lease_s, access, tune_after)
         exposed = allowed_hosts or not is_loopback(listener.getsockname()[0])
         if exposed and not app.state.context.database.read(tokens.any_in_force):
             raise InvalidInput(

@@ -44,9 +44,14 @@ _TAGS = [
 _log = logging.getLogger(__name__)
 
 
-def create_app(database_url: str, lease_s: float = LEASE_S, access: Access | None = None) -> FastAPI:
-    """Open and migrate the database; InvalidInput says why if that fails."""
-    context, access = Context(Database(database_url), lease_s), access or Access()
+def create_app(
+    database_url: str, lease_s: float = LEASE_S, access: Access | None = None, tune_after: int | None = None
+) -> FastAPI:
+    """Open and migrate the database, and return the application. Raises InvalidInput if the database cannot be used.
+
+    With `tune_after`, a problem that is borrowed badly is tuned once it has been looked up so many times.
+    """
+    context, access = Context(Database(database_url), lease_s, tune_after), access or Access()
     app = FastAPIOffline(  # serves the assets of /docs itself: GPU machines are often offline
         title="Tilewright",
         version=release.version(),

@@ -13,6 +13,7 @@ from tilewright.service.auth.scopes import Caller
 from tilewright.service.db.engine import Database
 from tilewright.service.queue.dispatch import Dispatcher
 from tilewright.service.queue.notifier import Notifier
+from tilewright.service.queue.popular import PopularProblems
 from tilewright.service.queue.reports import ReportBatcher
 
 A = TypeVarTuple("A")
@@ -33,10 +34,11 @@ class SerialExecutor:
 
 
 class Context:
-    def __init__(self, database: Database, lease_s: float) -> None:
+    def __init__(self, database: Database, lease_s: float, tune_after: int | None) -> None:
         self.database, self.lease_s = database, lease_s
         self.queued, self.ended, self.closing = Notifier(), Notifier(), threading.Event()
         self.report_batcher = ReportBatcher(database, lease_s)
+        self.popular = PopularProblems(database, tune_after)
         self.dispatcher = Dispatcher(database, self.queued, self.closing.is_set)
         # A thread each, so that a fleet cannot use up those that answer people, and a rush of claims cannot hold up a
         # finish until its lease has gone. In Python, more would only take turns from the lookups.
@@ -49,6 +51,7 @@ class Context:
     def close(self) -> None:
         self.claiming.close()
         self.finishing.close()
+        self.popular.close()
         self.database.close()
 
 

@@ -1,9 +1,11 @@
 """Keeps whole answers to `GET /api/v1/best`, until something that they rest on changes.
 
-The route names the topic of its answer in `request.state.rests_on`. An answer without one is not kept.
+The route names the topic of its answer in `request.state.rests_on`. An answer without one is not kept. A function in
+`request.state.on_cache_hit` is called whenever the kept answer is served.
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cachetools import LRUCache
@@ -26,6 +28,7 @@ class _Answer:
     etag: str | None
     body: bytes
     size_bytes: int
+    on_hit: Callable[[], None] | None
 
 
 class LookupCache:
@@ -47,6 +50,8 @@ class LookupCache:
             if held != answer.etag:  # the route knows the header's other forms
                 return await self._ask(scope, receive, send)
             status, headers, body = 304, [each for each in headers if not each[0].startswith(b"content-")], b""
+        if answer.on_hit:
+            answer.on_hit()
         scope["route"] = answer.route  # for the metrics
         await send({"type": "http.response.start", "status": status, "headers": headers})
         return await send({"type": "http.response.body", "body": body})
@@ -62,5 +67,5 @@ class LookupCache:
         if sent[0]["status"] == 200 and (topic := scope["state"].get("rests_on")):
             headers, body = sent[0]["headers"], b"".join(message["body"] for message in sent[1:])
             query, etag = scope["query_string"], Headers(raw=headers).get("etag")
-            size_bytes = len(query) + len(body) + _ENTRY_BYTES
-            self._answers[query] = _Answer(asked_at, topic, scope["route"], headers, etag, body, size_bytes)
+            size_bytes, on_hit = len(query) + len(body) + _ENTRY_BYTES, scope["state"].get("on_cache_hit")
+            self._answers[query] = _Answer(asked_at, topic, scope["route"], headers, etag, body, size_bytes, on_hit)

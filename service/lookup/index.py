@@ -4,13 +4,13 @@ An index only says where to look. What is served for a problem is always read fr
 """
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
 import numpy as np
 from cachetools import LRUCache, cached
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from tilewright.service.db import invalidation
@@ -20,6 +20,13 @@ from tilewright.service.lookup.distance import ProblemPoint, stored_point
 # On PostgreSQL rows may commit out of the order of their ids, so the newest are read again until they are this old.
 _SETTLED_AFTER = timedelta(seconds=60)
 _JOBS_AT_ONCE = 5000
+# Of every scope: given one, SQLite would walk that scope's whole index in place of the few newest ids.
+_WINNERS_AFTER = (
+    select(ResultRow.id, ResultRow.problem_key, ResultRow.op, ResultRow.dtype, ResultRow.job_id, ResultRow.measured_at)
+    .add_columns(ResultRow.device_model, ResultRow.cache, ResultRow.objective)
+    .where(ResultRow.won, ResultRow.id > bindparam("settled"))
+    .order_by(ResultRow.id)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,31 +70,41 @@ class ProblemIndex:
     def _reset(self, stamp: str | None) -> None:
         self._stamp, self._settled_id = stamp, 0
         self._problems: dict[str, TunedProblem] = {}  # in the order of their last results
+        self._latest_jobs: LRUCache[tuple[str | None, str | None], list[int]] = LRUCache(16)
         self._unplaced: dict[tuple[str, str], list[TunedProblem]] = {}
         self._by_kind: dict[tuple[str, ...], Neighbourhood] = {}
 
     def refresh(self, session: Session) -> None:
         """Take in the results that have come since the last call, or start again if any were deleted."""
-        columns = (ResultRow.id, ResultRow.problem_key, ResultRow.op, ResultRow.dtype, ResultRow.job_id)
-        winners = select(*columns, ResultRow.measured_at).filter_by(won=True, **self._scope).order_by(ResultRow.id)
         settled_at = now() if session.get_bind().dialect.name == "sqlite" else now() - _SETTLED_AFTER
         stamp, settled = invalidation.stamp(session, invalidation.DELETIONS), True
         with self._lock:
             if stamp != self._stamp:
                 self._reset(stamp)
-            for result_id, key, op, dtype, job_id, at in session.execute(
-                winners.where(ResultRow.id > self._settled_id)
-            ):
-                known = self._problems.pop(key, None)
-                self._problems[key] = TunedProblem(key, op, dtype, known.first_job_id if known else job_id, job_id)
-                if not known:
-                    self._unplaced.setdefault((op, dtype), []).append(self._problems[key])
-                if settled := settled and at <= settled_at:
-                    self._settled_id = result_id
+            for row in session.connection().execute(_WINNERS_AFTER, {"settled": self._settled_id}):
+                if all(getattr(row, name) == value for name, value in self._scope.items()):
+                    self._add(row.problem_key, row.op, row.dtype, row.job_id)
+                if settled := settled and row.measured_at <= settled_at:
+                    self._settled_id = row.id
+
+    def _add(self, key: str, op: str, dtype: str, job_id: int) -> None:
+        known = self._problems.pop(key, None)
+        self._problems[key] = TunedProblem(key, op, dtype, known.first_job_id if known else job_id, job_id)
+        self._latest_jobs.clear()
+        if not known:
+            self._unplaced.setdefault((op, dtype), []).append(self._problems[key])
 
     def newest_first(self) -> list[TunedProblem]:
         with self._lock:
             return list(reversed(self._problems.values()))
+
+    def latest_jobs(self, op: str | None, dtype: str | None) -> Sequence[int]:
+        """Return the last job that left a result for each such problem, the newest first."""
+        with self._lock:
+            if (op, dtype) not in self._latest_jobs:
+                wanted = (each for each in reversed(self._problems.values()) if op in (None, each.op))
+                self._latest_jobs[op, dtype] = [each.last_job_id for each in wanted if dtype in (None, each.dtype)]
+            return self._latest_jobs[op, dtype]
 
     def points(self, session: Session, problems: list[TunedProblem]) -> list[ProblemPoint]:
         """Parse the problems, but for those whose jobs this session cannot see."""

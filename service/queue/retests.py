@@ -86,8 +86,10 @@ def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest]
     return requests, counts
 
 
-def queue_misses(database: Database, lookups: Lookups, answers: list[Answer], caller: Caller) -> list[Answer]:
-    """One job for each problem and question, until the devices' environment or kernels change."""
+def queue_misses(
+    database: Database, lookups: Lookups, answers: list[Answer], caller: Caller, priority: int = 0
+) -> list[Answer]:
+    """Queue one job for each problem and question, until the devices' environment or kernels change."""
     caller.require("submit")
     device, version, language = database.read(_destination, lookups.device)
     options = lookups.model_dump(include={"cache", "deterministic", "max_error"}) | {"family": lookups.kernel}
@@ -98,10 +100,9 @@ def queue_misses(database: Database, lookups: Lookups, answers: list[Answer], ca
             return answer
         kernel = database.read(operations.latest_kernel, answer.problem, lookups.kernel, language)
         own = options | ({"kernel": kernel, "family": None} if kernel else {})
-        request = JobRequest(problem=answer.problem, device=device, budget=lookups.budget, **own)
-        once = (
-            f"miss {fingerprint(answer.problem.key, device, version, options, *([kernel.digest()] if kernel else []))}"
-        )
+        request = JobRequest(problem=answer.problem, device=device, budget=lookups.budget, priority=priority, **own)
+        source = [kernel.digest()] if kernel else []
+        once = f"miss {fingerprint(answer.problem.key, device, version, options, *source)}"
         try:
             return answer.model_copy(update={"job_id": submission.submit_once(database, request, once, caller)})
         except (CannotServe, Forbidden, InvalidInput) as error:

@@ -50,7 +50,11 @@ class _AboutAll(Question):
 def best_config(service: Service, request: Request, question: Annotated[_BesideProblem, Query()]) -> Response:
     """Look up the fastest config that passed every check on this problem, or else borrow a neighbour's."""
     problem = problem_in(request.query_params)
-    return EncodedAnswer.of(problem.key, service.database.read(resolver.best, problem, question)).reply(request)
+    best = service.database.read(resolver.best, problem, question)
+    if count := service.popular.counter(problem, question, best):
+        request.state.on_cache_hit = count
+        count()
+    return EncodedAnswer.of(problem.key, best).reply(request)
 
 
 @router.post("/best")
@@ -61,6 +65,10 @@ async def best_configs(service: Service, lookups: Lookups, caller: CurrentCaller
         queue = borrowed.check_borrowed if lookups.check_borrowed else retests.queue_misses
         answers = await run_in_threadpool(queue, service.database, lookups, answers, caller)
         service.queued.notify()
+    else:
+        for answer in answers:
+            if count := service.popular.counter(answer.problem, lookups, answer.best):
+                count()
     return Answers(answers=answers)
 
 
