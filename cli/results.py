@@ -45,6 +45,7 @@ def print_best(problem: Problem, best: Best) -> None:
     facts = [("match", "exact, checked on this very problem")]
     if not best.verified:
         slowdown = f"{figures.ratio(best.expected_slowdown)} the time of a tuned config"
+        slowdown += f", and 9 times in 10 at most {figures.ratio(best.slowdown_bound)}" if best.slowdown_bound else ""
         facts = [
             ("borrowed", f"all below was measured on {best.measured_on}"),
             ("unchecked", "not checked on this problem, where it may be wrong; add --check to check it"),

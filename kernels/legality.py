@@ -8,6 +8,8 @@ from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.family import Config, Family
 from tilewright.kernels.problem import Problem
 
+_NO_VALUE = (ArithmeticError, LookupError, ValueError)  # as from a tile of 0, or a rule that has no value here
+
 
 def serving_families(
     problem: Problem, device: Device, only: Family[Any] | str | None = None, objective: str = "time"
@@ -44,8 +46,17 @@ def objection(family: Family[Any], problem: Problem, config: Config, device: Dev
                 return f"{family.name} has no parameter {name}, only {', '.join(params)}"
             if type(value) is not int and value not in params[name]:
                 return f"{name}={value} is neither a whole number nor one of the values that {family.name} lists"
-        if family.legal(problem, config, device):
-            return None
-    except (ArithmeticError, LookupError, ValueError):  # such as a tile of 0, or a rule that has no value here
-        pass
-    return f"the rules of {family.name} exclude the config"
+    except _NO_VALUE:
+        return f"the rules of {family.name} exclude the config"
+    return None if meets_rules(family, problem, config, device) else f"the rules of {family.name} exclude the config"
+
+
+def meets_rules(family: Family[Any], problem: Problem, config: Config, device: Device) -> bool:
+    """Return whether a family that fits the problem allows the config.
+
+    This is the quick part of `objection`, for sifting many configs. One that is to run must pass `objection` itself.
+    """
+    try:
+        return family.legal(problem, config, device)
+    except (*_NO_VALUE, TypeError):
+        return False

@@ -42,6 +42,12 @@ def stamp(session: Session, topic: str) -> str | None:
     return session.connection().scalar(_STAMP, {"topic": topic})
 
 
+def stamps(session: Session, topics: Iterable[str]) -> dict[str, str]:
+    """Return the stamps of those of the topics that have ever been touched."""
+    found = select(RevisionRow.topic, RevisionRow.stamp).where(RevisionRow.topic.in_(set(topics)))
+    return dict(session.connection().execute(found).all())
+
+
 class Changes:
     """Records when this process noticed each topic's last change, by `time.monotonic`."""
 

@@ -38,8 +38,10 @@ class ProblemPoint:
         """Return the distance in doublings, plus `other_kind` for each non-numeric field that differs."""
         if len(self.coordinates) != len(other.coordinates):
             return math.inf
+        if self.kind == other.kind:
+            return math.dist(self.coordinates, other.coordinates)
         differences = sum(own != theirs for own, theirs in zip_longest(self.kind, other.kind))
-        return math.dist(self.coordinates, other.coordinates) + (other_kind * differences if differences else 0)
+        return math.dist(self.coordinates, other.coordinates) + other_kind * differences
 
 
 def stored_point(fields: Mapping[str, Any]) -> ProblemPoint:

@@ -1,46 +1,37 @@
-"""A config for an untuned problem, taken from its neighbours, and how well that has worked for the tuned ones."""
+"""Borrows a config for an untuned problem from its neighbours, and says how much slower than a tuned one it may be."""
 
+import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any
-
-from sqlalchemy import bindparam, select
+from functools import lru_cache
 
 from tilewright.kernels.device import Device
-from tilewright.kernels.family import Family
 from tilewright.kernels.legality import objection
-from tilewright.service.db.tables import ResultRow, TrialRow
+from tilewright.service.lookup import neighbours, prediction
 from tilewright.service.lookup.distance import ProblemPoint
-from tilewright.service.lookup.index import Neighbourhood
-from tilewright.service.lookup.reader import ResultReader, family_of
+from tilewright.service.lookup.neighbours import Finalist, Neighbour, Variant
+from tilewright.service.lookup.reader import ResultReader
 from tilewright.service.results import faults
-from tilewright.service.results.stored import Result
 
 LEAST_FOLDS = 5
-_MOST_FOLDS = 32
+COVERAGE = 0.9
+
 _MOST_NEIGHBOURS = 32
-_MOST_ASKED = 200
+_MOST_SEARCHED = 200  # problems, if the nearest have nothing legal to offer
+_MOST_FOLDS = 24
 _EXTRAPOLATION = 1.0  # a slowdown is predicted up to so many doublings beyond the furthest fold
-_REACH = 4.0  # lenders lie within so many doublings beyond the nearest one
+_REACH = 4.0  # a config comes from at most so many doublings beyond the nearest legal one
 _DOUBT = 0.02  # the slowdown that is assumed for each doubling of distance
-_MOST_CORRECTED = 4  # lenders
-_FAILED = select(ResultRow.id).where(ResultRow.problem_key == bindparam("key"), faults.FAILED_ON_ANY_PROBLEM)
-
-_Config = tuple[tuple[str, Any], ...]
 
 
-@dataclass(frozen=True, eq=False)
-class BorrowedConfig:
-    result: Result
-    neighbour: ProblemPoint
-    family: Family[Any]
-    uploaded: bool
-    config: _Config
-    behind: float  # its time over that of the lender's best
+@dataclass(frozen=True)
+class Borrowed:
+    finalist: Finalist
     distance: float
+    expected_slowdown: float | None
+    slowdown_bound: float | None
 
 
 @dataclass(frozen=True)
@@ -51,128 +42,101 @@ class _Fold:
     slowdown: float
 
 
-def _estimated_us(family: Family[Any], config: _Config, point: ProblemPoint, device: Device) -> float | None:
-    problem, values = point.problem, dict(config)
-    return None if objection(family, problem, values, device) else family.cost_us(problem, values, device)
-
-
-# Leaving each problem out asks about the same few thousand pairs in every lookup.
-_remembered_us = lru_cache(maxsize=50_000)(_estimated_us)
-
-
-class Neighbours:
-    def __init__(self, reader: ResultReader) -> None:
-        self._reader, self._session, self._device = reader, reader.session, reader.current.device
-        self._families: dict[tuple[str, str, str], Family[Any] | None] = {}
-        self._finalists_of: dict[str, list[partial[BorrowedConfig]]] = {}
-        self._folds: dict[str, _Fold | None] = {}
-
-    def offers(self, target: ProblemPoint, among: Neighbourhood | None = None) -> list[BorrowedConfig]:
-        """The neighbours' finalists that are legal on the target, the most promising first."""
-        offered: list[BorrowedConfig] = []
-        neighbours = 0
-        for distance, neighbour in (
-            among.around(target, _MOST_ASKED) if among else self._reader.around(target, _MOST_ASKED)
-        ):
-            if neighbours == _MOST_NEIGHBOURS or (offered and distance > offered[0].distance + _REACH):
-                break
-            if own := [
-                each for each in self._offers_of(neighbour, distance) if self._estimate_us(each, target) is not None
-            ]:
-                offered += own
-                neighbours += 1
-        offered = [offer for offer in offered if not self._reader.current.stale_reason(offer.result)] or offered
-        return sorted(offered, key=self._promise(offered, target).__getitem__)
-
-    def expected_slowdown(self, target: ProblemPoint, distance: float) -> float | None:
-        """The median over the tuned problems nearby that had to borrow from about as far."""
-        if self._reader.question.objective != "time":  # the trials' times say nothing of their energy
-            return None
-        region = [point for _, point in self._reader.around(target, _MOST_ASKED)]
-        among = Neighbourhood(region)
-        nearby = (self._fold(point, among) for point in region[:_MOST_FOLDS])
-        folds = sorted((fold for fold in nearby if fold), key=lambda fold: abs(fold.distance - distance))
-        if len(folds) < LEAST_FOLDS or distance > max(fold.distance for fold in folds) + _EXTRAPOLATION:
-            return None
-        return statistics.median(fold.slowdown for fold in folds[: max(LEAST_FOLDS, len(folds) // 2)])
-
-    def _offers_of(self, neighbour: ProblemPoint, distance: float) -> list[BorrowedConfig]:
-        if neighbour.key not in self._finalists_of:
-            self._finalists_of[neighbour.key] = list(self._finalists(neighbour))
-        return [lend(distance=distance) for lend in self._finalists_of[neighbour.key]]
-
-    def _finalists(self, neighbour: ProblemPoint) -> Iterator[partial[BorrowedConfig]]:
-        if not (ranking := self._reader.results_of(neighbour.key).ranking):
-            return
-        # A config that failed on any problem is not lent, since nobody has checked it on the borrower's.
-        failed = set(self._session.scalars(_FAILED, {"key": neighbour.key}))
-        for result in ranking.contenders:
-            if result.id not in failed and (family := self._family(result, neighbour)):
-                config = tuple(result.summary["config"].items())
-                yield partial(
-                    BorrowedConfig, result, neighbour, family, result.uploaded, config, ranking.behind(result)
-                )
-
-    def _family(self, result: Result, neighbour: ProblemPoint) -> Family[Any] | None:
-        version = (result.op, result.kernel, result.kernel_digest)
-        if version not in self._families:
-            self._families[version] = family_of(self._session, result.job_id, result.kernel, neighbour.problem)
-        return self._families[version]
-
-    def _estimate_us(self, offer: BorrowedConfig, point: ProblemPoint) -> float | None:
-        """None where the config is not legal."""
-        if not offer.uploaded:
-            return _remembered_us(offer.family, offer.config, point, self._device)
-        # A user's kernel claims other sizes, but only the options that it was tuned with.
-        tuned = offer.neighbour.problem
-        with suppress(ValueError):
-            if tuned.resized({name: getattr(point.problem, name) for name in tuned.sizes}) == point.problem:
-                return _estimated_us(offer.family, offer.config, point, self._device)
-        return None
-
-    def _promise(self, offered: list[BorrowedConfig], target: ProblemPoint) -> dict[BorrowedConfig, float]:
-        """How far behind each was where it was measured, times the ground that its family expects it to lose.
-
-        A family's estimate knows of half-empty tiles and waves, which a distance does not. Only ratios of it are used.
-        Where a lender's measurement contradicts it, that error carries over in full next door, and not at all a
-        doubling away.
-        """
-        handicaps = self._handicaps(offered, target)
-        near = dict.fromkeys(offer.neighbour for offer in offered if offer.distance < 1)
-        for neighbour in list(near)[:_MOST_CORRECTED]:
-            for offer, there in self._handicaps(offered, neighbour).items():
-                if offer.neighbour == neighbour:
-                    handicaps[offer] /= there ** (1 - offer.distance)
-        return {offer: max(1.0, offer.behind * handicaps[offer]) * (1 + _DOUBT * offer.distance) for offer in offered}
-
-    def _handicaps(self, offered: list[BorrowedConfig], point: ProblemPoint) -> dict[BorrowedConfig, float]:
-        """Each one's estimated time at the place over the least of them; 1 where a family makes no estimate."""
-        costs_us = {offer: cost_us for offer in offered if (cost_us := self._estimate_us(offer, point)) is not None}
-        least_us = min(filter(None, costs_us.values()), default=1.0)
-        return {offer: cost_us / least_us or 1.0 for offer, cost_us in costs_us.items()}
-
-    def _fold(self, point: ProblemPoint, among: Neighbourhood) -> _Fold | None:
-        if point.key not in self._folds:
-            self._folds[point.key] = self._leave_out(point, among)
-        return self._folds[point.key]
-
-    def _leave_out(self, point: ProblemPoint, among: Neighbourhood) -> _Fold | None:
-        """The first offer that a job on this problem happened to time, against its best in the same job and stage."""
-        ranking = self._reader.results_of(point.key).ranking
-        if not ranking or not (offers := self.offers(point, among)):
-            return None
-        best = ranking.winner.candidate
-        timed = select(TrialRow.job_id, TrialRow.attempt, TrialRow.stage, TrialRow.candidate, TrialRow.median_us).where(
-            TrialRow.job_id.in_({each.job_id for each in ranking.contenders}),
-            TrialRow.candidate.in_({best, *(offer.result.candidate for offer in offers)}),
-            TrialRow.median_us.is_not(None),
+def borrow(reader: ResultReader, target: ProblemPoint) -> Borrowed | None:
+    """Return the most promising finalist of the tuned problems nearby that is legal on the target, if there is one."""
+    points, device = [point for _, point in reader.around(target, _MOST_SEARCHED)], reader.current.device
+    for start in range(0, len(points), _MOST_NEIGHBOURS):
+        nearby = neighbours.read(reader, points[start : start + _MOST_NEIGHBOURS])
+        offered = _legal(nearby, target, device)
+        # A config that failed on any problem is not lent, since nobody has checked it on this one.
+        failed = faults.failed_anywhere(
+            reader.session, reader.current.model, {each.result.candidate for each in offered}
         )
-        rounds: dict[tuple[int, int, str], dict[str, float]] = {}
-        for row in self._session.execute(timed):
-            rounds.setdefault((row.job_id, row.attempt, row.stage), {})[row.candidate] = row.median_us
-        finals_first = [rounds[key] for key in sorted(rounds, key=lambda key: (key[2], -key[0])) if best in rounds[key]]
-        for offer in offers:
-            for times_us in finals_first:
-                if offer.result.candidate in times_us:
-                    return _Fold(offer.distance, max(1.0, times_us[offer.result.candidate] / times_us[best]))
+        offered = _within_reach([each for each in offered if each.result.candidate not in failed], target)
+        fresh = [each for each in offered if not reader.current.stale_reason(each.result)]
+        for finalist in _ranked(fresh or offered, target, nearby, device):
+            # A family's parameters may depend on a problem's options, but not on its sizes.
+            if _well_formed(
+                finalist.variant, finalist.point if _same_options(finalist.point, target) else target, device
+            ):
+                distance = target.distance(finalist.point)
+                timed = [each for each in nearby if each.searched and reader.question.objective == "time"]
+                return Borrowed(finalist, distance, *_slowdowns(target, timed, device))
+    return None
+
+
+def _legal(nearby: Collection[Neighbour], target: ProblemPoint, device: Device) -> list[Finalist]:
+    return [
+        each
+        for neighbour in nearby
+        for each in neighbour.finalists
+        if (not each.result.uploaded or _same_options(neighbour.point, target))
+        and neighbours.estimate_us(each.variant, target, device) is not None
+    ]
+
+
+@lru_cache(maxsize=4096)
+def _same_options(tuned: ProblemPoint, target: ProblemPoint) -> bool:
+    """Return whether the problems differ only in sizes. A user's kernel claims only its tuned options."""
+    with suppress(ValueError):
+        sizes = {name: getattr(target.problem, name) for name in tuned.problem.sizes}
+        return tuned.problem.resized(sizes) == target.problem
+    return False
+
+
+@lru_cache(maxsize=4096)
+def _well_formed(variant: Variant, point: ProblemPoint, device: Device) -> bool:
+    """Return whether a config has the family's parameters. Listing those takes milliseconds, hence the cache."""
+    return not objection(variant.family, point.problem, variant.config, device)
+
+
+def _within_reach(offered: Sequence[Finalist], target: ProblemPoint) -> list[Finalist]:
+    distances = {point: target.distance(point) for point in {each.point for each in offered}}
+    return [each for each in offered if distances[each.point] <= min(distances.values()) + _REACH]
+
+
+def _ranked(
+    offered: Sequence[Finalist], target: ProblemPoint, nearby: Collection[Neighbour], device: Device
+) -> list[Finalist]:
+    """Sort by predicted time on the target. A config that several neighbours offer counts by the nearest of them."""
+    distances = {each: target.distance(each.point) for each in offered}
+    unique = {each.variant: each for each in sorted(offered, key=distances.__getitem__, reverse=True)}
+    if not unique:
+        return []
+    handicaps = prediction.handicaps(list(unique), target, device)
+    corrections = prediction.corrections(list(unique), target, list(nearby), device)
+    scores = {
+        each: handicaps[variant] + correction + _DOUBT * distances[each]
+        for (variant, each), correction in zip(unique.items(), corrections, strict=True)
+    }
+    return sorted(scores, key=lambda each: (scores[each], each.result.id))
+
+
+def _slowdowns(target: ProblemPoint, nearby: Sequence[Neighbour], device: Device) -> tuple[float | None, float | None]:
+    """Return the median and the bound of what the neighbours would have lost, had each borrowed from the others."""
+    region = frozenset(nearby)
+    folds = [fold for each in nearby[:_MOST_FOLDS] if (fold := _leave_out(each, region, device))]
+    if len(folds) < LEAST_FOLDS:
+        return None, None
+    if target.distance(nearby[0].point) > max(fold.distance for fold in folds) + _EXTRAPOLATION:
+        return None, None
+    slowdowns = sorted(fold.slowdown for fold in folds)
+    place = math.ceil(COVERAGE * (len(slowdowns) + 1))  # one more, since the target is a further case
+    return statistics.median(slowdowns), slowdowns[place - 1] if place <= len(slowdowns) else None
+
+
+@lru_cache(maxsize=1024)
+def _leave_out(tuned: Neighbour, region: frozenset[Neighbour], device: Device) -> _Fold | None:
+    point, others = tuned.point, sorted(region - {tuned}, key=lambda each: each.point.key)
+    if not (ranked := _ranked(_within_reach(_legal(others, point, device), point), point, others, device)):
         return None
+    variant, distance = ranked[0].variant, min(point.distance(each.point) for each in others)
+    if variant in tuned.slowdowns:
+        return _Fold(distance, tuned.slowdowns[variant])
+    if not neighbours.estimate_us(variant, point, device):
+        timed = (tuned.slowdowns[each.variant] for each in ranked if each.variant in tuned.slowdowns)
+        return next((_Fold(distance, slowdown) for slowdown in timed), None)
+    # Its job passed this config over. Leaving such folds out would leave out the worst.
+    handicap = prediction.handicaps([variant, *tuned.slowdowns], point, device)[variant]
+    (correction,) = prediction.corrections([variant], point, [tuned], device)
+    return _Fold(distance, max(1.0, math.exp(handicap + correction)))

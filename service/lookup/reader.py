@@ -54,6 +54,11 @@ class ResultReader:
         self._scope = {"device_model": self.current.model, "cache": question.cache, "objective": question.objective}
         self._results: dict[str, ProblemResults] = {}
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """All that decides which results this reader serves, apart from the contents of the store."""
+        return tuple(getattr(self.question, name) for name in Question.model_fields)
+
     def results_of(self, problem_key: str) -> ProblemResults:
         if problem_key not in self._results:
             self.prefetch([problem_key])

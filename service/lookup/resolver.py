@@ -12,8 +12,8 @@ from tilewright.protocol.lookups import Answer, Best, Lookups, Question
 from tilewright.service.db.rows import find
 from tilewright.service.db.tables import JobRow, ResultRow, SweepRow
 from tilewright.service.errors import NotFound
+from tilewright.service.lookup import nearest
 from tilewright.service.lookup.distance import ProblemPoint
-from tilewright.service.lookup.nearest import Neighbours
 from tilewright.service.lookup.reader import ResultReader
 from tilewright.service.results import faults
 from tilewright.service.results.stored import Result
@@ -65,7 +65,7 @@ def winners(session: Session, question: Question, sweep_id: int | None = None) -
 
 class _Resolver:
     def __init__(self, reader: ResultReader) -> None:
-        self._reader, self._neighbours = reader, Neighbours(reader)
+        self._reader = reader
 
     def prefetch(self, problems: Sequence[AnyProblem]) -> None:
         self._reader.prefetch(problem.key for problem in problems)
@@ -86,18 +86,15 @@ class _Resolver:
         return _evidence(self._reader, ranking.winner, problem, ranking.ties) if ranking else None
 
     def _nearest(self, problem: AnyProblem) -> Best | None:
-        question, target = self._reader.question, ProblemPoint.of(problem)
+        question = self._reader.question
         # An error was measured at other sizes, and says nothing of these.
-        if question.exact or question.max_error is not None or not (offers := self._neighbours.offers(target)):
+        if question.exact or question.max_error is not None:
             return None
-        offer = offers[0]
-        borrowed = {
-            "match": "nearest",
-            "verified": False,
-            "distance": offer.distance,
-            "expected_slowdown": self._neighbours.expected_slowdown(target, offer.distance),
-        }
-        return _evidence(self._reader, offer.result, offer.neighbour.problem, []).model_copy(update=borrowed)
+        if not (found := nearest.borrow(self._reader, ProblemPoint.of(problem))):
+            return None
+        borrowed = {name: getattr(found, name) for name in ("distance", "expected_slowdown", "slowdown_bound")}
+        best = _evidence(self._reader, found.finalist.result, found.finalist.point.problem, [])
+        return best.model_copy(update=borrowed | {"match": "nearest", "verified": False})
 
     def _miss(self, problem: AnyProblem) -> str:
         question, results_of = self._reader.question, self._reader.results_of(problem.key)

@@ -18,12 +18,6 @@ OF_RESULT = (
     & FaultRow.lifted_by.is_(None)
 )
 BARRED = exists().where(OF_RESULT).correlate(ResultRow)
-FAILED_ON_ANY_PROBLEM = (
-    exists()
-    .where(FaultRow.candidate == ResultRow.candidate, FaultRow.device_model == ResultRow.device_model)
-    .where(FaultRow.lifted_by.is_(None))
-    .correlate(ResultRow)
-)
 
 
 def is_fault(trial: Trial, own_timeout: bool) -> bool:
@@ -41,6 +35,12 @@ def of_results(session: Session, which: ColumnElement[bool]) -> dict[int, FaultR
     """Return the first fault of each barred result among those selected, by the result's id."""
     found = select(ResultRow.id, FaultRow).join_from(ResultRow, FaultRow, OF_RESULT).where(which)
     return dict(session.execute(found.order_by(FaultRow.found_at.desc())).all())
+
+
+def failed_anywhere(session: Session, device_model: str, candidates: Collection[str]) -> set[str]:
+    """Return those of the candidates that are barred on any problem."""
+    barred = select(FaultRow.candidate).filter_by(device_model=device_model, lifted_by=None)
+    return set(session.scalars(barred.where(FaultRow.candidate.in_(candidates)))) if candidates else set()
 
 
 def describe(fault: FaultRow, what: str) -> str:

@@ -141,3 +141,36 @@ def test_source_header_and_option_each_make_a_result_stale(service, runner, edit
     service.submit(kernel=SPEC | edit)
     for m in (64, 65):
         assert "source of mine has changed" in service.api.best(gemm(m)).stale_reason
+
+
+def test_the_bound_is_what_nine_of_ten_tuned_problems_would_have_lost_at_most(service, runner):
+    def tune_at(number, loss):
+        times_us = {1: 100.0 * loss} | ({2: 100.0} if loss > 1 else {})
+        winner = min(times_us, key=times_us.get)
+        screened = [trial(x, time_us, **OWN) for x, time_us in times_us.items()]
+        runner.tune(final(winner, **OWN), *screened, problem=gemm(1000 + 10 * number), options={"kernel": SPEC})
+
+    for number in range(8):
+        tune_at(number, 1)
+    few = service.api.best(gemm(1005))
+    assert (few.expected_slowdown, few.slowdown_bound) == (1, None)
+    for number, loss in enumerate([1, 1, 1.3, 1, 1, 1, 1, 1.5, 1, 1, 1, 1], 8):
+        tune_at(number, loss)
+    best = service.api.best(gemm(1005))
+    assert (best.config, best.expected_slowdown, best.slowdown_bound) == ({"X": 1}, 1, pytest.approx(1.3))
+
+
+def test_a_config_that_the_estimate_flatters_gives_way_once_a_neighbour_has_timed_it(service):
+    family = catalog.named("gemm", "gemm_wgmma")
+    runner = service.runner(H100, digests={family.name: family.digest})
+    near, far, wanted = (gemm(m, 4096, k=4096, dtype="bf16", layout="nt") for m in (256, 2048, 250))
+    small, large = (dict(family.safe(near, H100)) | {"TILE_M": tile_m, "EPILOGUE": 3} for tile_m in (64, 128))
+
+    def timed(make, config, time_us):
+        return make(0, time_us, config=config, kernel=family.name, kernel_digest=family.digest)
+
+    runner.tune(timed(final, small, 100), problem=far)
+    runner.tune(timed(final, large, 100), problem=gemm(2048, 4032, k=4096, dtype="bf16", layout="nt"))
+    assert service.api.best(wanted).config == small
+    runner.tune(timed(final, large, 20), timed(trial, large, 20), timed(trial, small, 26), problem=near)
+    assert service.api.best(wanted).config == large
