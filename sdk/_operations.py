@@ -53,6 +53,8 @@ def gemm(
     Example:
         y = tilewright.gemm(x, weight.T, bias=bias, activation="gelu")  # a linear layer
     """
+    if bias is residual is scale_a is scale_b is out_dtype is out is None:  # spares the usual call some host time
+        return GEMM.run(("a", "b"), (a, b), (compute, activation, None))
     options = (compute, activation, _type_name(out_dtype))
     if options[2] and canonical(options[2]) == "f32":
         bias, residual = _widened(bias), _widened(residual)
@@ -141,6 +143,8 @@ def attention(
         o = tilewright.attention(q, k, v, causal=True)
     """
     options = (causal, max_bias, softcap, scale, window, return_lse)
+    if mask is sinks is kv_lens is out is None:
+        return ATTENTION.run(("q", "k", "v"), (q, k, v), options)
     return ATTENTION.run(("q", "k", "v"), (q, k, v), options, mask=mask, sinks=sinks, kv_lens=kv_lens, out=out)
 
 

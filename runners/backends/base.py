@@ -96,6 +96,9 @@ class Backend(ABC):
         """Return the vendor libraries that can solve the problem on these buffers."""
         return []
 
+    def choose_timing(self, call: Call, problem: Problem) -> None:  # noqa: B027  # most back ends have one method
+        """Make a call be timed by the method that suits its problem, as the baselines are."""
+
     def python_call(self, routine: Callable[[], object]) -> Call:
         """Wrap a user's function on arrays of `xp`, to be timed as the vendor libraries are."""
         raise NotImplementedError

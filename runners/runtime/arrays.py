@@ -56,6 +56,9 @@ class Library(ABC):
     stream: Callable[[int], int]  # the current one on a device
     # Whether memory that is allocated while a CUDA graph is captured stays reserved for that graph.
     has_graph_pools = False
+    # Take bytes for a stream from the pool, and give their address back. They spare the making of an array.
+    reserve: Callable[[int, int], int] | None = None
+    release: Callable[[int], None]
 
     def must_see(self, arrays: Sequence[Array]) -> bool:
         """Whether a call on these arrays must go through the library, as for autograd."""
@@ -140,7 +143,10 @@ class PyTorch(Library):
 
     def __init__(self, torch: Any) -> None:
         self._torch, self.address = torch, torch.Tensor.data_ptr
-        self.signatures = partial(map, lambda t: (t.shape, t.stride(), t.dtype, t.device, type(t)))
+        self.signatures = _tensor_signatures
+        if hasattr(torch._C, "_cuda_cudaCachingAllocator_raw_alloc"):  # a build for CUDA
+            self.reserve = torch._C._cuda_cudaCachingAllocator_raw_alloc
+            self.release = torch._C._cuda_cudaCachingAllocator_raw_delete
         self._autocasting, self._modes = torch._C._is_any_autocast_enabled, torch._C._len_torch_dispatch_stack
         self._differentiating, self._any_requires_grad = torch.is_grad_enabled, torch._C._any_requires_grad
         # As Triton does: the public way builds a Stream object, which takes as long as a launch.
@@ -180,6 +186,10 @@ class PyTorch(Library):
 
     def written(self, array: Array) -> None:
         self._torch.autograd.graph.increment_version(array)
+
+
+def _tensor_signatures(tensors: Sequence[Array]) -> list[Signature]:
+    return [(t.shape, t.stride(), t.dtype, t.device, type(t)) for t in tensors]
 
 
 def torch_dtype(torch: Any, dtype: str) -> Any:

@@ -54,6 +54,7 @@ class BoundKernel:
         buffers = operands.buffers | {name: each.data for name, each in self._scratch.items()}
         needed = replace(plan, launches=tuple(launch for launch in plan.launches if all(launch.groups)))
         self.call = backend.bind(program, needed, buffers)
+        backend.choose_timing(self.call, operands.problem)
         self.passed: dict[str, None] = {}  # the names of the checks, in order
         self.time_us = 0.0  # of the last run that was timed
         self._samples, self._exact_where_order_is_free = 0, False

@@ -81,9 +81,10 @@ class Operation:
 
         Those of `optional` that are not None are further operands. An output among them is written in place.
         """
-        for name, array in optional.items():
-            if array is not None:
-                names, arrays = (*names, name), (*arrays, array)
+        if optional:
+            for name, array in optional.items():
+                if array is not None:
+                    names, arrays = (*names, name), (*arrays, array)
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
             from tilewright._dispatch.torch_compile import call_in_graph
 

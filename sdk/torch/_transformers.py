@@ -59,7 +59,7 @@ def _attention(sdpa: Callable[..., Any], default_site: Site | None) -> Callable[
             if recorder:
                 return recorder.attend(call, lambda: sdpa(module, query, key, value, attention_mask, **options))
             repeats = attention_mask is not None and key.shape[1] != query.shape[1]
-            out = site.attention(*call, repeats) if site else None
+            out = site.attention(*(*call, repeats)) if site else None
             if out is not None:
                 return out.transpose(1, 2).contiguous(), None
         return sdpa(module, query, key, value, attention_mask, *more, **options)

@@ -20,6 +20,9 @@ from tilewright.runners.backends.monitor import Monitor
 from tilewright.runners.compile.in_process import binary_of
 from tilewright.runners.local_device import LocalDevice
 
+# On a stream, a second launch starts some 1.2 µs later than in a graph. cuBLAS's dot has two, and ours one.
+_TIMED_IN_GRAPH = ("dot",)
+
 
 class CudaBackend(Backend):
     xp = cupy
@@ -83,7 +86,14 @@ class CudaBackend(Backend):
         return call
 
     def baselines(self, problem: Problem, buffers: Mapping[str, Array]) -> list[Baseline]:
-        return baselines_in(baselines, problem, buffers, self._timer)
+        found = baselines_in(baselines, problem, buffers, self._timer)
+        for each in found:
+            self.choose_timing(each.call, problem)
+        return found
+
+    def choose_timing(self, call: Call, problem: Problem) -> None:
+        if isinstance(call, StreamCall):
+            call.timed_in_graph = problem.op in _TIMED_IN_GRAPH
 
     def python_call(self, routine: Callable[[], object]) -> Call:
         return StreamCall(self._timer, routine)

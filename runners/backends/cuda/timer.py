@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cupy
@@ -87,6 +88,8 @@ class StreamCall(Call):
         self._timer, self._enqueue, self._then = timer, enqueue, then
         self._burst: tuple[Any, int] | None = None  # a graph, and the number of calls in it
         self._burst_us = 0.0
+        self.timed_in_graph = False  # whether a sample replays a graph of the call, which is captured for the first
+        self._graph: Any = None
 
     def run(self) -> None:
         try:
@@ -98,7 +101,12 @@ class StreamCall(Call):
             self._timer.finish()
 
     def time_us(self, cold: bool) -> float:
-        return self._timer.time_us(self._enqueue, cold, self._then)
+        if self._then or not self.timed_in_graph:  # the host's part would stop a graph
+            return self._timer.time_us(self._enqueue, cold, self._then)
+        if self._graph is None:
+            self._graph = self._timer.capture(self._enqueue, 1)
+            self._graph.upload(self._timer.stream)
+        return self._timer.time_us(partial(self._graph.launch, self._timer.stream), cold, None)
 
     def in_graph(self) -> "StreamCall":
         """Return the same call as one replay of a CUDA graph. Raises Fault."""

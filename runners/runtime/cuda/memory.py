@@ -60,7 +60,7 @@ class StreamMemory:
 
     def counters(self, stream: int, size_bytes: int) -> int:
         """The address of zeros that only this stream's calls, or only the graph that it is capturing, will use."""
-        if self._capturing(stream):
+        if stream and self._capturing(stream):  # the default stream cannot be captured
             with self._lock:
                 graph = self._graph(stream)
                 if stream not in graph.counters or graph.counters[stream].size_bytes < size_bytes:

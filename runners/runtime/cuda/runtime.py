@@ -4,8 +4,8 @@ import ctypes
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
-from operator import mul
+from functools import cached_property, partial, reduce
+from operator import mul, or_
 from typing import Any
 
 from cuda.bindings import driver
@@ -138,37 +138,41 @@ class _Launcher:
         if current.value != self._context:
             with self._runtime.current():
                 return self.launch(sized, extents, arrays)
-        addresses, misaligned = list(map(self._address, arrays)), 0
-        for address in addresses:
-            misaligned |= address
-        if misaligned % _ALIGNMENT or not self._direct:
+        addresses = [*map(self._address, arrays)]
+        if reduce(or_, addresses) % _ALIGNMENT or not self._direct:
             return self._launch_on_copies(sized, extents, arrays, addresses)
         return self._queue(sized, extents, [*arrays], addresses)
 
     def _queue(self, sized: Any, extents: Any, arrays: list[Array], addresses: list[int]) -> Any:
         """Allocate the outputs and the scratch, and launch on arrays that fit their operands."""
         plan, sizes, scratch, counters, zeroed, summed = sized
-        stream = self._stream(self._gpu)
+        stream, reserved = self._stream(self._gpu), 0
         for at, allocate in self._made:
             arrays.append(made := allocate(*extents[at]))
             addresses.append(self._address(made))
         if scratch:
-            memory = self._bytes((scratch[0],), (1,))
-            base = self._address(memory)
+            if self._library.reserve and not summed:
+                base = reserved = self._library.reserve(scratch[0], stream)
+            else:
+                base = self._address(memory := self._bytes((scratch[0],), (1,)))
+                if not self._library.has_graph_pools:
+                    self._memory.keep_for_graph(stream, memory)
             addresses += [base + offset for offset in scratch[1]]
-            if not self._library.has_graph_pools:
-                self._memory.keep_for_graph(stream, memory)
-        if counters:
-            base = self._memory.counters(stream, counters[0])
-            addresses += [base + offset for offset in counters[1]]
-        for at, size_bytes in zeroed:
-            checked(driver.cuMemsetD8Async(addresses[at], 0, size_bytes, stream), "clearing a buffer")
         try:
-            block = plan.idle_blocks.pop()
-        except IndexError:
-            block = ArgumentBlock(plan.layout)
-        block.launch(sizes, addresses, stream)
-        plan.idle_blocks.append(block)
+            if counters:
+                base = self._memory.counters(stream, counters[0])
+                addresses += [base + offset for offset in counters[1]]
+            for at, size_bytes in zeroed:
+                checked(driver.cuMemsetD8Async(addresses[at], 0, size_bytes, stream), "clearing a buffer")
+            try:
+                block = plan.idle_blocks.pop()
+            except IndexError:
+                block = ArgumentBlock(plan.layout)
+            block.launch(sizes, addresses, stream)
+            plan.idle_blocks.append(block)
+        finally:
+            if reserved:
+                self._library.release(reserved)
         if summed:  # a sum on the host would make the caller wait, so the partial sums are added where they lie
             start, stop, at = summed
             arrays[at][...] = memory[start:stop].view(arrays[at].dtype).sum(dtype=float)
