@@ -20,7 +20,7 @@ _PERIOD = 65_521  # a prime. Longer inputs repeat these values, which is much ch
 
 
 def draw(kind: str, operands: Sequence[Operand], draws: Draws) -> dict[str, Array]:
-    """Values of one of `KINDS` for each operand, by name."""
+    """Return values of one of `KINDS` for each operand, by name."""
     if kind == WIDE:
         return wide(operands, draws, USUAL_REACH)
     return {operand.name: _plain(kind, operand, draws) for operand in operands}
@@ -43,7 +43,7 @@ def _plain(kind: str, operand: Operand, draws: Draws) -> Array:
 
 
 def exponents(dtype: str, reach: float = math.inf) -> tuple[int, int]:
-    """The lowest and highest power of two of a float type's useful range, at most `reach` binades from 1.
+    """Return the lowest and highest power of two of a float type's useful range, at most `reach` binades from 1.
 
     Subnormals are left out, since a device may flush them. Those of f16 are normal numbers once widened, and count.
     """
@@ -54,7 +54,7 @@ def exponents(dtype: str, reach: float = math.inf) -> tuple[int, int]:
 
 
 def powers(draws: Draws, count: int, low: int, high: int) -> Array:
-    """So many powers of two in float64, with random exponents from `low` to `high`. The first is the highest."""
+    """Return so many powers of two in float64, with random exponents from `low` to `high`. The first is the highest."""
     host = draws.host
     drawn = low + host.xp.floor(host.uniform((min(count, _PERIOD),)).astype("float64") * (high + 1 - low))
     drawn[0] = high
@@ -62,7 +62,7 @@ def powers(draws: Draws, count: int, low: int, high: int) -> Array:
 
 
 def wide(operands: Sequence[Operand], draws: Draws, reach: float = math.inf) -> dict[str, Array]:
-    """Zeros, whole numbers, ties, both signs and every magnitude within `reach` binades of 1, mixed in each operand.
+    """Draw zeros, whole numbers, ties, both signs and every magnitude within `reach` binades of 1, for each operand.
 
     At any one position, either a single operand is extreme or all have the same magnitude. So a kernel may multiply
     them in another order than the reference without an overflow of its own.
@@ -98,12 +98,12 @@ def wide(operands: Sequence[Operand], draws: Draws, reach: float = math.inf) -> 
 
 
 def _fractions(host: Draws, shape: tuple[int, ...]) -> Array:
-    """From 0 to 1 in full precision, with both ends often: powers of two, and the numbers just under them."""
+    """Draw from 0 to 1 in full precision, with both ends often: powers of two, and the numbers just under them."""
     return host.xp.clip(host.normal(shape, "f64") % 1 * 1.2 - 0.1, 0, 1)
 
 
 def _wide_integers(host: Draws, shape: tuple[int, ...], dtype: str) -> Array:
-    """Every magnitude, and the numbers beside powers of two, but not the lowest signed one, which has no opposite."""
+    """Draw every magnitude and the numbers beside powers of two, but not the lowest, which has no opposite."""
     np, bits, signed = host.xp, 8 * size_of(dtype), dtype[0] == "i"
     shifts = np.floor(host.uniform(shape) * bits).astype(INTEGERS[dtype])
     largest = np.iinfo(INTEGERS[dtype]).max

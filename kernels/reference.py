@@ -50,7 +50,7 @@ class Reference(ABC, Generic[P]):
 
     @abstractmethod
     def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Mapping[str, Expected]:
-        """Each output's reference and bound, by name, from the rounded inputs: float64, or integers as they are.
+        """Return each output's reference and bound, by name, from the rounded inputs: float64, or integers as they are.
 
         It must not modify the inputs, which may differ from those of `inputs` in a few elements. Elements whose
         reference is not finite, or is too large for the output's type, are not compared; but an infinity whose bound
@@ -58,52 +58,52 @@ class Reference(ABC, Generic[P]):
         """
 
     def cases(self) -> tuple[Case, ...]:
-        """The inputs that a winner must get right. Every candidate gets the first."""
+        """Return the inputs that a winner must get right. Every candidate gets the first."""
         return tuple(Case(kind) for kind in ranges.KINDS)
 
     def timed_case(self) -> Case:
-        """The inputs on which configs and baselines are timed."""
+        """Return the inputs on which configs and baselines are timed."""
         return self.cases()[0]
 
     def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
-        """Values in each input's shape. The caller rounds them to the input's type."""
+        """Return values in each input's shape. The caller rounds them to the input's type."""
         return ranges.draw(case.kind, self.problem.inputs(), draws)
 
     def error_cases(self) -> tuple[Case, ...]:
-        """The inputs on which a config's error is measured. One is enough where the output has many elements."""
+        """Return the inputs on which a config's error is measured. One is enough where the output has many elements."""
         return self.cases()[:1]
 
     def sharpest_case(self) -> Case:
-        """The case in which one wrong term of a long sum shows best. A large probe gets only this one."""
+        """Return the case in which one wrong term of a long sum shows best. A large probe gets only this one."""
         return self.cases()[0]
 
     def free_inputs(self) -> tuple[str, ...]:
-        """The inputs in which any element may take the value of any other. The checks change these in place."""
+        """Return the inputs in which any element may take another's value. The checks change these in place."""
         return tuple(each.name for each in self.problem.inputs() if each.dtype not in INTEGERS)
 
     def order_slack(self, case: Case) -> float:
-        """How many times its bound a correct sum may be off in the worst order of its terms."""
+        """Return how many times its bound a correct sum may be off in the worst order of its terms."""
         return 1.0
 
     def order_free_cases(self) -> tuple[Case, ...]:
-        """The cases that a kernel must pass before it is allowed `order_slack`, which must be 1 for them."""
+        """Return the cases that a kernel must pass before it is allowed `order_slack`, which must be 1 for them."""
         return ()
 
     def probe_limits(self) -> Mapping[str, int | Sequence[int]]:
-        """The sizes that probes vary, each with its longest length, or with the only values to try."""
+        """Return the sizes that probes vary, each with its longest length, or with the only values to try."""
         return {name: max(_LONGEST, min(getattr(self.problem, name), 8 * _LONGEST)) for name in self.problem.sizes}
 
     def affordable(self) -> bool:
-        """Whether this problem's reference is quick enough for a probe."""
+        """Return whether this problem's reference is quick enough for a probe."""
         return True
 
     def probe_sizes(self, tiles: Mapping[str, Sequence[int]]) -> Iterable[Mapping[str, int]]:
-        """Shapes to probe beyond the derived ones, given the kernel's tile lengths along each size."""
+        """Return shapes to probe beyond the derived ones, given the kernel's tile lengths along each size."""
         return ()
 
 
 def reference_of(problem: Problem) -> Reference[Any]:
-    """The problem's reference: for `Gemm`, it is `GemmReference` in the `reference.py` beside its `problem.py`."""
+    """Return the problem's reference: for `Gemm`, `GemmReference` in the `reference.py` beside its `problem.py`."""
     kind = type(problem)
     module = importlib.import_module(f"{kind.__module__.removesuffix('problem')}reference")
     found: Reference[Any] = getattr(module, f"{kind.__name__}Reference")(problem)

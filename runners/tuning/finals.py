@@ -90,7 +90,7 @@ class Finals:
         return self._rounds(subjects, StoppingRule(mode.least_rounds, _ROUNDS_S, left_s), mode.final_burst_s)
 
     def _recheck_too_fast(self, finalists: Sequence[Candidate], samples: _Samples) -> bool:
-        """Whether the rounds must be repeated, since a finalist's time is past a ceiling for the first time.
+        """Return whether the rounds must be repeated, since a finalist's time is past a ceiling for the first time.
 
         Such a finalist is also timed on inputs that it has never seen, and dropped if it is much slower there.
         """
@@ -112,7 +112,7 @@ class Finals:
         return [*finalists, *[spare for spare in spares if not self._short_of_time() and self.verify(spare)]]
 
     def _short_of_time(self) -> bool:
-        """Whether checking one more would cut into the rounds. Most of its references are made, so it takes less."""
+        """Return whether checking one more would cut into the rounds. It takes less, as its references are made."""
         return self._worker.now_s() + self._last_checks_s / 2 > self._deadline_s - self._rounds_s
 
     def _playoff(self) -> list[Candidate]:

@@ -12,7 +12,7 @@ _DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(\w*)")
 
 
 def idle_parameters(kernel: KernelSpec, trials: Iterable[Trial]) -> list[str]:
-    """A warning for each parameter that the source overrides or ignores, or in which equal kernels differed."""
+    """Return a warning for each parameter that the source overrides or ignores, or in which equal kernels differed."""
     repeats = Counter(
         name for trial in trials if trial.same_as for name in trial.config if trial.config[name] != trial.same_as[name]
     )
@@ -28,13 +28,13 @@ def idle_parameters(kernel: KernelSpec, trials: Iterable[Trial]) -> list[str]:
 
 
 def _files(kernel: KernelSpec) -> dict[str, str]:
-    """Each file's text without its comments, line for line."""
+    """Return each file's text without its comments, line for line."""
     files = {kernel.source: kernel.code, **kernel.headers}
     return {name: _COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text) for name, text in files.items()}
 
 
 def _overrides(kernel: KernelSpec, name: str) -> Iterator[str]:
-    """The places that define the macro outside any condition. Within one, it is a default for other builds."""
+    """Yield the places that define the macro outside any condition. Within one, it is a default for other builds."""
     for file, text in _files(kernel).items():
         depth = 0
         for number, line in enumerate(text.splitlines(), start=1):

@@ -99,7 +99,7 @@ class Pipeline:
         return [*best, *filter(None, [self.sampler.first_hint]), *self._opening[:1]]
 
     def take(self) -> Candidate | None:
-        """The oldest config that is compiled, or None if none is within a moment.
+        """Return the oldest config that is compiled, or None if none is within a moment.
 
         Rather than wait, a job that is short only of time tries a spare whose binary is there from other work.
         """

@@ -42,7 +42,7 @@ class Sampler:
         yield from map(self._candidate, self._search.spares())
 
     def listed(self) -> Iterator[Candidate]:
-        """All the listed configs, lowest estimated time first, without marking them as asked for."""
+        """Yield all the listed configs, lowest estimated time first, without marking them as asked for."""
         picks = (Pick(space, row) for space in self._spaces.values() for row in range(len(space.configs)))
         return map(self._candidate, sorted(picks, key=lambda pick: pick.cost_us))
 
@@ -58,7 +58,7 @@ class Sampler:
     def untried_of_best(self, count: int, tried: Iterable[Candidate]) -> int:
         """Return how many of the `count` best estimates are not among these. Equal estimates count alike."""
         best_us = heapq.nsmallest(count, (float(each) for space in self._spaces.values() for each in space.costs_us))
-        return max(0, len(best_us) - sum(self.cost_us(each) <= best_us[-1] for each in tried))
+        return max(0, len(best_us) - len([each for each in tried if self.cost_us(each) <= best_us[-1]]))
 
     def _pick(self, candidate: Candidate) -> Pick | None:
         space = self._spaces.get(candidate.family.name)
@@ -69,7 +69,7 @@ class Sampler:
 
 
 def _given(family: Family[Any], request: JobRequest, device: Device) -> SearchSpace:
-    """Those of the job's own configs that this family can run."""
+    """Return those of the job's own configs that this family can run."""
     named = [choice.config for choice in request.configs if choice.kernel == family.name]
     configs = [config for config in named if not objection(family, request.problem, config, device)]
     params = {name: [config[name] for config in configs] for name in (configs[0] if configs else ())}

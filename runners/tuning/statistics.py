@@ -15,7 +15,7 @@ class Estimate:
 
     @classmethod
     def of(cls, samples_us: Sequence[float]) -> "Estimate":
-        """The median and its 95% interval, from order statistics, which assume nothing of the noise.
+        """Return the median and its 95% interval, from order statistics, which assume nothing of the noise.
 
         Under 6 samples the interval is their range, which holds the median with less than 95% confidence.
         """
@@ -34,7 +34,7 @@ class Estimate:
 
 @cache
 def _lower_rank(count: int) -> int:
-    """The last index that lies above the true median in at most 2.5% of experiments."""
+    """Return the last index that lies above the true median in at most 2.5% of experiments."""
     ways, term = 0, 1
     for index in range(count):
         ways += term
@@ -45,7 +45,7 @@ def _lower_rank(count: int) -> int:
 
 
 def screened_enough(samples_us: Sequence[float], best_us: float) -> bool:
-    """Whether a config has enough samples. Clear losers get few, judged by the fastest, since noise only adds time."""
+    """Return whether a config has enough samples. A clear loser, judged by its fastest sample, gets few."""
     if not samples_us:
         return False
     behind = min(samples_us) / best_us

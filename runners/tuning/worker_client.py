@@ -60,7 +60,7 @@ class WorkerClient:
         self._empty_worker()
 
     def ceilings(self, again: bool = False) -> Ceilings | None:
-        """The device's ceilings, which are measured the first time, or `again`. A runner can serve without them."""
+        """Return the device's ceilings, measured the first time or `again`. A runner can serve without them."""
         with suppress(RunnerError, Fault, Interrupted):
             self.known_ceilings = self._worker.call(Worker.ceilings, again)
         return self.known_ceilings
@@ -131,7 +131,7 @@ class WorkerClient:
         self._retrying("check_s", lambda: self._worker.call(Worker.time_on_new_inputs, self._key(candidate)))
 
     def baselines(self) -> dict[str, float | None]:
-        """The names of the vendor libraries, each with its error ratio."""
+        """Return the names of the vendor libraries, each with its error ratio."""
         return self._retrying("setup_s", self._prepare_baselines)
 
     def sample_us(self, subject: Subject) -> float:

@@ -25,11 +25,13 @@ _NAMES = {"random": "float64 reference", "exact": "exact integers", "tiny": "tin
 
 
 def check_name(inputs: Inputs) -> str:
-    """The name under which a run on these inputs is reported."""
+    """Return the name under which a run on these inputs is reported."""
     return _NAMES.get(inputs.kind, inputs.kind) if isinstance(inputs, Case) else CHANGED
 
 
 class BoundKernel:
+    """Runs one config on one problem's buffers, and judges each run."""
+
     def __init__(
         self,
         backend: Backend,
@@ -67,7 +69,7 @@ class BoundKernel:
         )
 
     def checks(self) -> list[str]:
-        """The checks that it has passed, with those guards that this problem and plan allow."""
+        """Return the checks that it has passed, with those guards that this problem and plan allow."""
         operands = self.operands.problem.operands()
         inputs = [each for each in operands if not each.output]
         written = [each for each in operands if each.output and not each.updated]
@@ -163,7 +165,7 @@ class BoundKernel:
         return self.operands.judge(self._scratch.values(), slack)
 
     def _order_explains(self, inputs: Inputs, check: str) -> bool:
-        """Whether an error past the bound is only that of a bad order of summation, such as one sorted by sign.
+        """Return whether an error past the bound is only that of a bad order of summation, such as one sorted by sign.
 
         Then it is within the bound for any order, it repeats to the bit, and it is gone where order does not matter.
         """

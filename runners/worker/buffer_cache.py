@@ -31,7 +31,7 @@ class BufferCache:
         self._probe_bytes = 0
 
     def probe(self, problem: Problem) -> ProblemBuffers:
-        """The buffers of another size. Once the room is used up, the latest ones are not kept."""
+        """Return the buffers of another size. Once the room is used up, the latest ones are not kept."""
         if problem not in self._probes:
             begin_step(Step())
             if self._probes:

@@ -57,7 +57,7 @@ class ProblemBuffers:
 
     @property
     def held_bytes(self) -> int:
-        arrays = {}
+        arrays: dict[int, Array] = {}
         for case in self._prepared.values():
             expected = [each.expected for each in case.comparisons.values()]
             references = [array for each in expected for array in (each.values, each.bound)]
@@ -114,7 +114,7 @@ class ProblemBuffers:
             each.poison(byte)
 
     def tells_apart(self, change: Change) -> bool:
-        """Whether the answer to the unchanged inputs is wrong for the changed ones, which must have been loaded."""
+        """Return whether the answer to the unchanged inputs is wrong for the changed ones."""
         changed, plain = self._prepare(change).comparisons, self._prepare(change.case).comparisons
         return any(each.excludes(plain[name]) for name, each in changed.items())
 
@@ -136,7 +136,7 @@ class ProblemBuffers:
         return _Prepared(images | self._blanks, comparisons)
 
     def _changed(self, change: Change) -> _Prepared:
-        """Where no element can be changed alone, all the inputs are drawn anew."""
+        """Prepare a case with its edits. Where no element can be changed alone, all the inputs are drawn anew."""
         images, random = self._prepare(change.case).images, Random(f"{self._draws.seed} {self.problem} {change}")
         values = {name: each.values_in(images[name]) for name, each in self._inputs.items()}
         edits = [edit for name in change.names for edit in edits_of(name, values[name], change.swap, random)]
@@ -154,7 +154,7 @@ class ProblemBuffers:
         return {name: Comparison(self._xp, each.operand, expected[name]) for name, each in self._outputs.items()}
 
     def judge(self, scratch: Collection[GuardedScratch], slack: float = 1.0) -> Outputs:
-        """The outputs of the run that just ended, if they and all the guards are as they should be. Raises Fault."""
+        """Return the last run's outputs, if they and all the guards are as they should be. Raises Fault."""
         comparisons = self._current.comparisons
         got = {name: comparisons[name].comparable(each.take()) for name, each in self._outputs.items()}
         # All the flags lie in one array, since each look at a GPU's memory takes as long as a small kernel's run.
@@ -193,6 +193,6 @@ class ProblemBuffers:
         return f"{message}\nThis was after a change in place of {changes}. Does the kernel keep anything between calls?"
 
     def errors(self, got: Outputs) -> Errors | None:
-        """The largest errors of the given outputs, or None if no number can say how wrong one of them is."""
+        """Return the largest errors of the given outputs, or None if no number can say how wrong one of them is."""
         errors = [self._current.comparisons[name].errors(values) for name, values in got.items()]
         return worst_of(filter(None, errors)) if all(errors) else None

@@ -19,7 +19,7 @@ _MIB = 2**20
 
 
 def ceilings_of(backend: Backend, local: LocalDevice, again: bool = False) -> Ceilings:
-    """The ceilings that are stored for the environment. If there are none, or `again`, measure and store them."""
+    """Return the environment's stored ceilings. If there are none, or `again`, measure and store them."""
     digest = hashlib.sha256(local.environment.model_dump_json().encode()).hexdigest()[:16]
     path = Settings().home / "ceilings" / f"{digest}.json"
     stored = None
@@ -38,7 +38,7 @@ def ceilings_of(backend: Backend, local: LocalDevice, again: bool = False) -> Ce
 
 
 def measure(backend: Backend, device: Device) -> Ceilings:
-    """The best of several runs of each microbenchmark. They take turns, so that a busy moment spoils none wholly."""
+    """Take the best of several runs of each microbenchmark, in turns, so that a busy moment spoils none wholly."""
     size_bytes = _streamed_bytes(device)
     data = backend.allocate(size_bytes)
     data.fill(1)
@@ -58,6 +58,6 @@ def measure(backend: Backend, device: Device) -> Ceilings:
 
 
 def _streamed_bytes(device: Device) -> int:
-    """How much to read: enough to hide the launch, yet on a CPU so little that some runs have the cores alone."""
+    """Return enough bytes to hide the launch, yet on a CPU so few that some runs have the cores alone."""
     wanted = min(16 * device.compute_units, 512) * _MIB if device.kind == "cpu" else 4096 * _MIB
     return min(wanted, device.memory_bytes // 8) // _MIB * _MIB

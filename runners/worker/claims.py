@@ -23,7 +23,7 @@ class Claims:
         self._known: dict[frozenset[tuple[str, int]], Problem | None] = {}
 
     def problem(self, sizes: Mapping[str, int]) -> Problem | None:
-        """The problem at those sizes, if it is claimed."""
+        """Return the problem at those sizes, if it is claimed."""
         key = frozenset(sizes.items())
         if key not in self._known:
             self._known[key] = self._ask(sizes)
@@ -39,7 +39,7 @@ class Claims:
         return problem if offered and family.defines(problem, config, device) == self._defines else None
 
     def step(self, names: Sequence[str]) -> int | None:
-        """The least step between claimed lengths of sizes that vary together, or None if they cannot vary at all.
+        """Return the least step between claimed lengths of sizes that vary together, or None if they cannot vary.
 
         Sizes that vary together keep their proportions, and their length is their greatest common divisor.
         """
@@ -55,13 +55,13 @@ class Claims:
         return length % 2 == 1 or not self.problem(self.scaled(names, length // 2))
 
     def scaled(self, names: Sequence[str], length: int) -> dict[str, int]:
-        """Sizes that vary together, at that length."""
+        """Return sizes that vary together, at that length."""
         tuned = [getattr(self._problem, name) for name in names]
         return {name: length * own // math.gcd(*tuned) for name, own in zip(names, tuned, strict=True)}
 
     def groups(self, names: Sequence[str]) -> dict[tuple[str, ...], int]:
-        """The sizes that can vary, each with its step. Those tied to each other, as by m == n, form one group."""
-        steps = {(name,): step for name in names if (step := self.step([name]))}
+        """Return the sizes that can vary, with their steps. Sizes that are tied, as by m == n, form one group."""
+        steps: dict[tuple[str, ...], int] = {(name,): step for name in names if (step := self.step([name]))}
         stuck = [name for name in names if (name,) not in steps]
         for count in (2, 3, 4):
             for tied in itertools.combinations(list(stuck), count):
@@ -71,7 +71,7 @@ class Claims:
         return steps
 
     def nearest(self, wanted: Mapping[Sequence[str], int], tiles: Mapping[str, Sequence[int]]) -> Problem:
-        """The claimed problem nearest to the wanted length of each group, as for a kernel for large sizes only."""
+        """Return the claimed problem that is nearest to the wanted length of each group."""
         exact = {name: size for names, length in wanted.items() for name, size in self.scaled(names, length).items()}
         if claimed := self.problem(exact):
             return claimed

@@ -29,7 +29,7 @@ def worst_of(errors: Iterable[Errors]) -> Errors | None:
 
 
 def identical(first: Outputs, second: Outputs) -> bool:
-    """Whether two runs gave the same values in every output."""
+    """Return whether two runs gave the same values in every output."""
     return not any(anywhere(values != second[name]) for name, values in first.items())
 
 
@@ -42,7 +42,7 @@ class Comparison:
         self._range_known = self._infinite = False
 
     def comparable(self, got: Array) -> Array:
-        """The values, with the reference's own wherever nothing is expected."""
+        """Return the values, with the reference's own wherever nothing is expected."""
         expected, got = self.expected, got.clip(-_INFINITY, _INFINITY) if self._infinite else got
         return got if expected.undefined is None else self._xp.where(expected.undefined, expected.values, got)
 
@@ -84,7 +84,7 @@ class Comparison:
             self.expected = replace(expected, values=values, bound=bound, undefined=undefined)
 
     def errors(self, got: Array) -> Errors | None:
-        """The largest errors, or None if no number can say how wrong the values are."""
+        """Return the largest errors, or None if no number can say how wrong the values are."""
         xp, expected = self._xp, self.expected
         got = self.comparable(got.reshape(expected.values.shape))
         if self._exact:
@@ -104,7 +104,7 @@ class Comparison:
         return Errors(float(ratios.max()), float(error.max()) / (expected.scale or 1.0))
 
     def excludes(self, other: "Comparison") -> bool:
-        """Whether an output that is right for `other` must be wrong here."""
+        """Return whether an output that is right for `other` must be wrong here."""
         ours, theirs = self.expected, other.expected
         if self._exact:
             return anywhere(ours.values != theirs.values)
@@ -138,13 +138,13 @@ class Comparison:
 
 
 def number(value: float) -> str:
-    """A value as a message shows it."""
+    """Return a value as a message shows it."""
     if isinstance(value, int):
         return str(value)
     return "NaN" if math.isnan(value) else f"{value * math.inf if abs(value) == _INFINITY else value:.9g}"
 
 
 def place(operand: Operand, flat: int) -> str:
-    """An element as a user would write it, such as `c[3, 5]`."""
+    """Return an element as a user would write it, such as `c[3, 5]`."""
     index = [int(each) for each in np.unravel_index(flat, operand.shape)]
     return f"{operand.name}{index[1:] if len(index) == 3 and operand.shape[0] == 1 else index}"

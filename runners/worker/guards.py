@@ -48,7 +48,7 @@ class GuardedOperand:
         return raw[self._halo : self._halo + self.operand.span_bytes]
 
     def image(self, values: Array | None) -> Array:
-        """The whole buffer as it should be outside a run: with its values, or an output that has none with NaNs."""
+        """Return a copy of the whole buffer with these values, or with NaNs for an output that has none."""
         image = self._xp.empty_like(self._raw)
         image.fill(FINITE if self.operand.output else NAN)
         elements = view(self._xp, self._inside(image), self.operand)
@@ -63,7 +63,7 @@ class GuardedOperand:
         self._image, self._pristine = image, view(self._xp, self._inside(image), self.operand)
 
     def stored(self, image: Array, flat: int) -> Array:
-        """A copy of one element of an image, in its storage type."""
+        """Return a copy of one element of an image, in its storage type."""
         return view(self._xp, self._inside(image), self.operand)[self._slices(flat)].copy()
 
     def put(self, flat: int, element: Array) -> None:
@@ -81,7 +81,7 @@ class GuardedOperand:
             self._elements[...] = self._patterns[byte]
 
     def take(self) -> Array:
-        """The output's values, leaving it as its image has it for the next run."""
+        """Return the output's values, leaving it as its image has it for the next run."""
         values = decode(self._elements, self.operand.dtype)
         self._restore()
         return values

@@ -24,16 +24,16 @@ class Axis:
     choices: tuple[int, ...] = ()  # if given, the only lengths to try, as for a number of heads
 
     def admitted(self, lengths: Iterable[int]) -> list[int]:
-        """The lengths rounded up to the step, in order, without those that are too long."""
+        """Return the lengths rounded up to the step, in order, without those that are too long."""
         rounded = {round_up(length, self.step) for length in lengths if length > 0}
         return sorted(length for length in rounded if length <= max(self.longest, 4 * self.step))
 
     def short(self) -> list[int]:
-        """Lengths under one vector or one unrolled turn, and powers of two, which fill one exactly."""
+        """Return lengths under one vector or one unrolled turn, and powers of two, which fill one exactly."""
         return self.admitted([*(self.step * count for count in range(1, 9)), 16, 32, 64, 128, 256])
 
     def middling(self, random: Random, alone: bool) -> list[int]:
-        """Lengths of a few vectors, ragged ones of a few groups, and three whole groups of each usual size.
+        """Return lengths of a few vectors, ragged ones of a few groups, and three whole groups of each usual size.
 
         A size that is `alone` in its problem makes cheap probes, so it gets every such length and not a sample.
         """
@@ -45,23 +45,23 @@ class Axis:
         return self.admitted([random.choice((10, 14)), 12, random.choice((20, 28)), *ragged, *wholes[-2:]])
 
     def aligned(self, alignment: int, random: Random, above: int = 32) -> int:
-        """A multiple of `alignment` but not of twice that, with whole tiles before its ragged end."""
+        """Return a multiple of `alignment` but not of twice that, with whole tiles before its ragged end."""
         odd = (max(above, 2 * alignment) + random.randrange(above // 8 + 28)) // alignment | 1
         return round_up(min(odd * alignment, self.longest), self.step)
 
     def residues(self, modulus: int, covered: Collection[int], random: Random) -> list[int]:
-        """A length above `modulus` for each remainder that no such length in `covered` has."""
+        """Return a length above `modulus` for each remainder that no such length in `covered` has."""
         period = self.step * max(modulus // self.step, 8 if self.step <= 16 else 4)
         seen = {length % period for length in covered if length > period}
         missing = (rest for rest in range(0, period, self.step) if rest not in seen)
         return self.admitted(period * (random.randint(1, 2) if period <= 32 else 1) + rest for rest in missing)
 
     def edges(self, tile: int) -> list[int]:
-        """One step under, on and over a tile, and two whole tiles."""
+        """Return one step under, on and over a tile, and two whole tiles."""
         return self.admitted((tile - self.step, tile, tile + self.step, 2 * tile))
 
     def remainders(self, tile: int, covered: Collection[int], random: Random) -> list[int]:
-        """Lengths whose last tile has each residue modulo 8 and each alignment, alone and after whole tiles."""
+        """Return lengths whose last tile has each residue modulo 8 and each alignment, alone and after whole tiles."""
         seen = {kind for length in covered for kind in _kinds(length, tile)}
         rests = [*range(1, 9), *ALIGNMENTS[4:]]
         found = []

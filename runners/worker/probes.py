@@ -35,6 +35,8 @@ _INTERPRETED_GROUPS = 8
 
 @dataclass(frozen=True)
 class Probe:
+    """Another size to check a config at, with its launches there."""
+
     problem: Problem
     plan: Plan
     large: bool = False
@@ -43,7 +45,7 @@ class Probe:
     binary: bytes | None = None
 
     def cases(self, reference: Reference[Any]) -> list[Case]:
-        """Mostly one or two cases: a fault of sizes shows on any inputs, and the tuned size has had every kind.
+        """Return the cases to run here: mostly one or two, since a fault of sizes shows on any inputs.
 
         A tiny problem takes a kernel's remainder path alone, with few values, so it gets more draws of the widest.
         """
@@ -63,7 +65,7 @@ class Probe:
 
 
 def plan_for(candidate: Candidate, problem: Problem, device: Device) -> Plan:
-    """The config's launches for a problem. Raises Fault if its file gives none there."""
+    """Return the config's launches for a problem. Raises Fault if its file gives none there."""
     try:
         return candidate.family.launches(problem, candidate.config, device)
     except InvalidInput as error:
@@ -81,7 +83,7 @@ class Prober:
         )
 
     def probes(self) -> list[Probe]:
-        """The probes, smallest first, since most faults show at once."""
+        """Return the probes, smallest first, since most faults show at once."""
         problems = dict.fromkeys(self._problems())
         problems.pop(self._problem, None)
         costs = {problem: _cost(problem) for problem in problems}
@@ -123,7 +125,7 @@ class Prober:
         return Axis(names[0], tuned[0], max(limit), choices=tuple(claimed or limit))
 
     def _cost_model(self, axes: Sequence[Axis], groups: Mapping[str, Sequence[str]]) -> Callable[[Shape], float]:
-        """The cost of a shape, without making a problem of it, which is slow and fails for sizes that do not agree.
+        """Return a function that estimates a shape's cost. Making a problem of it is slow, and may fail.
 
         Each operand's size and the arithmetic are taken for products of powers of the lengths.
         """
@@ -159,7 +161,7 @@ class Prober:
         return cost
 
     def _past_the_tuned(self, problems: Sequence[Problem]) -> Iterator[Problem]:
-        """A fault may begin only at a panel longer than any probe. So each size in turn gets a ragged one that long."""
+        """Yield, for each size that no probe exceeds, a ragged length past the tuned one."""
         sizes = self._problem.sizes
         base = min(problems, key=lambda each: (1 in (getattr(each, size) for size in sizes), _cost(each)))
         own = {name: getattr(base, name) for name in sizes}
@@ -171,7 +173,7 @@ class Prober:
                 yield self._narrowed(longer, size)
 
     def _narrowed(self, problem: Problem, keep: str) -> Problem:
-        """The problem with its other sizes as short as the kernel's claim allows, but none at 1."""
+        """Return the problem with its other sizes as short as the kernel's claim allows, but none at 1."""
         sizes = {name: getattr(problem, name) for name in problem.sizes}
         for name in (name for name in sizes if name != keep):
             shorter = (self._claims.problem(sizes | {name: length}) for length in _NARROW if length < sizes[name])
@@ -180,7 +182,7 @@ class Prober:
         return problem
 
     def _literals(self) -> list[int]:
-        """The largest whole numbers in a source, which may be tiles or thresholds that are no parameters."""
+        """Return the largest whole numbers in a source, which may be tiles or thresholds that are no parameters."""
         source = self._candidate.family.source
         texts = (source.text, *(text for _, text in source.headers))
         numbers = {int(found) for text in texts for found in _LITERAL.findall(text) if found}
@@ -202,7 +204,7 @@ class Prober:
         return [*step, *(width * share for width in (group, group * groups) for share in shares if width)]
 
     def _grid_step(self, size: str) -> list[int]:
-        """The length of `size` that one group covers, if the number of groups depends on it."""
+        """Return the length of `size` that one group covers, if the number of groups depends on it."""
 
         def groups(length: int) -> int:
             plan = self._candidate.family.launches(self._problem.resized({size: length}), config, self._device)

@@ -28,7 +28,7 @@ class ShapePlanner:
         self._covered: dict[str, set[int]] = {axis.name: set() for axis in axes}
 
     def shapes(self, tiles: Mapping[str, Sequence[int]], marks: Sequence[int] = ()) -> list[Shape]:
-        """The shapes for a kernel with these tiles along each axis. `marks` are lengths that its source names.
+        """Return the shapes for a kernel with these tiles along each axis. `marks` are lengths that its source names.
 
         The kinds of shape take turns, so that any first part of the list has some of each. Those that do not depend
         on the tiles are drawn first, so that all of a job's finalists share them and their references.
@@ -43,13 +43,13 @@ class ShapePlanner:
         return [shape for turn in itertools.zip_longest(*kinds) for shape in turn if shape]
 
     def _usual(self, axis: Axis, modulus: int) -> list[int]:
-        """The lengths that every kernel gets along an axis. A length of 1 has shapes of its own."""
+        """Return the lengths that every kernel gets along an axis. A length of 1 has shapes of its own."""
         residues = axis.residues(modulus, self._covered[axis.name], self._random)
         middling = axis.middling(self._random, alone=len(self._axes) == 1) if len(self._axes) <= _FEW_AXES else []
         return [length for length in (*axis.short(), *middling, *residues) if length > 1]
 
     def _degenerate(self) -> Iterator[Shape]:
-        """All sizes at their least, all small, all equal, and each at its least beside ragged others."""
+        """Yield all sizes at their least, all small, all equal, and each at its least beside ragged others."""
         yield self._least | {axis.name: axis.step for axis in self._axes}
         yield self._least | {axis.name: axis.step * side for axis, side in zip(self._axes, itertools.cycle((2, 3, 5)))}
         yield self._shrunk({axis.name: 33 * axis.step for axis in self._axes})
@@ -57,13 +57,13 @@ class ShapePlanner:
             yield self._shrunk(self._aligned(alignment) | {axis.name: axis.step}, keep=axis.name)
 
     def _equally_aligned(self) -> Iterator[Shape]:
-        """A fast path often asks the same alignment of every size, and then relies on a greater one."""
+        """Yield shapes whose sizes share an alignment. A fast path may test for that, and rely on a greater one."""
         for alignment in ALIGNMENTS:
             if any(axis.step <= alignment for axis in self._axes):
                 yield self._shrunk(self._aligned(alignment))
 
     def _unequally_aligned(self, planned: Sequence[Shape]) -> Iterator[Shape]:
-        """A path may depend on two sizes' alignments. So each pair of sizes gets each pair of 1, 2, 4 and more."""
+        """Yield shapes until each pair of sizes has had each pair of the alignments 1, 2, 4 and 8."""
         names = [axis.name for axis in self._axes if axis.step == 1 and axis.longest > 32][:_FEW_AXES]
 
         def pairs(lengths: Shape) -> set[tuple[tuple[str, int], ...]]:
@@ -77,7 +77,7 @@ class ShapePlanner:
             yield self._completed(best)
 
     def _one_ragged(self) -> Iterator[Shape]:
-        """A fast path may ask for whole tiles in all sizes but one. So each is ragged, and tiny, beside whole ones."""
+        """Yield shapes with one size ragged, or tiny, and whole tiles in the others."""
         whole = {
             axis.name: axis.tuned if axis.tuned % 32 == 0 and axis.tuned <= _WHOLE else math.lcm(_WHOLE, axis.step)
             for axis in self._axes
@@ -90,7 +90,7 @@ class ShapePlanner:
                 yield self._shrunk(whole | {axis.name: steps * axis.step}, keep=axis.name)
 
     def _long(self) -> Iterator[Shape]:
-        """A path may begin at any length. Each octave gets a ragged one, and the last cheap one every alignment."""
+        """Yield a ragged length in each octave, and every alignment in the last cheap one."""
         for axis in self._axes:
             octaves = [2**power for power in range(8, 25) if 2**power * 9 // 8 <= axis.longest]
             costs = {octave: self._cost(self._least | {axis.name: octave}) for octave in octaves}
@@ -104,7 +104,7 @@ class ShapePlanner:
                 yield from (self._completed({axis.name: each}) for each in axis.admitted([length]))
 
     def _whole_tiles(self, tiles: Mapping[str, Sequence[int]]) -> Iterator[Shape]:
-        """One tile and several tiles of the kernel's own in every size, and the same with each size ragged in turn."""
+        """Yield one and several of the kernel's own tiles in every size, then with each size ragged in turn."""
         whole = {
             axis.name: axis.admitted([1, *(tile for tile in tiles[axis.name] if 2 * tile <= axis.longest)])[-1]
             for axis in self._axes
@@ -130,7 +130,7 @@ class ShapePlanner:
         return {axis.name: axis.aligned(alignment, self._random) for axis in self._axes}
 
     def _shrunk(self, lengths: Shape, keep: str = "") -> Shape:
-        """The shape with its longest sides halved until it is cheap. A side that is odd in steps stays odd."""
+        """Return the shape with its longest sides halved until it is cheap. A side that is odd in steps stays odd."""
         lengths = dict(lengths)
         for axis in self._axes:
             lengths[axis.name] = min(lengths[axis.name], max(axis.admitted([axis.longest - axis.step, 1])))
@@ -147,7 +147,7 @@ class ShapePlanner:
         return self._completed(lengths)
 
     def _cover(self, wanted: Mapping[str, Sequence[int]]) -> list[Shape]:
-        """Shapes that hold every wanted length, each shape as many as fit."""
+        """Return shapes that hold every wanted length, each shape as many as fit."""
         left = {name: sorted(set(lengths)) for name, lengths in wanted.items()}
         shapes = []
         while any(left.values()):
@@ -181,5 +181,5 @@ class ShapePlanner:
         return shape
 
     def _fitting(self, shape: Shape, axis: Axis, lengths: Sequence[int]) -> int:
-        """How many of the sorted lengths keep the shape within the budget."""
+        """Return how many of the sorted lengths keep the shape within the budget."""
         return bisect.bisect_right(lengths, self._budget, key=lambda length: self._cost(shape | {axis.name: length}))

@@ -27,6 +27,8 @@ _PAIRS, _EXCEPTIONS = 16, 2
 
 @dataclass(frozen=True)
 class Verified:
+    """What the full checks found out about a config that passed them."""
+
     checks: list[str]
     repeatable: bool
     max_error: float | None = None
@@ -64,7 +66,7 @@ def verify(tuned: BoundKernel, probes: Sequence[Probe], bind: Callable[[Probe], 
 
 
 def worst_errors(bound: BoundKernel, first: Errors | None) -> Errors | None:
-    """The largest errors over all the draws that measure them, given those of the first."""
+    """Return the largest errors over all the draws that measure them, given those of the first."""
     others = (bound.operands.errors(bound.run(case)) for case in bound.operands.reference.error_cases()[1:])
     return worst_of(filter(None, [first, *others]))
 
@@ -127,7 +129,7 @@ def _change_every_input(tuned: BoundKernel) -> None:
 
 
 def _change_each_input(bound: BoundKernel) -> None:
-    """A kernel may notice a change in one input and not in another, or notice all but a swap."""
+    """Change one element of each input in turn, and then swap two, which keeps any checksum."""
     reference = bound.operands.reference
     names, case = reference.free_inputs(), reference.sharpest_case()
     _run_changes(bound, (Change(case, (name,), swap) for name in names for swap in (False, True)))
@@ -140,7 +142,7 @@ def _run_changes(bound: BoundKernel, changes: Iterable[Change]) -> None:
 
 
 def _draw_more_values(tuned: BoundKernel, cases: Sequence[Case], probes: Sequence[Probe]) -> None:
-    """A kernel that claims only small sizes has met few values so far."""
+    """Run further draws if the kernel claims only small sizes, and so has met few values."""
     problems = [tuned.operands.problem, *(probe.problem for probe in probes)]
     values = sum(math.prod(each.shape) for problem in problems for each in problem.inputs())
     for draw in range(1, min(_ENOUGH_VALUES // max(1, values), _MOST_DRAWS)):

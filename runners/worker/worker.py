@@ -40,6 +40,8 @@ _QUICK_BYTES = 2**20  # operands so small that further runs cost a screen next t
 
 @dataclass(frozen=True)
 class Screened:
+    """What the cheap checks found out about a config."""
+
     errors: Errors | None
     registers: int | None
     shared_bytes: int | None
@@ -68,7 +70,7 @@ class Worker:
         np.seterr(all="ignore")  # wrong kernels give NaNs and overflows, and the checks say so
 
     def ceilings(self, again: bool = False) -> Ceilings:
-        """The device's ceilings, measured if they are not stored yet or `again` is set."""
+        """Return the device's ceilings, measured if they are not stored yet or `again` is set."""
         begin_step(Step(deadline_s=60))
         try:
             return ceilings_of(self._backend, self._local, again)
