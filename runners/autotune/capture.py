@@ -4,6 +4,7 @@
 """
 
 import ast
+import enum
 import hashlib
 import inspect
 import json
@@ -49,6 +50,12 @@ class Capture:
         """Return a value as JSON. `placeholder` may stand in for any part of it. Raises CannotIsolate."""
         if (written := placeholder(value)) is not None:
             return written
+        if isinstance(value, enum.Enum):
+            return {"member": value.name, "of": self.write(type(value))}
+        if isinstance(value, enum.EnumType):
+            members = {name: self.write(each.value) for name, each in value.__members__.items()}
+            base = next((each.__name__ for each in (int, str) if issubclass(value, each)), None)
+            return {"enum": value.__name__, "base": base, "values": members}
         if value is None or isinstance(value, str) or type(value) in (bool, int, float):
             return value
         if isinstance(value, tuple) and hasattr(value, "_fields"):

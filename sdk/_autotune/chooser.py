@@ -6,7 +6,7 @@ import json
 import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
@@ -34,7 +34,6 @@ from tilewright.runners.faults import RunnerError
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.idle import kept
 
-_FAULTS = ("wrong", "crashed", "timeout")
 _FAILURES_SHOWN, _LONGEST = 10, 600
 
 
@@ -158,7 +157,14 @@ class Chooser:
             tuned = CallTuner(client, resolved, kernel, pruned, self._options).run(folder, preload)
             client.end()
             job_id = store.finish(tuned.trials, tuned.outcome)
+        if all(trial.status == "compile_error" for trial in tuned.latest.values()) and self._compiles(call, pruned):
+            raise CannotIsolate(f"it compiles here, and in another process does not:{_listed(tuned.latest, 1)}")
         return self._report(problem, tuned, job_id, time.monotonic() - began_s)
+
+    def _compiles(self, call: _Call, configs: Iterable[Any]) -> bool:
+        """Return whether Triton compiles the first config in this process. If not, it raises its own error."""
+        first = next(iter(configs))
+        return not first.pre_hook and self._load(call, first)
 
     def _preloader(self, stack: ExitStack, call: _Call) -> Callable[[Any], object]:
         """Return a function that loads a config in the background, if this is the kernel's first.
@@ -185,7 +191,7 @@ class Chooser:
         winner = next(config for config, trial in tuned.latest.items() if trial is tuned.trials[outcome.winner])
         tuner.bench_time = elapsed_s
         tuner.configs_timings = {config: _timings_ms(trial) for config, trial in tuned.latest.items()}
-        faulty = {config: trial for config, trial in failed.items() if trial.status in _FAULTS}
+        faulty = {config: trial for config, trial in failed.items() if not _expected(trial)}
         if faulty or tuned.doubt:
             weaker = (
                 "" if self._options.reference else " With no reference=, configs are only compared with each other."
@@ -216,12 +222,18 @@ def _config_with(values: Config, configs: Mapping[Any, Config]) -> Any:
     return next((config for config, own in configs.items() if own == values), None)
 
 
-def _listed(failed: Mapping[Any, Trial]) -> str:
+def _expected(trial: Trial) -> bool:
+    """Return whether Triton too passes over such a failure: a `static_assert`, or too much for the device."""
+    asserted = trial.status == "compile_error" and trial.failure and "static_assert" in trial.failure.message
+    return bool(asserted) or (trial.status == "launch_error")
+
+
+def _listed(failed: Mapping[Any, Trial], most: int = _FAILURES_SHOWN) -> str:
     lines = [
         f"{config}: {each.status}: {each.failure.message[:_LONGEST]}" for config, each in failed.items() if each.failure
     ]
-    more = [f"and {len(lines) - _FAILURES_SHOWN} more"] * (len(lines) > _FAILURES_SHOWN)
-    return "".join("\n  " + line.replace("\n", "\n    ") for line in (*lines[:_FAILURES_SHOWN], *more))
+    more = [f"and {len(lines) - most} more"] * (len(lines) > most)
+    return "".join("\n  " + line.replace("\n", "\n    ") for line in (*lines[:most], *more))
 
 
 def _timings_ms(trial: Trial) -> list[float]:

@@ -4,6 +4,7 @@ A source is either a Python file, which is run, or a JSON list of functions that
 """
 
 import ast
+import enum
 import importlib
 import json
 import linecache
@@ -31,6 +32,7 @@ class Functions:
 
     def __init__(self, source: Source) -> None:
         self.named: dict[str, Any] = {}
+        self._enums: dict[str, Any] = {}  # each is made once, or its members would not be equal
         if source.name.endswith(CAPTURED_SUFFIX):
             self._captured = json.loads(source.text)
             for name in self._captured:
@@ -57,6 +59,12 @@ class Functions:
                 return tl.constexpr(self.value(inner))
             case {"dtype": name}:
                 return tl.dtype(name)
+            case {"member": name, "of": kind}:
+                return self.value(kind)[name]
+            case {"enum": name, "base": base, "values": values}:
+                make: Any = {"int": enum.IntEnum, "str": enum.StrEnum}.get(base, enum.Enum)
+                members = {member: self.value(each) for member, each in values.items()}
+                return self._enums.setdefault(json.dumps(written), make(name, members))
             case {"function": name}:
                 return self._define(name)
             case {"import": module, "path": path}:

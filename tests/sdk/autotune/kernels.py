@@ -4,6 +4,8 @@ Loops are `while`s, which Triton's interpreter runs under any NumPy. They call n
 interpreted only if TRITON_INTERPRET was set before Triton was imported.
 """
 
+import enum
+
 import triton
 import triton.language as tl
 
@@ -45,6 +47,19 @@ def increment(x, shape, step, ROWS: tl.constexpr):
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
     places = x + rows * shape[1] + tl.arange(0, 8)[None, :]
     tl.store(places, tl.load(places, rows < shape[0]) + step, rows < shape[0])
+
+
+class Sign(enum.Enum):
+    PLUS, MINUS = 1, -1
+
+
+MINUS = tl.constexpr(Sign.MINUS)
+
+
+@triton.jit
+def signed(x, SIGN: tl.constexpr):
+    if SIGN == MINUS:
+        tl.store(x, -tl.load(x))
 
 
 @triton.jit

@@ -71,6 +71,7 @@ def test_a_captured_kernel_is_specialised_as_triton_does(driver, kernels):
     assert_built_as_triton_builds(driver, kernels.double, config, x=x.half(), y=x, n=2**32)
     config = triton.Config({"ROWS": 16})
     assert_built_as_triton_builds(driver, kernels.increment, config, x=x, shape=(3, 16), step=0.5)
+    assert_built_as_triton_builds(driver, kernels.signed, triton.Config({"SIGN": kernels.Sign.MINUS}), x=x)
 
 
 @pytest.mark.parametrize("capability", [80, 90])

@@ -259,3 +259,13 @@ def test_clusters_register_limits_and_descriptors_made_on_the_device(kernels, de
         kernel[lambda meta: (triton.cdiv(1000, meta["ROWS"]),)](x, y, 1000)
         assert torch.equal(y, x + 1)
     assert [times[0] < math.inf for times in kernel.configs_timings.values()] == [True] * 3
+
+
+@pytest.mark.gpu
+def test_a_config_that_does_not_compile_is_named_and_with_no_other_triton_says_why(kernels, device):
+    if device == "cpu":
+        pytest.skip("the interpreter compiles nothing")
+    with pytest.warns(UserWarning, match=r"1 of 2 configs(.|\n)*kernels\.py:\d+(.|\n)*power of 2"):
+        double(tilewright.autotune(configs(blocks=[1000, 1024]), ["n"])(kernels.double), device)
+    with pytest.raises(triton.CompilationError, match="power of 2"):
+        double(tilewright.autotune(configs(blocks=[1000, 1001]), ["n"])(kernels.double), device)
