@@ -1,6 +1,8 @@
 """Tests that take `device` run in Triton's interpreter, and again on a GPU."""
 
 import runpy
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -26,7 +28,17 @@ def kernels(device):
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("TILEWRIGHT_HOME", str(tmp_path))
+def shared_home(tmp_path_factory, monkeypatch):
+    """One database, whose writer takes seconds to start, and in which no earlier test's call can be found."""
+    folder = tmp_path_factory.getbasetemp() / "autotune"
+    monkeypatch.setenv("TILEWRIGHT_HOME", str(folder))
     monkeypatch.delenv("TILEWRIGHT_SERVER", raising=False)
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(folder / "tilewright.db")) as database, database:
+        database.execute("UPDATE jobs SET once = NULL, problem_key = ''")
+
+
+@pytest.fixture
+def home(shared_home, tmp_path, monkeypatch):
+    """A home folder with nothing in it."""
+    monkeypatch.setenv("TILEWRIGHT_HOME", str(tmp_path))
     return tmp_path

@@ -183,7 +183,7 @@ def test_ranks_that_start_together_tune_once_through_the_service(kernels, device
     assert len(caught) == 1
 
 
-def test_eight_processes_with_no_service_and_no_database_yet_tune_once(device):
+def test_eight_processes_with_no_service_and_no_database_yet_tune_once(device, home):
     command = [sys.executable, "-m", "tests.sdk.autotune.ranks"]
     done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True, timeout=200)
     tuned, configs = zip(*map(str.split, done.stdout.splitlines()), strict=True)
