@@ -85,7 +85,7 @@ class Recording:
         options = {"tokens": tokens, "seconds": seconds, "trials": trials, "device": device}
         flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
         with tempfile.TemporaryDirectory() as folder:
-            self.save(table := Path(folder, "recorded.csv"))
+            self.save(table := Path(folder, "recorded.json"))
             # In a process of its own, so that the service and the runner stay out of the model's.
             command = [sys.executable, "-P", "-m", "tilewright", "tune", "--workload", str(table), "--json", *flags]
             ended = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)

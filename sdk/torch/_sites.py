@@ -105,14 +105,15 @@ class Site(CallCounter):
         return decision.call and decision.call(tensors)
 
     def _decline(self, decision: Decision) -> Any:
-        self.count(decision)
+        if not active_recorder.get():  # under `record`, every call is PyTorch's
+            self.count(decision)
 
     def _observed_linear(self, *given: Any) -> Tensor:
         """Serve a call under autograd, autocast, a mode or a tracer."""
         if torch.compiler.is_exporting():
             return _operators.linear(given[0], given[1], given[2], self.force)
         if _intercepted(given):
-            self.count(_INTERCEPTED)
+            self._decline(_INTERCEPTED)
             return _linear(*given)
         with torch._C.DisableTorchFunction():
             training = _differentiating() and _any_requires_grad(*given)

@@ -45,7 +45,7 @@ def test_a_pack_serves_every_length_with_no_database_and_no_check(tuned, tmp_pat
     monkeypatch.setenv("TILEWRIGHT_PACK", str(tuned[1]))
     monkeypatch.setenv("TILEWRIGHT_HOME", str(tmp_path / "home"))
     ran = subprocess.run([sys.executable, "-c", SERVING], capture_output=True, text=True, check=True)
-    assert (ran.stdout, "no tuned config" in ran.stderr, (tmp_path / "home").exists()) == ("[]\n", False, False)
+    assert (ran.stdout, "no tuned config" in ran.stderr, list(tmp_path.glob("home/*.db"))) == ("[]\n", False, [])
 
 
 def rewritten(change):

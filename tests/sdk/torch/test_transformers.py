@@ -69,7 +69,6 @@ def test_what_is_recorded_is_what_the_optimized_model_asks_for(torch_device, cac
     expected = model.generate(prompt, **options)
     with record() as workload:
         optimize(model, force=True).generate(prompt, **options)
-    report(model, reset=True)
     assert torch.equal(model.generate(prompt, **options), expected)
     counters = (vars(each).get("_tilewright") for each in model.modules())
     asked = [each.plans.chooser.at(each.lengths) for site in counters if site for each in site.counts]
