@@ -28,6 +28,7 @@ _PAST_BYTES = 2**27
 _FLOPS_AN_ELEMENT = 32
 _BUDGETS = {"cpu": 2**16, "gpu": 2**21}
 _LARGE, _MOST_LARGE = 8, 32  # a probe of so many budgets is large, and there are at most so many of those
+_MOST_ARITHMETIC = 256  # budgets
 _LONG = 1024
 _TINY = 48
 _INTERPRETED_GROUPS = 8
@@ -86,7 +87,9 @@ class Prober:
         """Return the probes, smallest first, since most faults show at once."""
         problems = dict.fromkeys(self._problems())
         problems.pop(self._problem, None)
-        costs = {problem: _cost(problem) for problem in problems}
+        # Sizes that are tied to each other grow together, so that one long length can take minutes.
+        most_flops = max(4 * self._problem.flops, _MOST_ARITHMETIC * _FLOPS_AN_ELEMENT * self._budget)
+        costs = {problem: _cost(problem) for problem in problems if problem.flops <= most_flops}
         large = [problem for problem, cost in costs.items() if cost > _LARGE * self._budget]
         for problem in large[_MOST_LARGE:]:  # as for a kernel that claims large sizes only
             del costs[problem]

@@ -114,3 +114,9 @@ def test_the_seed_chooses_some_sizes():
 def test_each_size_is_1_beside_whole_tiles():
     shapes = [(each.m, each.n, each.k) for each in probed(gemm("", "PLAIN", ""))]
     assert {(1, 64, 64), (64, 1, 64), (64, 64, 1)} <= set(shapes)
+
+
+def test_a_kernel_for_square_matrices_gets_no_probe_that_dwarfs_the_others():
+    sides = {each.m for each in probed(gemm("", "PLAIN", "", {"where": ["m == n and n == k"]}))}
+    assert len(sides) > 50
+    assert 256 < max(sides) <= 2048
