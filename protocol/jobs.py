@@ -15,7 +15,8 @@ from tilewright.kernels.family import Family
 from tilewright.kernels.languages import user_family
 from tilewright.kernels.legality import serving_families
 from tilewright.kernels.user_signature import signatures_from
-from tilewright.kernels.user_spec import KernelSpec, Value
+from tilewright.kernels.user_spec import KernelSpec
+from tilewright.kernels.user_types import Value
 from tilewright.protocol.objectives import Objective, under_load
 from tilewright.protocol.results import (
     Baseline,

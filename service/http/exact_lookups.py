@@ -32,6 +32,8 @@ from tilewright.service.lookup.cache import PATH
 from tilewright.service.results import operations
 
 _MOST_IN_BATCH = 100
+# Of the event loop, in which a batch's replies go out and its clients' next requests come in to share the next batch.
+_GATHERING_ROUNDS = 4
 _QUESTION_FIELDS = frozenset(Question.model_fields)
 _ROUTE = SimpleNamespace(name="best_config")  # for the metrics
 
@@ -92,6 +94,8 @@ class ExactLookups:
             for (_, outcome), answer in zip(batch, answers, strict=True):
                 if not outcome.cancelled():
                     outcome.set_result(answer)
+            for _ in range(_GATHERING_ROUNDS):
+                await asyncio.sleep(0)
 
     def _read(self, queries: Sequence[bytes]) -> Sequence[EncodedAnswer | Exception | None]:
         try:

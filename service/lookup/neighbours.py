@@ -102,7 +102,7 @@ def read(reader: ResultReader, points: Sequence[ProblemPoint]) -> list[Neighbour
     for point in points:
         if point not in found:
             ranking = reader.results_of(point.key).ranking
-            found[point] = ranking and _neighbour(reader, point, ranking)
+            found[point] = _neighbour(reader, point, ranking) if ranking else None
             with _lock:
                 _neighbours[keys[point]] = found[point]
     return [neighbour for point in points if (neighbour := found[point])]

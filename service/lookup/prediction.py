@@ -44,7 +44,7 @@ def corrections(
         :_MOST_NEIGHBOURS
     ]
     known: list[Variant] = []
-    errors, weights = [], []
+    errors, weights = list[float](), list[float]()
     for neighbour in nearest:
         own = residuals(neighbour, device)
         known += own
