@@ -32,13 +32,15 @@ from tilewright.service.db.engine import Database
 
 from . import stock, traffic
 from .postgres import running_postgres
-from .processes import Program, Service, free_port, new_token
+from .processes import Program, Service, free_port, new_token, wait_for
 
 ROUNDS = 5
 RAMP_S = 45.0
 LOOKUPS_PER_S = 100
 # Beside the fleet, most lookups are for one model's shapes, and every fifth cannot be in the cache.
 HOT_PROBLEMS, NEW_EVERY = 50, 5
+# What is added to the query for each way of answering it. A question with an option is never preloaded.
+KINDS = {"cached": "", "preloaded": "", "from_database": "&cache=cold"}
 
 
 class Store:
@@ -50,17 +52,21 @@ class Store:
         random.Random(0).shuffle(self.queries)
         with closing(Database(url)) as database:
             stock.fill(database, len(self.queries))
-        self.url, self.file = url, folder / f"queries{trials}"
-        self.file.write_text("\n".join(self.queries))
+        self.url, self.files = url, {kind: folder / f"{kind}{trials}" for kind in KINDS}
+        for kind, suffix in KINDS.items():
+            self.files[kind].write_text("\n".join(query + suffix for query in self.queries))
         self.service = stack.enter_context(closing(Service(folder / f"service{trials}.log", url)))
         self.target = traffic.Target(self.service.port, new_token(url, "admin"))
         self.service.wait_until_up()
         asyncio.run(traffic.ask_all(self.target, self.queries))
+        wait_for(lambda: self.service.process.cpu_percent(3) < 2, "the service to preload its answers")
 
-    def wrk(self, connections: int, padding: int = 0, port: int | None = None) -> dict[str, float]:
+    def wrk(self, connections: int, kind: str, padding: int = 0, port: int | None = None) -> dict[str, float]:
         command = ["wrk", "-t1", f"-c{connections}", "-d1s", "-H", f"Authorization: Bearer {self.target.token}"]
         command += ["-s", str(Path(__file__).with_name("lookups.lua")), f"http://127.0.0.1:{port or self.target.port}"]
-        printed = subprocess.run([*command, "--", self.file, str(padding)], capture_output=True, check=True).stdout
+        printed = subprocess.run(
+            [*command, "--", self.files[kind], str(padding)], capture_output=True, check=True
+        ).stdout
         figures: dict[str, float] = json.loads(printed.splitlines()[-1])
         if figures["errors"]:
             raise RuntimeError(printed.decode())
@@ -73,18 +79,26 @@ class Store:
             api.submit_sweep(SweepRequest.model_validate({"name": name, "problems": problems}))
 
 
-def lookups(small: Store, large: Store, empty_port: int) -> dict[str, float]:
-    """Medians over rounds, and each ratio within its round."""
+def lookups(small: Store, large: Store, empty: Program, empty_port: int) -> dict[str, float]:
+    """Return medians over rounds. Each ratio is taken within its round; those of CPU time suit a busy machine."""
+
+    def rate_and_cpu_us(server: Program, kind: str, padding: int, port: int | None = None) -> tuple[float, float]:
+        before_s = sum(server.process.cpu_times()[:2])
+        counted = large.wrk(16, kind, padding, port)
+        return counted["per_s"], 1e6 * (sum(server.process.cpu_times()[:2]) - before_s) / counted["requests"]
+
     rounds = []
     for number in range(ROUNDS):
         print(f"lookups, round {number + 1} of {ROUNDS}", file=sys.stderr)
-        padding = 1 + 20 * number
-        figures = {"empty_per_s": large.wrk(16, port=empty_port)["per_s"], "per_s": large.wrk(16)["per_s"]}
-        figures["uncached_per_s"] = large.wrk(16, padding)["per_s"]
-        for name, how in (("", 0), ("uncached_", padding + 10)):
-            figures[f"{name}rate_over_empty"] = figures[f"{name}per_s"] / figures["empty_per_s"]
-            figures[f"{name}us"] = large.wrk(1, how)["median_us"]
-            figures[f"{name}time_over_small"] = figures[f"{name}us"] / small.wrk(1, how)["median_us"]
+        empty_per_s, empty_cpu_us = rate_and_cpu_us(empty, "cached", 0, empty_port)
+        figures = {"empty_per_s": empty_per_s}
+        for kind in KINDS:
+            first, second = (0, 0) if kind == "cached" else (1 + 20 * number, 11 + 20 * number)
+            per_s, cpu_us = rate_and_cpu_us(large.service, kind, first)
+            time_us, small_us = (store.wrk(1, kind, second)["median_us"] for store in (large, small))
+            own = {"per_s": per_s, "rate_over_empty": per_s / empty_per_s, "cpu_empty_over_own": empty_cpu_us / cpu_us}
+            own |= {"us": time_us, "time_over_small": time_us / small_us}
+            figures |= {f"{kind}_{name}": value for name, value in own.items()}
         rounds.append(figures)
     return {name: round(statistics.median(each[name] for each in rounds), 2) for name in rounds[0]}
 
@@ -146,13 +160,15 @@ def main() -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         postgres = None if options.sqlite else stack.enter_context(running_postgres())
-        stack.enter_context(closing(Program(folder / "empty.log", [f"{__package__}.empty", port := free_port()])))
+        empty = stack.enter_context(
+            closing(Program(folder / "empty.log", [f"{__package__}.empty", port := free_port()]))
+        )
         small, large = (
             Store(stack, folder, postgres.new_database() if postgres else f"sqlite:///{folder}/{size}.db", size)
             for size in (options.trials // 10, options.trials)
         )
         found: dict[str, Any] = {"cores": psutil.cpu_count(), "load_average_before": os.getloadavg()[0]}
-        found["lookups"] = lookups(small, large, port)
+        found["lookups"] = lookups(small, large, empty, port)
         if options.lookups_only:
             return print(json.dumps(found, indent=2))
         found["ingest"] = ingest(large)

@@ -15,6 +15,7 @@ end
 
 function done(summary, latency)
   local e = summary.errors
-  io.write(string.format('{"per_s": %f, "median_us": %d, "errors": %d}\n', summary.requests / summary.duration * 1e6,
-    latency:percentile(50), e.connect + e.read + e.write + e.status + e.timeout))
+  io.write(string.format('{"per_s": %f, "median_us": %d, "errors": %d, "requests": %d}\n',
+    summary.requests / summary.duration * 1e6, latency:percentile(50),
+    e.connect + e.read + e.write + e.status + e.timeout, summary.requests))
 end

@@ -66,7 +66,7 @@ def hosted(
     """Run the service on a thread, which leaves signals to the caller."""
     with listener, ThreadPoolExecutor(1, "service") as pool:
         access = Access(tuple(allowed_hosts), own_token=tokens.new_secret())
-        app = create_app(database_url or home_database(), lease_s, access, tune_after)
+        app = create_app(database_url or home_database(), lease_s, access, tune_after, preload=dashboard)
         exposed = allowed_hosts or not is_loopback(listener.getsockname()[0])
         if exposed and not app.state.context.database.read(tokens.any_in_force):
             raise InvalidInput(

@@ -45,11 +45,16 @@ _log = logging.getLogger(__name__)
 
 
 def create_app(
-    database_url: str, lease_s: float = LEASE_S, access: Access | None = None, tune_after: int | None = None
+    database_url: str,
+    lease_s: float = LEASE_S,
+    access: Access | None = None,
+    tune_after: int | None = None,
+    preload: bool = False,
 ) -> FastAPI:
     """Open and migrate the database, and return the application. Raises InvalidInput if the database cannot be used.
 
-    With `tune_after`, a problem that is borrowed badly is tuned once it has been looked up so many times.
+    With `tune_after`, a problem that is borrowed badly is tuned once it has been looked up so many times. `preload`
+    keeps the latest winners in memory, which pays in a service that runs for long.
     """
     context, access = Context(Database(database_url), lease_s, tune_after), access or Access()
     app = FastAPIOffline(  # serves the assets of /docs itself: GPU machines are often offline
@@ -62,6 +67,7 @@ def create_app(
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: route.name,
     )
+    app.state.preload = preload
     app.state.context, app.state.metrics = context, create_registry(context.database)
     for part in (runners, results, jobs, reviews, calls, tokens, upkeep):  # tried in order: the busiest first
         app.include_router(part.router, prefix="/api/v1", responses=documented(422, "default"))
@@ -71,7 +77,7 @@ def create_app(
     # A request meets these from the last to the first.
     app.add_middleware(KnownSignatures, database=context.database)
     app.add_middleware(BodyLimits)
-    app.add_middleware(ExactLookups, database=context.database)
+    app.add_middleware(ExactLookups, database=context.database, preloader=context.preloader)
     app.add_middleware(LookupCache, changes=context.database.changes)
     app.add_middleware(AuthMiddleware, database=context.database, access=access)
     app.add_middleware(CsrfMiddleware, allowed_hosts=access.allowed_hosts)
@@ -103,7 +109,8 @@ def end_long_polls(app: FastAPI) -> None:
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     context: Context = app.state.context
-    background = asyncio.gather(_expire_leases(context), context.dispatcher.run())
+    preloading = [context.preloader.run()] if app.state.preload else []
+    background = asyncio.gather(_expire_leases(context), context.dispatcher.run(), *preloading)
     yield
     background.cancel()
     with suppress(asyncio.CancelledError):

@@ -42,9 +42,8 @@ def answers(session: Session, problems: Sequence[AnyProblem], question: Question
     return found
 
 
-def exact_matches(session: Session, problems: Mapping[str, AnyProblem], question: Question) -> dict[str, Best]:
+def exact_matches(reader: ResultReader, problems: Mapping[str, AnyProblem]) -> dict[str, Best]:
     """Return the winners of those problems, given by their keys, that have one of their own."""
-    reader = ResultReader(session, question)
     reader.prefetch(problems)
     rankings = ((key, reader.results_of(key).ranking) for key in problems)
     return {key: _evidence(reader, each.winner, problems[key], each.ties) for key, each in rankings if each}

@@ -1,6 +1,7 @@
 """Finds the device model that a question means, and says which results its devices' changes have made stale."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -24,7 +25,7 @@ class CurrentDevice:
         self._uploads: dict[tuple[str, str], UploadRow | None] = {}
         self._verdicts: dict[tuple[int, str, str, str, bool], str | None] = {}
 
-    @property
+    @cached_property
     def version(self) -> str:
         """A key that changes whenever a result on these devices may have become stale."""
         return fingerprint(

@@ -15,8 +15,9 @@ from tilewright.service.error_replies import documented
 from tilewright.service.exchange import bundles
 from tilewright.service.fleet import runners
 from tilewright.service.http.context import CurrentCaller, Service
-from tilewright.service.http.exact_lookups import EncodedAnswer, problem_in
+from tilewright.service.http.exact_lookups import problem_in, reply_with
 from tilewright.service.lookup import resolver
+from tilewright.service.lookup.preload import EncodedAnswer
 from tilewright.service.queue import borrowed, retests
 from tilewright.service.results import operations
 
@@ -54,7 +55,7 @@ def best_config(service: Service, request: Request, question: Annotated[_BesideP
     if count := service.popular.counter(problem, question, best):
         request.state.on_cache_hit = count
         count()
-    return EncodedAnswer.of(problem.key, best).reply(request)
+    return reply_with(EncodedAnswer.of(problem.key, best), request)
 
 
 @router.post("/best")

@@ -1,12 +1,14 @@
 import asyncio
+import itertools
 import time
 
 import httpx
 
-from tests.service.harness import CPU, GEMM, final
+from tests.service.harness import CPU, GEMM, eventually, final, serving
 from tilewright.kernels.catalog import parse_problem
 from tilewright.protocol.lookups import Lookups
 from tilewright.service.http import exact_lookups
+from tilewright.service.lookup import preload
 
 
 def test_lookups_that_share_a_batch_each_get_their_own_answer(service, monkeypatch):
@@ -34,3 +36,35 @@ def test_lookups_that_share_a_batch_each_get_their_own_answer(service, monkeypat
         (alone,) = service.api.look_up(Lookups(problems=[problem], **question))
         assert reply.json() == alone.best.model_dump(mode="json")
         assert alone.best.config == {"X": 9 if "deterministic" in question else problem.m}
+
+
+def test_a_preloaded_answer_reads_no_database_and_follows_every_change(new_database, monkeypatch):
+    monkeypatch.setattr(preload, "PAUSE_S", 0.05)
+    batches, answer, spellings = [], exact_lookups._answer, itertools.count()
+    monkeypatch.setattr(exact_lookups, "_answer", lambda *args: batches.append(args) or answer(*args))
+    with serving(url := new_database(), preload=True) as service, serving(url) as other:
+
+        def served(device=""):
+            """The answer as it is at once, which is also what comes from memory later."""
+
+            def ask():
+                batches.clear()
+                return service.http.get(f"/api/v1/best?op=gemm&m=64&n=64&k=64{device}{'&' * next(spellings)}").json()
+
+            first = ask()
+            assert first == eventually(lambda: (reply := ask()) and not batches and reply)
+            return first["config"]["X"], first["stale"]
+
+        runner = service.runner()
+        runner.tune(final(1, 100))
+        assert served() == (1, False)
+        job = runner.tune(final(2, 50))
+        assert served() == served("&device=cpu") == (2, False)
+        other.api.delete_job(job.id)
+        assert served() == (1, False)
+        service.runner(CPU.model_copy(update={"name": "new/sycl:0"}), driver="2.0").claim()
+        assert served() == (1, False)
+        assert service.api.best(GEMM, device="new/sycl:0").stale
+        assert service.api.best(GEMM, device="new/sycl:0", cache="cold").stale
+        service.runner(driver="2.0").claim()
+        assert served() == (1, True)

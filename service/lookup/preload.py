@@ -1,0 +1,108 @@
+"""Keeps the answers for the latest tuned problems ready in memory, so that even a first lookup reads no database.
+
+It holds only answers to plain questions, which name at most a device. Each is dropped by the same rule as a cached one.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from dataclasses import dataclass
+from typing import Self
+
+from cachetools import LRUCache
+from sqlalchemy.orm import Session
+
+from tilewright.protocol.lookups import Best, Question
+from tilewright.service.db import invalidation
+from tilewright.service.db.engine import AWAY, Database
+from tilewright.service.errors import Refusal
+from tilewright.service.fleet import registry
+from tilewright.service.lookup import resolver
+from tilewright.service.lookup.index import TunedProblem
+from tilewright.service.lookup.reader import ResultReader
+
+MOST_PROBLEMS = 10_000  # shared among the device models
+PAUSE_S = 1.0
+_AT_ONCE = 50
+_REST_FACTOR = 3  # so that it takes at most a quarter of the process's time
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class EncodedAnswer:
+    body: bytes
+    topic: str  # whose change outdates it
+
+    @classmethod
+    def of(cls, problem_key: str, best: Best) -> Self:
+        topic = invalidation.of_problem(problem_key) if best.match == "exact" else invalidation.RESULTS
+        return cls(best.model_dump_json().encode(), topic)
+
+
+class Preloader:
+    """`get` and `run` belong to the event loop."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._changes = database, database.changes
+        # Selectors that mean devices of one `CurrentDevice.version` get the same answers.
+        self._versions: LRUCache[str | None, tuple[float, str]] = LRUCache(4096)
+        self._answers: dict[tuple[str, str], tuple[float, EncodedAnswer | None]] = {}
+
+    def get(self, selector: str | None, problem_key: str) -> EncodedAnswer | None:
+        """Return the exact answer for a problem on the devices that a selector means, if it is ready."""
+        resolved_at, version = self._versions.get(selector, (-math.inf, ""))
+        if self._changes.since(resolved_at, invalidation.LOOKUPS, invalidation.DEVICES):
+            return None
+        return self._answers[version, problem_key][1] if self._is_current((version, problem_key)) else None
+
+    def learn(self, selector: str | None, version: str, resolved_at: float) -> None:
+        """Note what a selector meant to a read of the database that began at `resolved_at`."""
+        self._versions[selector] = resolved_at, version
+
+    async def run(self) -> None:
+        began = -math.inf
+        while True:
+            try:
+                await asyncio.to_thread(self._database.read, self._changes.check)
+                if self._changes.since(began, invalidation.RESULTS, invalidation.LOOKUPS):
+                    moment = time.monotonic()
+                    await self._refresh()
+                    began = moment
+            except (*AWAY, Refusal):
+                pass  # requests meet the error too, and it is tried again
+            except Exception:
+                _log.exception("cannot preload answers; lookups read the database instead")
+                return
+            await asyncio.sleep(PAUSE_S)
+
+    def _is_current(self, key: tuple[str, str]) -> bool:
+        read_at, _ = self._answers.get(key, (-math.inf, None))
+        return not self._changes.since(read_at, invalidation.of_problem(key[1]), invalidation.LOOKUPS)
+
+    async def _refresh(self) -> None:
+        wanted = await asyncio.to_thread(self._database.read, _latest)
+        keys = {(version, each.key) for (_, version), problems in wanted.items() for each in problems}
+        self._answers = {key: self._answers[key] for key in keys & self._answers.keys()}
+        for (model, version), problems in wanted.items():
+            missing = [each for each in problems if not self._is_current((version, each.key))]
+            for start in range(0, len(missing), _AT_ONCE):
+                read_at, some = time.monotonic(), missing[start : start + _AT_ONCE]
+                found = await asyncio.to_thread(self._database.read, _encoded, model, some)
+                self._answers |= {key: (read_at, answer) for key, answer in found.items()}
+                await asyncio.sleep(_REST_FACTOR * (time.monotonic() - read_at))
+
+
+def _latest(session: Session) -> dict[tuple[str, str], list[TunedProblem]]:
+    """Return the latest tuned problems of each device model in the fleet, by the model and its version."""
+    models = {each.environment.device_model for each in registry.of(session).devices}
+    readers = {model: ResultReader(session, Question(device=model)) for model in models}
+    most = MOST_PROBLEMS // max(1, len(models))
+    return {(model, each.current.version): each.index.newest_first()[:most] for model, each in readers.items()}
+
+
+def _encoded(session: Session, model: str, tuned: list[TunedProblem]) -> dict[tuple[str, str], EncodedAnswer | None]:
+    reader = ResultReader(session, Question(device=model))
+    problems = {point.key: point.problem for point in reader.index.points(session, tuned)}
+    found, version = resolver.exact_matches(reader, problems), reader.current.version
+    return {(version, key): EncodedAnswer.of(key, found[key]) if key in found else None for key in problems}
