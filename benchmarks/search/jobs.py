@@ -47,7 +47,9 @@ class Direct:
 
     def __init__(self, worker: WorkerClient, request: JobRequest, hints: Sequence[Hint] = ()) -> None:
         self.trials: list[Trial] = []
-        outcome = Tuner(worker, request, request.families(request.problem, worker.device), self, hints=hints).run()
+        self.outcome = outcome = Tuner(
+            worker, request, request.families(request.problem, worker.device), self, hints=hints
+        ).run()
         assert outcome.winner is not None, outcome.reason
         self.winner = self.trials[outcome.winner]
 

@@ -1,0 +1,1 @@
+"""Users' own operations on a GPU: the examples beside PyTorch, tuning for energy, and a race with Kernel Tuner."""
