@@ -68,7 +68,7 @@ def wide(operands: Sequence[Operand], draws: Draws, reach: float = math.inf) -> 
     them in another order than the reference without an overflow of its own.
     """
     host = draws.host
-    np, shape = host.xp, (min(_PERIOD, max(math.prod(each.shape) for each in operands)),)
+    np, shape = host.xp, (min(_PERIOD, max((math.prod(each.shape) for each in operands), default=1)),)
     style, extreme, level = (host.uniform(shape).astype("float64") for _ in range(3))
     tables: list[Array] = []
     for index, operand in enumerate(operands):

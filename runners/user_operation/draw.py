@@ -20,12 +20,18 @@ from tilewright.runners.faults import Fault
 from tilewright.runners.user_operation.indices import IndexOutput
 from tilewright.runners.user_operation.perturbation import Perturbation, tilted
 from tilewright.runners.user_operation.results import Converted, Mismatch, outputs_of
-from tilewright.runners.user_operation.tolerance import LEAST_TERMS, ROUNDS, SLOPE_STEP, Precision, Tolerance
+from tilewright.runners.user_operation.tolerance import (
+    LEAST_TERMS,
+    ROUNDS,
+    SLOPE_STEP,
+    Precision,
+    Tolerance,
+    largest_sampled,
+)
 
 _TF32_ROUNDOFF = 2.0**-11
 # Roundoffs for each term of a sum. Errors do not cancel among nearly equal terms, nor where matrix units truncate.
 _DRIFT, _DRIFT_OF_EQUAL_TERMS, _DRIFT_OF_MATRIX_UNITS = 1 / 128, 1 / 6, 1 / 4
-_QUICK_ROUNDS = 4
 _PERTURBED_SLOWDOWN = 10
 _NEAR_OVERFLOW = 2.0**-10  # so near a type's largest number, a right result may round to infinity
 _TIE_STEPS = 4  # the most by which two perturbed values move against each other
@@ -137,18 +143,17 @@ class Draw:
         return bool(tolerance.refuses(indices, values, _HOPELESS_FACTOR).sum() >= least)
 
     def _widen(self) -> Iterator[bool]:
-        """Learn more about the tolerances, one stage at a time, the likeliest to help first."""
-        if self._floats and any(each.dtype not in INTEGERS for each in self._problem.outputs()):
-            for seed in range(ROUNDS, ROUNDS + _QUICK_ROUNDS):
-                self._add_slopes(seed, quick=True)
-                yield True
+        """Learn more about the tolerances, one stage at a time, the cheapest first."""
+        integers = [each.name for each in self._problem.outputs() if each.dtype in INTEGERS]
         self._count_terms()
-        # An integer is wrong or has jumped, so its ties come first. A float's jumps show only beyond its final bound.
-        if integers := [each.name for each in self._problem.outputs() if each.dtype in INTEGERS]:
-            self._break_ties(self._step, integers)
         yield True
+        if self._floats and len(integers) < len(self._tolerances) and not self._reference.rounds_inputs:
+            yield from self._plain_rounds()
+        if integers:  # an integer is wrong or has jumped, where a float's jumps show only beyond its final bound
+            self._break_ties(self._step, integers)
+            yield True
         for seed in range(ROUNDS):
-            smooth = self._add_slopes(seed, quick=False)
+            smooth = self._add_slopes(seed)
             yield True
             self._add_jumps(self._perturbed(-self._step, seed), smooth)  # so that every tie is broken both ways
             self._rounds += 1
@@ -160,15 +165,24 @@ class Draw:
     def _step(self) -> float:
         return max(each.step for each in self._tolerances.values())
 
-    def _add_slopes(self, seed: int, quick: bool) -> dict[str, Array]:
-        """Run one round, and return the smooth part of each change. A `quick` one perturbs only the inputs."""
+    def _plain_rounds(self) -> Iterator[bool]:
+        """Perturb only the inputs, which takes one ordinary run a round and settles most draws."""
+        scale = max(largest_sampled(self._arguments[name]) for name in self._floats)
+        for seed in range(ROUNDS, 2 * ROUNDS):
+            for name, near in self._attempt(self._copies(Perturbation(SLOPE_STEP, seed).of)).items():
+                self._tolerances[name].add_plain_slope(near, scale)
+            yield True
+        for each in self._tolerances.values():
+            each.start_series()
+
+    def _add_slopes(self, seed: int) -> dict[str, Array]:
+        """Run one round that perturbs the arithmetic too, and return the smooth part of each change."""
         step, smooth = self._step, {}
-        far = self._perturbed(step, seed, quick)
-        near = dict.fromkeys(far) if self._reference.rounds_inputs else self._perturbed(SLOPE_STEP, seed, quick)
+        far = self._perturbed(step, seed)
+        near = dict.fromkeys(far) if self._reference.rounds_inputs else self._perturbed(SLOPE_STEP, seed)
         for name in near.keys() & far.keys():
-            smooth[name] = 2 * step * self._tolerances[name].add_slope(near[name], far[name], step, keep=not quick)
-        if not quick:
-            self._add_jumps(far, smooth)
+            smooth[name] = 2 * step * self._tolerances[name].add_slope(near[name], far[name], step)
+        self._add_jumps(far, smooth)
         return smooth
 
     def _add_jumps(self, run: Mapping[str, Array], smooth: Mapping[str, Array]) -> None:
@@ -188,12 +202,13 @@ class Draw:
             run = self._attempt(self._copies(lambda values: reduce(lambda own, change: change(own), changes, values)))
             return {name: run[name] for name in names if name in run}
 
-        self._ties_broken, tilts = True, [partial(tilted, size=size) for size in (step, -step)]
+        tilts: list[Callable[[Array], Array]] = [partial(tilted, size=size) for size in (step, -step)]
+        self._ties_broken = True
         for tilt in tilts:
             self._add_jumps(outputs(tilt), {})
         if any((self._arguments[name] == 0).any() for name in self._floats):
             level = outputs(raised)
-            for change in (*tilts, Perturbation(step, ROUNDS).of, Perturbation(-step, ROUNDS).of):
+            for change in [*tilts, *(Perturbation(size, ROUNDS).of for size in (step, -step))]:
                 for name, values in outputs(raised, change).items():
                     exact = self._tolerances[name].exact
                     self._tolerances[name].add_jumps(np.where(level.get(name) == exact, values, exact))
@@ -226,15 +241,15 @@ class Draw:
             for name, value in arrays.items()
         }
 
-    def _perturbed(self, size: float, seed: int, inputs_only: bool = False) -> dict[str, Array]:
-        if not (self._plain_arrays or inputs_only):
+    def _perturbed(self, size: float, seed: int) -> dict[str, Array]:
+        if not self._plain_arrays:
             perturbation = Perturbation(size, seed)
             with perturbation.arithmetic() as wrap:
                 arguments = {name: wrap(value) for name, value in self._copies(perturbation.of).items()}
                 if run := self._attempt(arguments):
                     return run
         run = self._attempt(self._copies(Perturbation(size, seed).of))
-        self._plain_arrays |= bool(run) and not inputs_only  # this reference does not take a subclass of ndarray
+        self._plain_arrays |= bool(run)  # this reference does not take a subclass of ndarray
         return run
 
     def _attempt(self, arguments: Arguments) -> dict[str, Array]:

@@ -9,7 +9,6 @@ import signal
 import sys
 import tempfile
 import threading
-import time
 import traceback
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -28,9 +27,6 @@ _OWN_FOLDER = str(Path(__file__).parent)
 class UserFunction:
     """A function that takes, by name, whichever of the offered arguments its parameters name."""
 
-    rounds_inputs = False
-    last_call_s = 0.0
-
     def __init__(self, spec: Function, role: str, deadline_s: float, check: str = REFERENCE) -> None:
         """Load the function, which runs its file. `role` names it in messages, and `check` takes the blame."""
         self._title, self._check = f"{role} {spec.file}:{spec.name}", check
@@ -40,11 +36,9 @@ class UserFunction:
 
     def __call__(self, offered: Mapping[str, Any], where: str, deadline_s: float) -> Any:
         """Return its result. `where` tells the user on what it was called. Raises Fault."""
-        call, began_s = self.bound(offered), time.monotonic()
+        call = self.bound(offered)
         with self._guarded(where, deadline_s):
-            result = call()
-        self.last_call_s = time.monotonic() - began_s
-        return result
+            return call()
 
     def bound(self, offered: Mapping[str, Any]) -> Callable[[], Any]:
         """Return the call with its arguments in place, and with no deadline or handling of errors."""

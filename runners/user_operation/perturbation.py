@@ -5,7 +5,6 @@ has lost every digit. So the arrays that a perturbed run gets also perturb what 
 Monte Carlo arithmetic.
 """
 
-import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,14 +25,16 @@ _CONSTRUCTORS = ("arange", "linspace")
 
 
 class Perturbation:
-    """One run's relative errors: `size` times noise of variance 1. Equal seeds give the same noise at any size."""
+    """One run's relative errors: `size` times noise of variance near 1. Equal seeds give the same noise at any size."""
 
     def __init__(self, size: float, seed: int) -> None:
         self._size, self._generator = size, np.random.default_rng(seed)
 
     def of(self, values: Array) -> Array:
         """Return a perturbed copy of float64 values."""
-        factors = 1 + (self._generator.random(min(values.size, _PERIOD)) - 0.5) * (math.sqrt(12) * self._size)
+        noise = self._generator.random(min(values.size, _PERIOD)) - 0.5
+        # From 0.5 to 1.4 in size, so that one dominant term always shows in a slope.
+        factors = 1 + (1.8 * noise + np.copysign(0.5, noise)) * self._size
         flat, result = values.ravel(), np.empty(values.size)
         for start in range(0, flat.size, _PERIOD):
             part = flat[start : start + _PERIOD]

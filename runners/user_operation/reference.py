@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -31,6 +31,10 @@ class Functions:
 
 
 class UserReference(UserProblemReference):
+    """Draws inputs, with the user's `generate` if there is one, and makes a `Draw` of each set."""
+
+    rounds_inputs = False
+
     def __init__(self, problem: UserProblem, functions: Functions, tuned: bool, deadline_s: float) -> None:
         """`tuned` is false for a probe."""
         super().__init__(problem)
@@ -71,6 +75,14 @@ class UserReference(UserProblemReference):
         self._generated_names |= arrays.keys()
         return arrays
 
+    def __call__(self, arguments: Mapping[str, Any], where: str, deadline_s: float) -> Any:
+        """Call the user's reference for a draw, and note how long that takes."""
+        with self._functions.pace.timing(self.problem):
+            return self._functions.reference(arguments, where, deadline_s)
+
+    def blame(self, what: str) -> NoReturn:
+        self._functions.reference.blame(what)
+
     def affordable(self) -> bool:
         return self._functions.pace.allows(self.problem)
 
@@ -94,8 +106,7 @@ class UserReference(UserProblemReference):
         # Whole numbers that were generated as floats are labels or masks, which no rounding touches.
         exact = frozenset(name for name in self._generated_names if (arrays[name] % 1 == 0).all())
         where = self._where + f", with the inputs of the check {case.kind!r}" * (not random)
-        draw = Draw(problem, reference, self._numbers() | arrays, exact, random, where, self._deadline_s)
-        self._functions.pace.note(problem, reference.last_call_s)
+        draw = Draw(problem, self, self._numbers() | arrays, exact, random, where, self._deadline_s)
         expected = draw.expected(xp)
         if random and self._tuned and (empty := empty_outputs(expected)):
             reference.blame(

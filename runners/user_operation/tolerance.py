@@ -18,6 +18,8 @@ LEAST_TERMS = 16  # stands for the few roundings and the fast `exp` of even an e
 
 _UNDERFLOW = 2.0**46  # an intermediate that underflows may still be multiplied by a large input
 _BLOCK = 2**14  # elements, whose temporaries stay in the cache
+_CURVATURE = 4.0  # a wave, such as the sine of a large number, changes less over a long step than its slope says
+_STEEPEST = 4.0
 _JUMP_TERMS = 1024
 _LEAST_STEP = 2.0**-36  # in f64, where a kernel's own error is below `SLOPE_STEP`
 
@@ -42,7 +44,8 @@ class Tolerance:
     def __init__(self, exact: Array, dtype: str, precision: Precision) -> None:
         self.exact, self._dtype, self._precision = exact, dtype, precision
         self.terms = LEAST_TERMS
-        self._squared_slopes: Array | None = None  # summed over the rounds
+        self._squared_slopes: Array | None = None  # summed over the rounds of the present series
+        self._earlier_series: Array | None = None
         # Where a perturbed run jumped to another value: the extremes, and whether a third value was seen.
         self._lowest = self._highest = exact
         self._several: Array | None = None
@@ -84,31 +87,48 @@ class Tolerance:
     def _bound_at(self, where: Array | slice) -> Array:
         bound = self.least_bound(np, exact := self.exact.ravel()[where])
         if self._squared_slopes is not None:
-            bound += self._precision.error(self.terms) / math.sqrt(ROUNDS) * np.sqrt(self._squared_slopes[where])
+            squares = self._squared_slopes[where]
+            if self._earlier_series is not None:
+                squares = np.maximum(squares, self._earlier_series[where])
+            bound += self._precision.error(self.terms) / math.sqrt(ROUNDS) * np.sqrt(squares)
         bound[~np.isfinite(exact)] = 0.0
         return bound
 
-    def add_slope(self, near: Array | None, far: Array, step: float, keep: bool) -> Array:
-        """Take in two runs with the same noise, of sizes `SLOPE_STEP` and `step`, and return the slope to `keep`.
+    def add_plain_slope(self, near: Array, scale: float) -> None:
+        """Take in one run of the size `SLOPE_STEP`, given the size of the inputs.
+
+        So small a step crosses only an exact tie, and a jump there looks like a slope far above any value. Such slopes
+        are left to `add_slope`.
+        """
+        exact = self.exact.ravel()
+        limit = _STEEPEST * max(scale, largest_sampled(exact))
+        for block in _blocks(exact.size if self._dtype not in INTEGERS else 0):
+            self._add(block, np.abs(near.ravel()[block] - exact[block]) / SLOPE_STEP, limit)
+
+    def start_series(self) -> None:
+        """Start a second series of rounds. The larger of the two estimates counts."""
+        if self._squared_slopes is not None:
+            self._earlier_series, self._squared_slopes = self._squared_slopes, np.zeros(self.exact.size)
+
+    def add_slope(self, near: Array | None, far: Array, step: float) -> Array:
+        """Take in two runs with the same noise, of sizes `SLOPE_STEP` and `step`, and return the slope.
 
         A discontinuity lies between the exact run and `near`, or between `near` and `far`, but hardly in both. So the
         lesser of the two slopes is that of the smooth part. Without `near`, a jump counts as a slope.
         """
         if self._dtype in INTEGERS:
             return 0.0
+        slope = np.abs(far - (self.exact if near is None else near)) / step
+        if near is not None:
+            slope = np.fmin(_CURVATURE * slope, np.abs(near - self.exact) / SLOPE_STEP)
+        self._add(slice(None), flat := slope.ravel(), math.inf)
+        return flat.reshape(slope.shape)
+
+    def _add(self, block: slice, slope: Array, limit: float) -> None:
         if self._squared_slopes is None:
             self._squared_slopes = np.zeros(self.exact.size)
-        exact, kept = self.exact.ravel(), np.empty(self.exact.size * keep)
-        for block in _blocks(exact.size):
-            middle = exact[block] if near is None else near.ravel()[block]
-            slope = np.abs(far.ravel()[block] - middle) / step
-            if near is not None:
-                np.fmin(slope, np.abs(middle - exact[block]) / SLOPE_STEP, out=slope)
-            slope[~(slope < 1e150)] = 0.0
-            self._squared_slopes[block] += slope * slope
-            if keep:
-                kept[block] = slope
-        return kept.reshape(self.exact.shape) if keep else 0.0
+        slope[~(slope < min(limit, 1e150))] = 0.0
+        self._squared_slopes[block] += slope * slope
 
     def add_jumps(self, values: Array, smooth: Array = 0.0) -> None:
         """Take in the values of a perturbed run that lie further off than the bound and its `smooth` change."""
@@ -136,6 +156,12 @@ class Tolerance:
             own = bounds.storing(np, other, self._dtype) + self._precision.error(self.terms) * np.abs(other)
             accepted |= (other != exact) & (np.abs(got - other) <= bound + own)
         return ~accepted
+
+
+def largest_sampled(values: Array) -> float:
+    """Return the largest finite magnitude among a few thousand of the values."""
+    sample = np.abs(values.ravel()[:: values.size // 4093 + 1])
+    return float(sample[np.isfinite(sample)].max(initial=0.0))
 
 
 def _blocks(size: int) -> Iterator[slice]:

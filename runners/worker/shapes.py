@@ -46,6 +46,8 @@ class ShapePlanner:
         """Return the lengths that every kernel gets along an axis. A length of 1 has shapes of its own."""
         residues = axis.residues(modulus, self._covered[axis.name], self._random)
         middling = axis.middling(self._random, alone=len(self._axes) == 1) if len(self._axes) <= _FEW_AXES else []
+        if len(self._axes) == 1:  # a single size may still be both sides of a square
+            middling = [each for each in middling if self._cost(self._least | {axis.name: each}) <= 8 * self._budget]
         return [length for length in (*axis.short(), *middling, *residues) if length > 1]
 
     def _degenerate(self) -> Iterator[Shape]:

@@ -55,7 +55,7 @@ def test_a_reference_that_grows_slow_gets_no_longer_probes(tmp_path):
     signature = KernelSpec.read(write_shift(tmp_path)).operation.signature
     tuned = parse_problem(PROBLEM | {"signature": signature})
     pace = Pace(tuned)
-    pace.note(tuned, 0.01)
-    pace.note(slow := tuned.resized({"rows": 4000}), 1.5)
+    pace.note(tuned, 0.01, 0.01)
+    pace.note(slow := tuned.resized({"rows": 4000}), 1.5, 1.5)
     others = [slow, tuned.resized({"rows": 8000}), tuned.resized({"rows": 3000}), tuned.resized({"cols": 8000})]
     assert [pace.allows(each) for each in others] == [True, False, True, True]
