@@ -58,7 +58,7 @@ def _signature(op: str, fields: Mapping[str, Any]) -> object:
         return signature_for(fields, named)
     what = f"unknown operation {op[:60]!r}" if op else "op is missing"
     choices = [*OPERATIONS, *dict.fromkeys(each.name for each in known[:20])]
-    raise InvalidInput(f"{what}: choose one of {', '.join(choices)}" + ", or give its kernel file" * bool(op))
+    raise InvalidInput(f"{what}: choose one of {', '.join(choices)}" + ". Any other needs its kernel file" * bool(op))
 
 
 def built_in(op: str, backend: str) -> tuple[Family[Any], ...]:

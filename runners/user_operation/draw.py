@@ -206,6 +206,8 @@ class Draw:
         self._ties_broken = True
         for tilt in tilts:
             self._add_jumps(outputs(tilt), {})
+        for run in (self._perturbed(size, seed=None) for size in (step, -step)):
+            self._add_jumps({name: run[name] for name in names if name in run and run[name].dtype.kind != "f"}, {})
         if any((self._arguments[name] == 0).any() for name in self._floats):
             level = outputs(raised)
             for change in [*tilts, *(Perturbation(size, ROUNDS).of for size in (step, -step))]:
@@ -241,7 +243,7 @@ class Draw:
             for name, value in arrays.items()
         }
 
-    def _perturbed(self, size: float, seed: int) -> dict[str, Array]:
+    def _perturbed(self, size: float, seed: int | None) -> dict[str, Array]:
         if not self._plain_arrays:
             perturbation = Perturbation(size, seed)
             with perturbation.arithmetic() as wrap:

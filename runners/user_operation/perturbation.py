@@ -27,11 +27,14 @@ _CONSTRUCTORS = ("arange", "linspace")
 class Perturbation:
     """One run's relative errors: `size` times noise of variance near 1. Equal seeds give the same noise at any size."""
 
-    def __init__(self, size: float, seed: int) -> None:
-        self._size, self._generator = size, np.random.default_rng(seed)
+    def __init__(self, size: float, seed: int | None) -> None:
+        """With no seed, every error is `size` itself, as when rounding pushes many values across an edge one way."""
+        self._size, self._generator = size, None if seed is None else np.random.default_rng(seed)
 
     def of(self, values: Array) -> Array:
         """Return a perturbed copy of float64 values."""
+        if not self._generator:
+            return values * (1 + self._size)
         noise = self._generator.random(min(values.size, _PERIOD)) - 0.5
         # From 0.5 to 1.4 in size, so that one dominant term always shows in a slope.
         factors = 1 + (1.8 * noise + np.copysign(0.5, noise)) * self._size

@@ -20,6 +20,7 @@ _UNDERFLOW = 2.0**46  # an intermediate that underflows may still be multiplied 
 _BLOCK = 2**14  # elements, whose temporaries stay in the cache
 _CURVATURE = 4.0  # a wave, such as the sine of a large number, changes less over a long step than its slope says
 _STEEPEST = 4.0
+_STEEP_SHARE = 1 / 64  # of its value: an element with such a bound, and a jump too, is a wave's crest
 _JUMP_TERMS = 1024
 _LEAST_STEP = 2.0**-36  # in f64, where a kernel's own error is below `SLOPE_STEP`
 
@@ -147,11 +148,16 @@ class Tolerance:
     def refuses(self, indices: Array, got: Array, slack: float = 1.0) -> Array:
         """Return which of the values, found at these flat indices, are wrong by what is known so far."""
         exact, lowest, highest = (each.ravel()[indices] for each in (self.exact, self._lowest, self._highest))
-        between = (lowest <= got) & (got <= highest) & (self._several is not None and self._several.ravel()[indices])
+        several = np.False_ if self._several is None else self._several.ravel()[indices]
+        between = (lowest <= got) & (got <= highest) & several
         if self._dtype in INTEGERS:
             return ~(between | (got == exact) | (got == lowest) | (got == highest))
         bound = self._bound_at(indices) * slack
         accepted = between | (np.abs(got - exact) <= bound)
+        # Where rounding leaves no digit of a value, as of the sine of 1e8, a slope understates how far it may move.
+        by_slope = bound - slack * self.least_bound(np, exact)
+        lost = several | (by_slope > np.abs(exact) * np.where(highest > lowest, _STEEP_SHARE, 1 / _CURVATURE))
+        accepted |= lost & (np.abs(got - exact) < _CURVATURE * (bound + highest - lowest))
         for other in (lowest, highest):
             own = bounds.storing(np, other, self._dtype) + self._precision.error(self.terms) * np.abs(other)
             accepted |= (other != exact) & (np.abs(got - other) <= bound + own)

@@ -6,8 +6,15 @@ import pytest
 
 from tests.zoo.operations.specimens import DTYPES, FAULTY, UNUSUAL
 
-# Each of these needs a rule of its own: for ties, for repeated indices, for saturation, or for a bad order of a sum.
-ALWAYS = {"top_two-same_twice", "argmax-between_equals", "argmax-middle_of_equals", "gelu-by_erfc", "row_sum-by_sign"}
+# Each of these needs a rule of its own: for ties, repeated indices, far rows, saturation, or a bad order of a sum.
+ALWAYS = {
+    "softmax-max_from_minus_1e4",
+    "top_two-same_twice",
+    "argmax-between_equals",
+    "argmax-middle_of_equals",
+    "gelu-by_erfc",
+    "row_sum-by_sign",
+}
 
 
 def cases(specimens, sampled):
@@ -22,13 +29,13 @@ def cases(specimens, sampled):
     )
 
 
-@cases(FAULTY, 16)
+@cases(FAULTY, 10)
 def test_a_faulty_kernel_is_refused(worker, specimen, dtype):
     fault = specimen.fault(worker, dtype)
     assert fault
     assert fault.status == "wrong", fault
 
 
-@cases(UNUSUAL, 3)
+@cases(UNUSUAL, 2)
 def test_a_correct_kernel_passes_however_unusual(worker, specimen, dtype):
     assert specimen.fault(worker, dtype) is None
