@@ -40,31 +40,29 @@ class GuardedOperand:
         row_bytes = max(map(abs, operand.strides[-2:])) * size_of(operand.dtype)
         self._halo = round_up(min(max(_HALO_BYTES, _HALO_ROWS * row_bytes), _LARGEST_HALO_BYTES), ALIGNMENT)
         self._raw = backend.allocate(round_up(operand.span_bytes, 8) + 2 * self._halo)
-        self.data = self._inside(self._raw)
+        self._inside = slice(self._halo, self._halo + operand.span_bytes)
+        self.data = self._raw[self._inside]
         self._elements = view(self._xp, self.data, operand)
         self._patterns = _patterns(self._xp, self._elements.dtype)
-
-    def _inside(self, raw: Array) -> Array:
-        return raw[self._halo : self._halo + self.operand.span_bytes]
 
     def image(self, values: Array | None) -> Array:
         """Return a copy of the whole buffer with these values, or with NaNs for an output that has none."""
         image = self._xp.empty_like(self._raw)
         image.fill(FINITE if self.operand.output else NAN)
-        elements = view(self._xp, self._inside(image), self.operand)
+        elements = view(self._xp, image[self._inside], self.operand)
         elements[...] = self._patterns[NAN] if values is None else encode(self._xp, values, self.operand.dtype)
         return image
 
     def values_in(self, image: Array) -> Array:
-        return decode(view(self._xp, self._inside(image), self.operand), self.operand.dtype)
+        return decode(view(self._xp, image[self._inside], self.operand), self.operand.dtype)
 
     def load(self, image: Array) -> None:
         self._raw[...] = image
-        self._image, self._pristine = image, view(self._xp, self._inside(image), self.operand)
+        self._image, self._pristine = image, view(self._xp, image[self._inside], self.operand)
 
     def stored(self, image: Array, flat: int) -> Array:
         """Return a copy of one element of an image, in its storage type."""
-        return view(self._xp, self._inside(image), self.operand)[self._slices(flat)].copy()
+        return view(self._xp, image[self._inside], self.operand)[self._slices(flat)].copy()
 
     def put(self, flat: int, element: Array) -> None:
         """Write one element, both in the buffer and in the image that it is compared with."""
