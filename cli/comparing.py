@@ -26,10 +26,12 @@ def style_of(as_json: bool, markdown: bool) -> Style:
     return "json" if as_json else "markdown" if markdown else "table"
 
 
-def compare(before: str | None, after: str, tolerance: float, server: str | None, style: Style) -> int:
+def compare(
+    before: str | None, after: str, tolerance: float, server: str | None, style: Style, strict: bool = False
+) -> int:
     """Print the comparison of two sides, and return 1 if it finds a regression."""
     with connect(remote_server(server)) as api:
-        return _report(api.compare(before, after, tolerance), style)
+        return _report(api.compare(before, after, tolerance), style, strict)
 
 
 def retest(
@@ -40,6 +42,7 @@ def retest(
     tolerance: float,
     server: str | None,
     style: Style,
+    strict: bool = False,
 ) -> int:
     """Check and time stored winners again, compare them with their earlier results, and return the exit code."""
     local = None
@@ -60,14 +63,18 @@ def retest(
             return 1
         tuning.tune(api, sweep.job_ids, local, quiet=True)
         before = None if sweep_id is None else str(sweep_id)
-        return _report(api.compare(before, str(sweep.id), tolerance), style)
+        return _report(api.compare(before, str(sweep.id), tolerance), style, strict)
 
 
-def _report(comparison: Comparison, style: Style) -> int:
+def _report(comparison: Comparison, style: Style, strict: bool) -> int:
     title = f"From {comparison.before} to {comparison.after}"
     total = ", ".join(f"{count} {verdict}" for verdict, count in comparison.verdicts.items() if count) + "."
     if comparison.mean_ratio:
         total += f" Times changed by {_percent(comparison.mean_ratio)} in the geometric mean."
+    if not comparison.compared:
+        total += " Nothing was compared: no problem has a time on both sides."
+    if strict and not comparison.complete:
+        say(f"--strict: only {comparison.compared} of {len(comparison.changes)} problems have a time on both sides")
     if style == "json":
         print_json(comparison)
     elif style == "markdown":
@@ -82,18 +89,19 @@ def _report(comparison: Comparison, style: Style) -> int:
         for change in comparison.changes:
             rows.add_row(*map(plain, _cells(change)), style=_COLOURS.get(change.verdict))
         out.print(plain(title, "bold"), rows, total, sep="\n")
-    return int(comparison.regressed)
+    return int(comparison.regressed or (strict and not comparison.complete))
 
 
 def _cells(change: Change) -> tuple[str, ...]:
     scope = change.cache if change.objective == "time" else change.objective
+    noisy = next((each.noisy[0] for each in (change.before, change.after) if each and each.noisy), None)
     return (
         str(change.problem) + (f" ({scope})" if scope != "cold" else ""),
         *(_value(change.objective, each) if each else "–" for each in (change.before, change.after)),
         _percent(change.ratio) if change.ratio else "–",
         " to ".join(map(_percent, change.ratio_interval or ())),
         change.verdict,
-        change.note or "",
+        "; ".join(filter(None, (change.note, noisy and "noisy"))),
     )
 
 

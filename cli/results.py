@@ -160,15 +160,19 @@ def print_sweep(sweep: SweepSummary) -> None:
     numbers = ("job", "count", "time", "share")
     rows = table("job", "problem", "count", "winner", "time", "share", "speed-up", right=numbers)
     for line in sweep.lines:
-        result = [f"(none: {line.state})"]
+        result = [f"(none: {'its winner is barred' if line.barred else line.state})"]
         if line.kernel and line.median_us:
-            speedup = f"{figures.ratio(line.speedup)} {line.baseline or ''}"
+            speedup = f"{figures.ratio(line.speedup)} {line.baseline or ''}" + " (noisy)" * bool(line.noisy)
             result = [line.kernel, figures.duration(line.median_us), f"{line.share:.0%}", speedup]
         rows.add_row(*map(plain, (line.job_id, line.problem, f"{line.count:,}", *result)))
     out.print(rows)
     won = sum(line.kernel is not None for line in sweep.lines)
     out.print(plain(f"Sweep {sweep.id} ({sweep.name}): {won} of {len(sweep.lines)} problems have a winner."))
-    if sweep.compared_us and sweep.baseline_us and sweep.faster_of_both_us:
+    if len(sweep.by_model) > 1:
+        for model, own in sweep.by_model.items():
+            against = f", {figures.ratio(own.speedup)} against the vendor" if own.speedup else ""
+            out.print(plain(f"Weighted by count, its jobs on {model}: {figures.duration(own.total_us or 0)}{against}."))
+    elif sweep.compared_us and sweep.baseline_us and sweep.faster_of_both_us:
         scope = "" if sweep.compared == won else f", on the {sweep.compared} that have a baseline"
         ours, theirs, both = map(figures.duration, (sweep.compared_us, sweep.baseline_us, sweep.faster_of_both_us))
         speedups = [line.speedup for line in sweep.lines if line.speedup]

@@ -20,7 +20,7 @@ from tilewright.kernels.errors import REFERENCE_FAULT, InvalidInput, explain
 from tilewright.kernels.legality import objection
 from tilewright.kernels.length_ranges import LengthRange
 from tilewright.protocol.client import Api, ServiceError
-from tilewright.protocol.jobs import NO_LEGAL_CHOICE, Job, JobOptions, JobRequest, SweepRequest
+from tilewright.protocol.jobs import NO_LEGAL_CHOICE, Job, JobOptions, JobRequest, Layer, SweepRequest
 from tilewright.runners.process.process import Process
 from tilewright.service.workloads import Workload
 
@@ -55,7 +55,13 @@ def run(
             first = JobRequest(problem=_first_fit(problems, options, local.device), **dict(options))
             worker = stack.enter_context(started_worker(local, first, spare))
         api = stack.enter_context(connect(server))
-        jobs = tune(api, submit(api, problems, options, sweep_name, counts), local, quiet=as_json, worker=worker)
+        jobs = tune(
+            api,
+            submit(api, problems, options, sweep_name, counts, workload.layers),
+            local,
+            quiet=as_json,
+            worker=worker,
+        )
         if between := [api.submit(request).id for request in in_between(ranges, jobs, options)]:
             jobs += tune(api, between, local, quiet=as_json)
         if as_json:
@@ -77,14 +83,19 @@ def exit_code(jobs: Sequence[Job]) -> int:
 
 
 def submit(
-    api: Api, problems: list[AnyProblem], options: JobOptions, sweep_name: str | None, counts: list[int] | None = None
+    api: Api,
+    problems: list[AnyProblem],
+    options: JobOptions,
+    sweep_name: str | None,
+    counts: list[int] | None = None,
+    layers: list[list[Layer]] | None = None,
 ) -> list[int]:
     """Submit the problems, as a sweep if it has a name, and return their jobs' ids."""
     if sweep_name is None:
         return [api.submit(JobRequest(problem=problem, **dict(options))).id for problem in problems]
     try:
         return api.submit_sweep(
-            SweepRequest(name=label(sweep_name), problems=problems, counts=counts, **dict(options))
+            SweepRequest(name=label(sweep_name), problems=problems, counts=counts, layers=layers, **dict(options))
         ).job_ids
     except ValidationError as error:
         raise InvalidInput(explain(error.errors())) from None

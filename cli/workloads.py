@@ -10,6 +10,7 @@ from typing import IO
 
 from tilewright.cli.terminal import err, out, plain, print_json, say, table
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.number_lists import ambiguity
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.service import workloads
 from tilewright.service.workloads import Options, Workload
@@ -36,6 +37,8 @@ def options_from(
         raise InvalidInput(f"--column takes TITLE=FIELD or TITLE=ignore, not {wrong[0][:60]!r}")
     mapping = dict(each.rsplit("=", 1) for each in columns or ())
     counts = () if tokens is None else token_counts(tokens)
+    if doubt := ambiguity(tokens or ""):
+        say(f"--tokens is read as {len(counts)} counts, but {doubt}", "yellow")
     return Options(
         dtype, counts, context, batch, tensor_parallel, style, mapping, kernel.signatures() if kernel else ()
     )

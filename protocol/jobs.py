@@ -40,6 +40,7 @@ Strategy = Literal["guided", "exhaustive", "random"]
 DEFAULT_SECONDS = 20.0
 MAX_PROBLEMS = 5000
 MAX_CALLS = 10**15
+MAX_LAYERS = 1000  # for each problem
 NO_LEGAL_CHOICE = "none of the given configs"  # starts the reason of a job whose `configs` are all illegal
 
 
@@ -119,6 +120,14 @@ class JobRequest(JobOptions):
     problem: WrittenProblem
 
 
+class Layer(Request):
+    """The calls of one problem that a model's layers of one name make in one forward pass."""
+
+    name: Label = Field(description="Its path within a block, such as `mlp.down_proj`.")
+    tokens: int = Field(ge=0, lt=2**31, description="Of the pass.")
+    count: int = Field(ge=1, le=MAX_CALLS)
+
+
 class SweepRequest(JobOptions):
     """A named set of jobs with the same options."""
 
@@ -127,11 +136,15 @@ class SweepRequest(JobOptions):
     counts: list[Annotated[int, Field(ge=1, le=MAX_CALLS)]] | None = Field(
         None, max_length=MAX_PROBLEMS, description="How often the workload calls each problem; once by default."
     )
+    layers: list[Annotated[list[Layer], Field(max_length=MAX_LAYERS)]] | None = Field(
+        None, max_length=MAX_PROBLEMS, description="For a model: the layers that call each problem."
+    )
 
     @model_validator(mode="after")
     def _one_count_each(self) -> Self:
-        if self.counts is not None and len(self.counts) != len(self.problems):
-            raise ValueError(f"there are {len(self.counts)} counts for {len(self.problems)} problems")
+        for what, given in (("counts", self.counts), ("lists of layers", self.layers)):
+            if given is not None and len(given) != len(self.problems):
+                raise ValueError(f"there are {len(given)} {what} for {len(self.problems)} problems")
         return self
 
 
@@ -227,6 +240,8 @@ class Job(Message):
     cache: Cache
     objective: Objective = "time"
     check_only: bool = False
+    deterministic: bool = False
+    max_error: float | None = Field(None, description="The largest error that it allows a winner.")
     priority: int
     attempt: int
     created_at: datetime

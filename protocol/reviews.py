@@ -7,7 +7,7 @@ from pydantic import Field
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Label
 from tilewright.protocol.fleet import MAX_TRIALS_IN_REPORT, Sequence
-from tilewright.protocol.jobs import Budget, Cache, ImportedProblem, Request, State
+from tilewright.protocol.jobs import Budget, Cache, ImportedProblem, Layer, Request, State
 from tilewright.protocol.objectives import Objective
 from tilewright.protocol.results import ConfigValues, Energy, Interval, Message, Trial
 
@@ -28,21 +28,31 @@ class SweepLine(Message):
     baseline: str | None
     baseline_us: float | None
     speedup: float | None
-    share: float | None = Field(description="Its part of the sweep's `total_us`, 0 to 1.")
+    share: float | None = Field(description="Its part of its device model's `total_us`, 0 to 1.")
+    device_model: str | None = Field(None, description="Where it ran.")
+    barred: bool = Field(False, description="Whether some job has seen its winner fail. It then has no times.")
+    noisy: list[str] = Field([], description="Why its times deserve less trust.")
+    layers: list[Layer] = Field([], description="For a model: the layers that call it.")
 
 
-class SweepSummary(Message):
-    """A sweep's times, weighted by its counts. The fields after `total_us` cover only lines with a baseline."""
+class SweepTotals(Message):
+    """Times weighted by their counts. The fields after `total_us` cover only lines with a baseline."""
 
-    id: int
-    name: str
-    lines: list[SweepLine]
     total_us: float | None = Field(description="Of the lines that have a winner.")
     compared: int = Field(description="How many lines have both a winner and a baseline.")
     compared_us: float | None
     baseline_us: float | None
     speedup: float | None = Field(description="`baseline_us` over `compared_us`.")
     faster_of_both_us: float | None = Field(description="With the vendor library wherever that is faster.")
+
+
+class SweepSummary(SweepTotals):
+    """A sweep's winners and totals. Times of several device models are never added up: see `by_model` then."""
+
+    id: int
+    name: str
+    lines: list[SweepLine]
+    by_model: dict[str, SweepTotals] = Field({}, description="For each device model that has a winner.")
 
 
 class RetestRequest(Request):
@@ -63,6 +73,8 @@ class Reading(Message):
     energy: Energy | None = None
     baseline_us: float | None
     environment_id: int
+    device_model: str | None = None
+    noisy: list[str] = Field([], description="Why the time deserves less trust.")
 
 
 class Change(Message):
@@ -85,6 +97,17 @@ class Comparison(Message):
     verdicts: dict[Verdict, int]
     mean_ratio: float | None = Field(description="The geometric mean.")
     regressed: bool = Field(description="Whether any problem is `slower` or `failed`.")
+    unfinished: int = Field(0, description="The jobs of either side that are still queued or running.")
+
+    @property
+    def compared(self) -> int:
+        """The number of problems that were timed on both sides."""
+        return sum(change.ratio is not None for change in self.changes)
+
+    @property
+    def complete(self) -> bool:
+        """Whether there are problems, and every one was timed on both sides."""
+        return 0 < self.compared == len(self.changes) and not self.unfinished
 
 
 class ImportBatch(Request):

@@ -28,6 +28,7 @@ app.add_typer(export, name="export")
 
 Tolerance = Annotated[float, option("PERCENT", "A change within it counts as none.", min=0, max=1000)]
 Markdown = Annotated[bool, flag("--markdown", "Print Markdown, as for a CI job's summary.")]
+Strict = Annotated[bool, flag("--strict", "Exit 1 too unless every problem has a time on both sides, as a CI gate.")]
 Sweep = Annotated[int | None, option("ID", "This sweep alone.")]
 Output = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="By default standard output.")]
 
@@ -38,6 +39,7 @@ def retest(
     name: Annotated[str, Option("--name", metavar="NAME", help="Of the new sweep.")] = "retest",
     seconds: Annotated[float, option("S", "The budget for each winner.")] = 4.0,
     tolerance: Tolerance = 5.0,
+    strict: Strict = False,
     markdown: Markdown = False,
     device: Device = None,
     server: Server = None,
@@ -47,7 +49,7 @@ def retest(
     from tilewright.cli import comparing
 
     style = comparing.style_of(as_json, markdown)
-    raise typer.Exit(comparing.retest(sweep, name, seconds, device, tolerance / 100, server, style))
+    raise typer.Exit(comparing.retest(sweep, name, seconds, device, tolerance / 100, server, style, strict))
 
 
 @app.command()
@@ -60,6 +62,7 @@ def compare(
         ),
     ],
     tolerance: Tolerance = 5.0,
+    strict: Strict = False,
     markdown: Markdown = False,
     server: Server = None,
     as_json: Json = False,
@@ -70,7 +73,7 @@ def compare(
     if len(sides) > 2:
         raise InvalidInput(f"compare takes two sides, not {len(sides)}")
     before, style = sides[0] if len(sides) == 2 else None, comparing.style_of(as_json, markdown)
-    raise typer.Exit(comparing.compare(before, sides[-1], tolerance / 100, server, style))
+    raise typer.Exit(comparing.compare(before, sides[-1], tolerance / 100, server, style, strict))
 
 
 @app.command("import")

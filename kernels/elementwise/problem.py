@@ -15,6 +15,7 @@ from tilewright.kernels.elementwise import evaluation
 from tilewright.kernels.elementwise.formula import PRESETS, Formula, read
 from tilewright.kernels.elementwise.views import View, collapsed, format_shape
 from tilewright.kernels.masks import count_true
+from tilewright.kernels.number_lists import GROUPED, split_numbers
 from tilewright.kernels.problem import Operand, Problem, Size
 
 MAX_AXES = 8
@@ -23,9 +24,12 @@ _TRIED_ELEMENTS = 256
 
 
 def _parse_shape(shape: object) -> object:
-    """Read a shape from `4096x1024`, `4096,1024`, `(4096, 1024)` or one number."""
+    """Read a shape from `4096x1024`, `4,096 x 1,024`, `4096,1024`, `(4096, 1024)` or one number."""
     if isinstance(shape, str):
-        return re.split(r"\s*[xX×*,]\s*|\s+", shape.strip().strip("()[]").strip().removesuffix(","), maxsplit=64)
+        sides = re.split(r"\s*[xX×*]\s*", shape.strip().strip("()[]").strip().removesuffix(","), maxsplit=64)
+        if len(sides) > 1:
+            sides = [side.replace(",", "") if GROUPED.fullmatch(side) else side for side in sides]
+        return [number for side in sides for number in split_numbers(side)][:65]
     return [shape] if isinstance(shape, int | float) else shape
 
 

@@ -35,6 +35,7 @@ def _jobs() -> None:
     recreate: Literal["always", "auto"] = "always" if connection.dialect.name == "sqlite" else "auto"
     with op.batch_alter_table("jobs", recreate=recreate, table_kwargs=_NEVER_REUSE_IDS) as table:
         table.add_column(sa.Column("calls", sa.BigInteger(), nullable=False, server_default="1"))
+        table.add_column(sa.Column("layers", sa.JSON(), nullable=True))
         table.add_column(sa.Column("reinstates", sa.Boolean(), nullable=False, server_default=sa.false()))
         table.add_column(sa.Column("pruned_at", sa.DateTime(), nullable=True))
     op.create_index("ix_jobs_upload_id", "jobs", ["upload_id"])

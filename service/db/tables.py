@@ -221,6 +221,7 @@ class JobRow(Row):
     token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id"))  # that submitted it
     once: Mapped[str | None] = mapped_column(unique=True)  # names an import or a lookup's miss: neither makes two jobs
     calls: Mapped[int] = mapped_column(BigInteger, server_default="1")  # of its problem, in its sweep's workload
+    layers: Mapped[list[Json] | None] = mapped_column(JSON(none_as_null=True))  # of a model, that make those calls
     reinstates: Mapped[bool] = mapped_column(server_default=false())  # a barred config that passes is served again
 
     state: Mapped[str]
@@ -243,6 +244,9 @@ class JobRow(Row):
     @property
     def lapsed(self) -> bool:
         return self.lease_until is not None and self.lease_until < now()
+
+
+QUEUE_ORDER = (JobRow.rank, JobRow.id)
 
 
 class AttemptRow(Row):

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.dtypes import canonical
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.features import cuda_architecture
 from tilewright.kernels.plan import Argument, Build
@@ -27,12 +28,18 @@ _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b.*$", re.MULTILINE)
 _MOST_INCLUSIONS = 1000
 
 
-def dispatch_table(session: Session, question: Question, sweep_id: int | None) -> dict[str, Any]:
+def dispatch_table(
+    session: Session, question: Question, sweep_id: int | None, op: str | None = None, dtype: str | None = None
+) -> dict[str, Any]:
     """Return the table of exact winners. A stale source has no `call`, since it can no longer be built."""
     current = CurrentDevice(session, question.device)
     entries = []
     for answer in resolver.winners(session, question, sweep_id):
-        if best := answer.best:
+        if (
+            (best := answer.best)
+            and op in (None, answer.problem.op)
+            and canonical(dtype) in (None, answer.problem.dtype)
+        ):
             built = _built(session, current, answer.problem, best)
             fields = {"key": answer.problem.key, "problem": answer.problem.model_dump(mode="json")}
             entries.append(fields | best.model_dump(mode="json", include=_EVIDENCE) | {"call": built and built[1]})

@@ -69,6 +69,7 @@ def create_app(
     )
     app.state.preload = preload
     app.state.context, app.state.metrics = context, create_registry(context.database)
+    app.state.access = access
     for part in (runners, results, jobs, reviews, calls, tokens, upkeep):  # tried in order: the busiest first
         app.include_router(part.router, prefix="/api/v1", responses=documented(422, "default"))
     app.include_router(health.router, responses=documented("default"))

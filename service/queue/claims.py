@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from tilewright.protocol.fleet import Claim, Lease
 from tilewright.service.auth import tokens
 from tilewright.service.db.engine import Database
-from tilewright.service.db.tables import QUEUED, RUNNING, AttemptRow, DeviceRow, JobRow, TokenRow, now
+from tilewright.service.db.tables import QUEUE_ORDER, QUEUED, RUNNING, AttemptRow, DeviceRow, JobRow, TokenRow, now
 from tilewright.service.fleet import runners
 from tilewright.service.fleet.runners import Registration
 from tilewright.service.queue import hints, leases
@@ -26,7 +26,6 @@ from tilewright.service.results import trials
 SHORTLIST = 4
 _PAGE = 1000
 _UNFIT_TTL_S = 600
-_QUEUE_ORDER = (JobRow.rank, JobRow.id)
 _SELECTORS = select(JobRow.selector).where(QUEUED).distinct()
 _HELD = select(JobRow).where(RUNNING, JobRow.device_id == bindparam("device"))
 # The lock leaves the key free, for rows that refer to the device.
@@ -106,14 +105,14 @@ class Poll:
     def _addressed(self, session: Session) -> Iterator[JobRow]:
         """Yield the queued jobs meant for this runner, in order. A long queue is read only as far as needed."""
         mine = [each for each in session.scalars(_SELECTORS) if each is not None and self._means_me(each)]
-        queue = select(*_QUEUE_ORDER).where(QUEUED, JobRow.selector.is_(None) | JobRow.selector.in_(mine))
+        queue = select(*QUEUE_ORDER).where(QUEUED, JobRow.selector.is_(None) | JobRow.selector.in_(mine))
         if self._claim.job_ids is not None:
             queue = queue.where(JobRow.id.in_(self._claim.job_ids))
         rest, size = queue, SHORTLIST
-        while page := session.execute(rest.order_by(*_QUEUE_ORDER).limit(size)).all():
+        while page := session.execute(rest.order_by(*QUEUE_ORDER).limit(size)).all():
             if untried := [each.id for each in page if each.id not in self._unfit]:
-                yield from session.scalars(select(JobRow).where(JobRow.id.in_(untried)).order_by(*_QUEUE_ORDER)).all()
-            rest, size = queue.where(tuple_(*_QUEUE_ORDER) > tuple(page[-1])), _PAGE
+                yield from session.scalars(select(JobRow).where(JobRow.id.in_(untried)).order_by(*QUEUE_ORDER)).all()
+            rest, size = queue.where(tuple_(*QUEUE_ORDER) > tuple(page[-1])), _PAGE
 
     def _servable(self, session: Session, unservable: dict[int, str]) -> Iterator[int]:
         """Yield the jobs that this runner can serve. The others wait for another, unless they go into `unservable`."""
@@ -162,7 +161,7 @@ def _take(session: Session, registration: Registration, shortlist: list[int], le
             return _lease(session, held, attempt, lease_s)
         leases.expire(session, held.id)
         return None
-    first = select(JobRow.id).where(QUEUED, JobRow.id.in_(shortlist)).order_by(*_QUEUE_ORDER).limit(1)
+    first = select(JobRow.id).where(QUEUED, JobRow.id.in_(shortlist)).order_by(*QUEUE_ORDER).limit(1)
     taken = (
         update(JobRow)
         .where(JobRow.id == first.with_for_update(skip_locked=True).scalar_subquery())

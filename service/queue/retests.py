@@ -18,19 +18,20 @@ from tilewright.service.lookup.reader import ResultReader
 from tilewright.service.queue import submission
 from tilewright.service.queue.idempotency import IdempotencyKey
 from tilewright.service.queue.routing import request_of
+from tilewright.service.queue.submission import Usage
 from tilewright.service.results import operations, stored, summaries
 from tilewright.service.results.staleness import CurrentDevice
 from tilewright.service.results.stored import Result
 
 
 def retest(database: Database, request: RetestRequest, caller: Caller, key: IdempotencyKey | None = None) -> Sweep:
-    requests, counts = database.read(_retests, request)
+    requests, usage = database.read(_retests, request)
     if not requests:
         raise NotFound("there is no stored winner to retest")
     if len(requests) > MAX_PROBLEMS:
         raise InvalidInput(f"there are {len(requests):,} winners, and a sweep holds {MAX_PROBLEMS:,}: name a sweep")
     return submission.submit_together(
-        database, request.name, [(each, [each.problem]) for each in requests], counts, caller, key
+        database, request.name, [(each, [each.problem]) for each in requests], usage, caller, key
     )
 
 
@@ -55,23 +56,23 @@ def _recheck(session: Session, job_id: int) -> JobRequest:
     return request_of(job).model_copy(update=again)
 
 
-def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest], list[int]]:
+def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest], list[Usage]]:
     current = CurrentDevice(session, request.device)
-    winners: list[tuple[AnyProblem, Result | None, int]] = []
+    winners: list[tuple[AnyProblem, Result | None, Usage]] = []
     if request.sweep_id is None:
         scopes = [{"cache": cache} for cache in get_args(Cache)] + [{"objective": "energy"}, {"objective": "edp"}]
         for reader in (ResultReader(session, Question(device=request.device, **scope)) for scope in scopes):
-            winners += [(point.problem, reader.results_of(point.key).served, 1) for point in reader.tuned()]
+            winners += [(point.problem, reader.results_of(point.key).served, Usage()) for point in reader.tuned()]
     else:
         for job, count in summaries.counted_jobs(session, request.sweep_id):
             result = stored.winner_of(session, job.id)
-            winners.append((parse_problem(job.problem), result, count))
-    requests, counts = [], []
-    for problem, result, count in winners:
+            winners.append((parse_problem(job.problem), result, Usage(count, job.layers)))
+    requests, usage = [], []
+    for problem, result, use in winners:
         upload = current.upload(result) if result and result.uploaded else None
         kernel = operations.current_kernel(session, upload, problem) if upload else None
         if result and (kernel or not upload):  # a kernel that has moved on to another signature cannot run the problem
-            counts.append(count)
+            usage.append(use)
             requests.append(
                 JobRequest(
                     problem=problem,
@@ -83,7 +84,7 @@ def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest]
                     configs=[Choice(kernel=result.kernel, config=result.summary["config"])],
                 )
             )
-    return requests, counts
+    return requests, usage
 
 
 def queue_misses(

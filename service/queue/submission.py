@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from typing import NamedTuple
 
 from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session
@@ -28,6 +29,13 @@ MAX_QUEUED_JOBS = 50_000  # for each token
 
 _STORED_OPTIONS = set(JobOptions.model_fields) - {"kernel"}
 _Group = tuple[JobOptions, Sequence[AnyProblem]]
+
+
+class Usage(NamedTuple):
+    """How often a workload calls one problem and, for a model, from which layers."""
+
+    calls: int = 1
+    layers: list[Json] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,21 +66,24 @@ def submit_once(database: Database, request: JobRequest, once: str, caller: Call
 
 
 def submit_sweep(database: Database, request: SweepRequest, caller: Caller, key: IdempotencyKey | None = None) -> Sweep:
-    return submit_together(database, request.name, [(request, request.problems)], request.counts, caller, key)
+    counts = request.counts or [1] * len(request.problems)
+    layers = request.model_dump(include={"layers"})["layers"] or [None] * len(counts)
+    usage = list(map(Usage, counts, layers))
+    return submit_together(database, request.name, [(request, request.problems)], usage, caller, key)
 
 
 def submit_together(
     database: Database,
     name: str,
     groups: Sequence[_Group],
-    counts: list[int] | None,
+    usage: Sequence[Usage],
     caller: Caller,
     key: IdempotencyKey | None = None,
 ) -> Sweep:
     """Queue a sweep whose jobs may differ in their options."""
     if not (sweep_id := database.read(made_before, key)):
         admitted = _admit(database, groups, caller)
-        sweep_id = database.write(make_once, key, lambda session: _queue_sweep(session, name, admitted, counts, caller))
+        sweep_id = database.write(make_once, key, lambda session: _queue_sweep(session, name, admitted, usage, caller))
     return database.read(views.sweep, sweep_id)
 
 
@@ -126,21 +137,19 @@ def _queue_once(session: Session, admitted: _Admitted, once: str, caller: Caller
 
 
 def _queue_sweep(
-    session: Session, name: str, admitted: Sequence[_Admitted], counts: list[int] | None, caller: Caller
+    session: Session, name: str, admitted: Sequence[_Admitted], usage: Sequence[Usage], caller: Caller
 ) -> int:
     sweep = insert(SweepRow).values(name=name, created_at=now())
     sweep_id = session.scalars(sweep.returning(SweepRow.id)).one()
-    _queue(session, admitted, caller, counts, sweep_id=sweep_id)
+    _queue(session, admitted, caller, usage, sweep_id=sweep_id)
     return sweep_id
 
 
 def _queue(
-    session: Session, admitted: Sequence[_Admitted], caller: Caller, counts: list[int] | None = None, **columns: object
+    session: Session, admitted: Sequence[_Admitted], caller: Caller, usage: Sequence[Usage] = (), **columns: object
 ) -> Sequence[int]:
-    calls = counts or repeat(1)
-    rows = [
-        row | columns | {"calls": count} for row, count in zip(_rows(session, admitted, caller), calls, strict=False)
-    ]
+    uses = usage or repeat(Usage())
+    rows = [row | columns | use._asdict() for row, use in zip(_rows(session, admitted, caller), uses, strict=False)]
     return session.scalars(insert(JobRow).returning(JobRow.id, sort_by_parameter_order=True), rows).all()
 
 

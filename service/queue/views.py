@@ -1,17 +1,17 @@
 """Turns stored jobs, sweeps and trials into the messages that clients read."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, get_args
 
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from tilewright.protocol.fleet import QueueDepth
-from tilewright.protocol.jobs import Job, Page, State, Sweep
+from tilewright.protocol.jobs import Demands, Job, Page, State, Sweep
 from tilewright.protocol.results import Status, StoredTrial
 from tilewright.service.db.rows import find
-from tilewright.service.db.tables import MAX_ID, FaultRow, JobRow, ResultRow, SweepRow, TrialRow
+from tilewright.service.db.tables import MAX_ID, QUEUE_ORDER, QUEUED, FaultRow, JobRow, SweepRow, TrialRow
 from tilewright.service.fleet import runners
 from tilewright.service.queue.routing import JobRequirements, waiting_reason
 from tilewright.service.results import faults, trials
@@ -39,16 +39,21 @@ def jobs(
     return Page(items=_jobs(session, rows), next_cursor=next_cursor)
 
 
+def jobs_by_id(session: Session, job_ids: Collection[int]) -> dict[int, Job]:
+    rows = session.scalars(select(JobRow).where(JobRow.id.in_(job_ids))).all()
+    return {each.id: each for each in _jobs(session, rows)}
+
+
+def queued_jobs(session: Session, limit: int, skip: int = 0, sweep_id: int | None = None) -> list[Job]:
+    """Return queued jobs in the order in which runners are offered them."""
+    query = select(JobRow).where(QUEUED).order_by(*QUEUE_ORDER).offset(skip).limit(limit)
+    return _jobs(session, session.scalars(query if sweep_id is None else query.filter_by(sweep_id=sweep_id)).all())
+
+
 def _jobs(session: Session, rows: Sequence[JobRow]) -> list[Job]:
     members = runners.members(session) if any(row.state == "queued" for row in rows) else []
-    barred = _barred_winners(session, [row.id for row in rows if row.best])
+    barred = faults.of_winners(session, [row.id for row in rows if row.best])
     return [_job(row, members, barred.get(row.id)) for row in rows]
-
-
-def _barred_winners(session: Session, job_ids: Sequence[int]) -> dict[int, FaultRow]:
-    found = select(ResultRow.job_id, FaultRow).join_from(ResultRow, FaultRow, faults.OF_RESULT)
-    found = found.where(ResultRow.won, ResultRow.job_id.in_(job_ids)).order_by(FaultRow.found_at.desc())
-    return dict(session.execute(found).all()) if job_ids else {}
 
 
 def _job(row: JobRow, members: Sequence[runners.FleetDevice], fault: FaultRow | None) -> Job:
@@ -69,6 +74,7 @@ def _job(row: JobRow, members: Sequence[runners.FleetDevice], fault: FaultRow | 
             **{name: row.options[name] for name in ("budget", "cache", "check_only", "priority")},
             **(row.evidence or {"baselines": [], "conditions": None}),
             "objective": row.options.get("objective", "time"),
+            **{name: row.options[name] for name in Demands.model_fields if name in row.options},
             "reason": reason,
             "barred": fault is not None,
             "device": device,

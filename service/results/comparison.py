@@ -21,6 +21,7 @@ from tilewright.service.results.staleness import CurrentDevice
 from tilewright.service.results.stored import Result
 
 _REPEATS_READ = 2000
+_UNFINISHED = ("queued", "running")
 _Key = tuple[str, str, str]  # a problem's key, the cache and the objective
 
 
@@ -54,6 +55,7 @@ def compare(session: Session, before: str | None, after: str, tolerance: float =
         verdicts={verdict: counts[verdict] for verdict in get_args(Verdict)},
         mean_ratio=statistics.geometric_mean(ratios) if ratios else None,
         regressed=counts["slower"] + counts["failed"] > 0,
+        unfinished=len({job.id for side in (old, new) for job in side.without.values() if job.state in _UNFINISHED}),
     )
 
 
@@ -87,7 +89,9 @@ def _change(
 
 
 def _reading(result: Result) -> Reading:
-    return Reading(**result.summary, job_id=result.job_id, environment_id=result.environment_id)
+    return Reading(
+        **result.summary, job_id=result.job_id, environment_id=result.environment_id, device_model=result.device_model
+    )
 
 
 def _by(objective: str, reading: Reading) -> Reading:

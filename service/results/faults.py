@@ -43,6 +43,13 @@ def failed_anywhere(session: Session, device_model: str, candidates: Collection[
     return set(session.scalars(barred.where(FaultRow.candidate.in_(candidates)))) if candidates else set()
 
 
+def of_winners(session: Session, job_ids: Collection[int]) -> dict[int, FaultRow]:
+    """Return the first fault of each of these jobs' barred winners, by the job's id."""
+    found = select(ResultRow.job_id, FaultRow).join_from(ResultRow, FaultRow, OF_RESULT)
+    found = found.where(ResultRow.won, ResultRow.job_id.in_(job_ids)).order_by(FaultRow.found_at.desc())
+    return dict(session.execute(found).all()) if job_ids else {}
+
+
 def describe(fault: FaultRow, what: str) -> str:
     """Describe a fault, as in "job 7 saw this winner crash"."""
     return f"job {fault.job_id} saw {what} {_WORDS[fault.status]}"

@@ -48,6 +48,13 @@ def judge(before: Reading, after: Reading, spreads: Sequence[float], comparisons
     return Judgement(verdict, math.exp(change), (math.exp(change - margin), math.exp(min(change + margin, 700))))
 
 
+def against_vendor(ours_us: tuple[float, float], vendor_us: tuple[float, float]) -> Verdict:
+    """Judge two times from the same rounds by their intervals: `faster`, `slower`, or else `inconclusive`."""
+    if ours_us[1] * (1 + _LEAST_SPREAD) < vendor_us[0]:
+        return "faster"
+    return "slower" if vendor_us[1] * (1 + _LEAST_SPREAD) < ours_us[0] else "inconclusive"
+
+
 def _sampling_spread(reading: Reading) -> float:
     low_us, high_us = reading.interval_us
     return min(1.0, abs(high_us - low_us) / reading.median_us / (2 * _quantile(0.975)))

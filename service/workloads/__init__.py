@@ -8,7 +8,7 @@ import io
 import json
 import re
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import IO, Any
@@ -19,7 +19,7 @@ from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.dtypes import FORMATS, canonical
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.user_signature import known_signatures
-from tilewright.protocol.jobs import MAX_CALLS
+from tilewright.protocol.jobs import MAX_CALLS, MAX_LAYERS, Layer
 from tilewright.service.workloads import logs, models, profiler
 from tilewright.service.workloads.entry import Entry, Options
 from tilewright.service.workloads.tables import records, text
@@ -47,6 +47,7 @@ class Workload:
     entries: list[Counted]  # in the file's order, equal problems merged
     skipped: list[str]  # a line's number and what is wrong with it
     notes: list[str]  # what was assumed or ignored
+    layers: list[list[Layer]] | None = None  # for a model: those that call each entry's problem
 
     @property
     def problems(self) -> list[AnyProblem]:
@@ -84,7 +85,7 @@ def _read(file: IO[bytes], name: str, options: Options, most_bytes: int) -> Work
         raise InvalidInput(f"unknown dtype {options.dtype[:60]!r}: choose one of {', '.join(FORMATS)}")
     notes: list[str] = []
     try:
-        counts, skipped = _merged(_entries(_unpacked(file, most_bytes), options, notes), notes)
+        counts, skipped, layers = _merged(_entries(_unpacked(file, most_bytes), options, notes), notes)
     except InvalidInput as error:
         raise InvalidInput(f"{name}: {error}") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -93,22 +94,30 @@ def _read(file: IO[bytes], name: str, options: Options, most_bytes: int) -> Work
         raise InvalidInput("\n  ".join([f"{name} holds no valid problem", *skipped[:20], *notes[:20]]))
     if max(counts.values()) > MAX_CALLS:
         raise InvalidInput(f"{name}: a problem's count is above the limit of {MAX_CALLS:,}")
-    return Workload([Counted(*each) for each in counts.items()], skipped, list(dict.fromkeys(notes)))
+    named = (
+        [layers[problem] for problem in counts] if 0 < max(map(len, layers.values()), default=0) <= MAX_LAYERS else None
+    )
+    return Workload([Counted(*each) for each in counts.items()], skipped, list(dict.fromkeys(notes)), named)
 
 
-def _merged(entries: Iterable[Entry], notes: list[str]) -> tuple[Counter[AnyProblem], list[str]]:
+def _merged(
+    entries: Iterable[Entry], notes: list[str]
+) -> tuple[Counter[AnyProblem], list[str], dict[AnyProblem, list[Layer]]]:
     counts: Counter[AnyProblem] = Counter()
+    layers: dict[AnyProblem, list[Layer]] = defaultdict(list)
     skipped, faults = list[str](), 0
     for entry in entries:
         if entry.problem:
             counts[entry.problem] += entry.count
+            if entry.layers:
+                layers[entry.problem] += entry.layers
             if len(counts) > MAX_ENTRIES:
                 raise InvalidInput(f"it has more distinct problems than the limit of {MAX_ENTRIES:,}")
         elif (faults := faults + 1) <= MAX_ENTRIES:
             skipped.append(f"{entry.place}: {entry.fault}")
     if faults > MAX_ENTRIES:
         notes.append(f"{faults:,} lines are skipped, of which the first {MAX_ENTRIES:,} are listed")
-    return counts, skipped
+    return counts, skipped, layers
 
 
 def _unpacked(file: IO[bytes], most_bytes: int) -> IO[bytes]:

@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
+from tilewright.kernels.number_lists import split_numbers
 from tilewright.kernels.user_signature import Signature
+from tilewright.protocol.jobs import Layer
 
 Style = Literal["plain", "transformers", "serving"]
 
@@ -32,8 +34,8 @@ class Options:
 
 def token_counts(text: str) -> list[int]:
     """Return the numbers of a text such as `1,16,2048`. Raises InvalidInput for any other text."""
-    words = text.replace(",", " ").split()
-    if not words or not all(word.isdecimal() and len(word) < 10 and int(word) for word in words):
+    words = list(filter(None, split_numbers(text)))
+    if not words or not all(word.isdecimal() and len(word) < 10 and word[0] != "0" for word in words):
         raise InvalidInput(f"--tokens takes whole numbers from 1 up, such as 1,16,2048, not {text[:60]!r}")
     return list(map(int, words))
 
@@ -46,11 +48,12 @@ class Entry:
     problem: AnyProblem | None = None
     count: int = 1
     fault: str | None = None
+    layers: Sequence[Layer] = ()  # of a model, that make these calls
 
     @classmethod
-    def of(cls, place: str, fields: Mapping[str, Any], count: int = 1) -> "Entry":
+    def of(cls, place: str, fields: Mapping[str, Any], count: int = 1, layers: Sequence[Layer] = ()) -> "Entry":
         """Return the entry of the problem with these fields, or of the reason why they make none."""
         try:
-            return cls(place, parse_problem(fields), count)
+            return cls(place, parse_problem(fields), count, layers=layers)
         except InvalidInput as error:
             return cls(place, fault=str(error))

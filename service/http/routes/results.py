@@ -8,6 +8,7 @@ from fastapi.responses import PlainTextResponse
 from pydantic import ConfigDict, Field
 
 from tilewright.kernels.catalog import OPERATIONS
+from tilewright.kernels.device import Label
 from tilewright.kernels.user_signature import Signature
 from tilewright.protocol.fleet import DeviceStatus
 from tilewright.protocol.lookups import Answers, Best, Lookups, Question
@@ -43,6 +44,8 @@ class _BesideProblem(Question):
 
 class _AboutAll(Question):
     sweep_id: int | None = Field(None, description="Only the problems of this sweep.")
+    op: Label | None = Field(None, description="Only the problems of this operation.")
+    dtype: Label | None = Field(None, description="Only the problems of this type.")
 
 
 @router.get(
@@ -84,7 +87,7 @@ def winning_source(service: Service, request: Request, question: Annotated[_Besi
 @router.get("/dispatch", responses=documented(404))
 def dispatch_table(service: Service, question: Annotated[_AboutAll, Query()]) -> dict[str, Any]:
     """List every tuned problem of a device model, with its winner's macros and launches."""
-    return service.database.read(bundles.dispatch_table, question, question.sweep_id)
+    return service.database.read(bundles.dispatch_table, question, question.sweep_id, question.op, question.dtype)
 
 
 @router.get("/devices")

@@ -12,9 +12,10 @@ from typing import Any
 from tilewright.kernels.dtypes import canonical
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.aten import FP8
+from tilewright.protocol.jobs import Layer
 from tilewright.protocol.traces import Trace, TraceRequest
 from tilewright.service.workloads.entry import Entry, Options
-from tilewright.service.workloads.models import fusion, parallel, quantisation, rules, tracer
+from tilewright.service.workloads.models import fusion, parallel, quantisation, roles, rules, tracer
 
 MAX_CONFIG_BYTES = 4 * 2**20
 MAX_PASSES = 256
@@ -54,11 +55,15 @@ def entries(trace: Trace, config: dict[str, Any], options: Options, notes: list[
     for step in trace.passes:
         calls = parallel.shard(step.calls, options.tensor_parallel or 1, notes)
         calls = [scheme.applied(call) for call in calls] if scheme else calls
-        counts: Counter[tuple[tuple[str, Any], ...]] = Counter()
-        layers: dict[object, str] = {}
+        counts: dict[tuple[tuple[str, Any], ...], Counter[str]] = {}
+        paths: dict[object, str] = {}
         styled = fusion.in_style(calls, options.style or "plain", notes)
         for call in sorted(styled, key=lambda each: each.fields["op"] == "attention"):
-            counts[key := tuple(call.fields.items())] += call.count
-            layers.setdefault(key, call.layer)
-        for key, count in counts.items():
-            yield Entry.of(f"{layers[key]} at {step.tokens} tokens", dict(key), count)
+            name = roles.name_of(call.layer)[-200:] or "model"
+            counts.setdefault(key := tuple(call.fields.items()), Counter())[name] += call.count
+            paths.setdefault(key, call.layer)
+        for key, by_name in counts.items():
+            layers = [
+                Layer.model_construct(name=name, tokens=step.tokens, count=count) for name, count in by_name.items()
+            ]
+            yield Entry.of(f"{paths[key]} at {step.tokens} tokens", dict(key), by_name.total(), layers)

@@ -98,10 +98,11 @@ def _with_projections_fused(calls: Sequence[Call], notes: list[str]) -> Iterator
         if len(group) == 1:
             yield group[0]
             continue
-        fused[" + ".join(call.layer.rpartition(".")[2] for call in group)] = None
+        fused[names := " + ".join(call.layer.rpartition(".")[2] for call in group)] = None
         fields = {name: value for call in group for name, value in call.fields.items() if name != "ldb"}
         swiglu = len(group) == 2 and {call.activation for call in group} == {"silu", None}
         fields["n"] = sum(call.fields["n"] for call in group)
-        yield replace(group[0], fields=fields, activation="swiglu" if swiglu else None)
+        layer = "".join(group[0].layer.rpartition(".")[:2]) + names
+        yield replace(group[0], layer=layer, fields=fields, activation="swiglu" if swiglu else None)
     if fused:
         notes.append(f"fused into one GEMM each: {'; '.join(fused)}. --style transformers keeps them apart")
