@@ -1,4 +1,4 @@
-"""Trades a token for a cookie. The gate sends a browser here when it has neither."""
+"""Logs a browser in with a token, and out again. The auth middleware sends it here when it has no login."""
 
 import re
 from urllib.parse import parse_qsl

@@ -1,20 +1,17 @@
-"""Templates as replies, under a content security policy; and refusals as pages."""
+"""Renders templates as replies, under a content security policy, and splits long lists into pages."""
 
 import math
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Generic, Self, TypeVar
 
-from fastapi import APIRouter, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import Query, Request, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
-from fastapi.routing import APIRoute
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tilewright.kernels.errors import InvalidInput, explain
-from tilewright.service.errors import Refusal
-from tilewright.web import wording
+from tilewright.protocol.jobs import TIMED_WITH
+from tilewright.web import evidence, snippets, wording
 
 FOLDER = Path(__file__).parent
 PAGE_ROWS = 25
@@ -24,9 +21,13 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",  # or Back would show a page after Log out
 }
 _templates = Environment(loader=FileSystemLoader(FOLDER / "templates"), autoescape=True, undefined=StrictUndefined)
-_templates.filters.update(wording.FILTERS)
+_templates.filters.update(
+    wording.FILTERS | evidence.FILTERS | {"with_commands": snippets.with_commands, "timed_with": TIMED_WITH.get}
+)
+_templates.globals.update(command=snippets.command)
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 T = TypeVar("T")
@@ -35,6 +36,8 @@ PageNumber = Annotated[int, Query(ge=1)]
 
 @dataclass(frozen=True)
 class Paged(Generic[T]):
+    """One page of a list."""
+
     rows: Sequence[T]
     number: int
     pages: int
@@ -51,12 +54,17 @@ def server_of(request: Request) -> str:
     return str(request.base_url).rstrip("/")
 
 
+def saved_as(name: str) -> dict[str, str]:
+    """Return the headers of a download."""
+    return {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
+
+
 def render(request: Request, template: str, status_code: int = 200, /, **values: Any) -> Response:
     return HTMLResponse(_encoded(_pieces(request, template, values)), status_code, _HEADERS)
 
 
-def render_in_two(request: Request, template: str, /, **values: Any) -> Response:
-    """Sends the page up to its `<!-- flush -->` at once, so that the browser loads scripts while the rest is made."""
+def render_streamed(request: Request, template: str, /, **values: Any) -> Response:
+    """Send the page up to its `<!-- flush -->` at once, so that the browser loads scripts while the rest is made."""
     pieces = _pieces(request, template, values)
 
     def parts() -> Iterator[bytes]:
@@ -73,7 +81,7 @@ def render_in_two(request: Request, template: str, /, **values: Any) -> Response
 
 def _pieces(request: Request, template: str, values: Mapping[str, Any]) -> Iterator[str]:
     def link(**changes: object) -> str:
-        """This page with some parameters changed; None removes one."""
+        """Return this page's address with some parameters changed; None removes one."""
         kept = {name: value for name, value in changes.items() if value is not None}
         return "?" + request.url.remove_query_params(list(changes)).include_query_params(**kept).query
 
@@ -83,25 +91,3 @@ def _pieces(request: Request, template: str, values: Mapping[str, Any]) -> Itera
 
 def _encoded(pieces: Iterable[str]) -> bytes:
     return "".join(pieces).encode(errors="replace")
-
-
-class _PageRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def handle_or_explain(request: Request) -> Response:
-            try:
-                return await handle(request)
-            except Refusal as refusal:
-                return render(request, "refusal.html", refusal.status, status=refusal.status, message=str(refusal))
-            except InvalidInput as error:
-                return render(request, "refusal.html", 422, status=422, message=str(error))
-            except RequestValidationError as error:
-                return render(request, "refusal.html", 422, status=422, message=explain(error.errors(), skip=1))
-
-        return handle_or_explain
-
-
-def page_router() -> APIRouter:
-    """Its refusals are pages, where the API's are JSON."""
-    return APIRouter(route_class=_PageRoute)

@@ -1,20 +1,25 @@
 """Commands and code for the reader to copy. Every value is quoted for the language that it stands in."""
 
+import re
 import shlex
 from collections.abc import Mapping
-from pathlib import PurePosixPath
 from urllib.parse import urlencode
+
+from markupsafe import Markup
 
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.user_problem import UserProblem, typed_fields
+from tilewright.protocol.jobs import JobOptions, JobRequest
 from tilewright.protocol.lookups import Question
 from tilewright.protocol.results import Trial
-from tilewright.service.db.tables import JobRow
-from tilewright.web import wording
+from tilewright.web import kernel_files, wording
+
+_QUOTED = re.compile(r"`([^`\n]+)`")
+_NEEDS_SERVER = re.compile(r"tilewright (runner|retest|tune|jobs|best|export)\b(?!.*--server)")
 
 
 def own_fields(problem: AnyProblem) -> dict[str, object]:
-    """With `op` first, and without what is at its default."""
+    """Return a problem's fields with `op` first, and without those that are at their default."""
     if isinstance(problem, UserProblem):
         return typed_fields(problem)
     defaults = {name: field.default for name, field in type(problem).model_fields.items()}
@@ -25,7 +30,7 @@ def own_fields(problem: AnyProblem) -> dict[str, object]:
 
 
 def lookup_fields(problem: AnyProblem, question: Question) -> dict[str, object]:
-    return own_fields(problem) | question.model_dump(include={"device", "cache", "objective"}, exclude_defaults=True)
+    return own_fields(problem) | question.model_dump(exclude_defaults=True)
 
 
 def curl(server: str, fields: Mapping[str, object], needs_token: bool) -> str:
@@ -35,22 +40,50 @@ def curl(server: str, fields: Mapping[str, object], needs_token: bool) -> str:
 
 def python(server: str, fields: Mapping[str, object]) -> str:
     arguments = ", ".join(repr(value) if name == "op" else f"{name}={value!r}" for name, value in fields.items())
-    return (
-        f"import tilewright\n\nbest = tilewright.Client({server!r}).best({arguments})\nprint(best.kernel, best.config)"
-    )
+    return f"""import tilewright
+
+best = tilewright.Client({server!r}).best({arguments})
+if not best.verified:
+    print(f"Borrowed from {{best.measured_on}}, and not checked on this shape.")
+if best.stale:
+    print(f"Stale: {{best.stale_reason}}.")
+print(best.kernel, best.config)"""
 
 
-def repeat(server: str, job: JobRow, trial: Trial, device_model: str) -> str:
-    """The command that checks and times this config alone. A user's kernel is taken to be named as its source is."""
-    if job.upload:
-        words = ["--kernel", str(PurePosixPath(job.upload.spec["source"]).with_suffix(".toml"))]
-    else:
-        words = ["--family", trial.kernel]
+def command(words: str, server: str, device: str | None = None) -> str:
+    """Return a command that goes to this service and, if one is given, to that device."""
+    return f"tilewright {words} {shlex.join([*(['--device', device] if device else []), '--server', server])}"
+
+
+def tune(server: str, problem: AnyProblem, question: Question) -> str:
+    """Return the command whose result would answer a lookup of a built-in operation."""
+    return command(" ".join(["tune", problem.key, *_mode_flags(question)]), server, question.device)
+
+
+def repeat(server: str, request: JobRequest, trial: Trial, device_model: str) -> str:
+    """Return the command that checks and times a trial's config alone, in the folder of its downloaded files."""
+    words = ["--kernel", kernel_files.toml_name(request.kernel)] if request.kernel else ["--family", trial.kernel]
     if trial.config:
         words += ["--config", wording.settings(trial.config)]
-    if timeout_s := job.options["kernel_timeout_s"]:
-        words += ["--kernel-timeout", f"{timeout_s:g}"]
-    words += [f"--{job.options['cache']}"] * (job.options["cache"] != "cold")
-    if (objective := job.options.get("objective", "time")) != "time":
-        words += ["--objective", objective]
-    return f"tilewright tune {job.problem_key} {shlex.join([*words, '--device', device_model, '--server', server])}"
+    if request.kernel_timeout_s:
+        words += ["--kernel-timeout", str(request.kernel_timeout_s)]
+    words += ["--seed", str(request.seed), *_mode_flags(request), *["--check-only"] * request.check_only]
+    return command(f"tune {request.problem.key} {shlex.join(words)}", server, device_model)
+
+
+def _mode_flags(options: JobOptions | Question) -> list[str]:
+    words = [f"--{options.cache}"] * (options.cache != "cold") + ["--deterministic"] * options.deterministic
+    if options.objective != "time":
+        words += ["--objective", options.objective]
+    return words + ([] if options.max_error is None else ["--max-error", str(options.max_error)])
+
+
+def with_commands(message: str, server: str) -> Markup:
+    """Return a message of the service's as HTML, with `--server` added to the commands that it quotes."""
+    html = Markup()
+    for place, part in enumerate(_QUOTED.split(message)):
+        if place % 2:
+            html += Markup("<code>{}</code>").format(part + f" --server {server}" * bool(_NEEDS_SERVER.match(part)))
+        else:
+            html += part
+    return html

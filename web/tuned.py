@@ -1,4 +1,4 @@
-"""What lookups serve for the problems tuned on a device model, a few at a time however many there are."""
+"""Lists what lookups serve for a device model's tuned problems, a page at a time."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,6 @@ def latest_jobs(session: Session, question: Question, op: str | None = None, dty
 
 
 def answers(session: Session, question: Question, job_ids: Sequence[int]) -> list[Answer]:
-    """For those jobs' problems. An earlier job's winner may be the one served."""
+    """Look up those jobs' problems. An earlier job's winner may be the one served."""
     problems = session.scalars(select(JobRow.problem).where(JobRow.id.in_(job_ids)).order_by(JobRow.id.desc()))
     return resolver.answers(session, list(map(parse_problem, problems)), question.model_copy(update={"exact": True}))

@@ -1,4 +1,4 @@
-"""Numbers and values as the pages show them."""
+"""Formats numbers and values for the pages."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ _BINARY_UNITS = ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"))
 
 
 def digits(value: float) -> str:
-    """At least three significant digits, and no exponent."""
+    """Format a number with three significant digits or more, and no exponent."""
     return f"{value:,.{0 if value >= 1000 else 1 if value >= 100 else 2 if value >= 1 else 3}f}"
 
 
@@ -33,6 +33,8 @@ def interval(ends_us: tuple[float, float]) -> str:
 
 
 def rate(amount: int, time_us: float, unit: str) -> str:
+    if not amount:
+        return "–"
     giga = amount / time_us / 1e3
     return f"{digits(giga / 1e3)}\u00a0T{unit}/s" if giga >= 1e3 else f"{digits(giga)}\u00a0G{unit}/s"
 
@@ -50,18 +52,22 @@ def settings(config: Mapping[str, object]) -> str:
 
 
 def headline(log: str) -> str:
-    """The line of a log that says most."""
+    """Return a log's first line that names an error, or else its first line."""
     lines = log.splitlines() or [log]
     return next((line for line in lines if "error" in line.lower()), lines[0])
 
 
-def allowance(budget: Budget) -> str:
-    limits = [budget.trials and f"{budget.trials:,} trials", budget.seconds and f"{budget.seconds:g} s"]
-    return " or ".join(limit for limit in limits if limit) or f"{DEFAULT_SECONDS:g} s"
+def limits(budget: Budget) -> str:
+    given = [budget.trials and f"{budget.trials:,} trials", budget.seconds and f"{budget.seconds:g} s"]
+    return " or ".join(limit for limit in given if limit) or f"{DEFAULT_SECONDS:g} s"
 
 
 def count(number: float) -> str:
     return f"{number:,.0f}"
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
 
 
 def times(ratio: float) -> str:
@@ -73,7 +79,7 @@ def percent(share: float) -> str:
 
 
 def change(ratio: float) -> str:
-    """Of a time, from the ratio of after to before."""
+    """Format the ratio of after to before as a signed percentage."""
     return f"{ratio - 1:+,.1%}".replace("-", "−")
 
 
@@ -83,9 +89,9 @@ def size(length_bytes: float) -> str:
 
 
 def sentence(text: str) -> str:
-    """A message of the service's, which is written to follow a colon."""
+    """Capitalise a message of the service's, and end it with a full stop."""
     return text[:1].upper() + text[1:] + "." * (not text.endswith("."))
 
 
-_NUMBERS = (digits, duration, energy, interval, rate, count, times, percent, change, size)
-FILTERS = {each.__name__: each for each in (*_NUMBERS, ago, settings, headline, allowance, sentence)}
+_NUMBERS = (digits, duration, energy, interval, rate, count, counted, times, percent, change, size)
+FILTERS = {each.__name__: each for each in (*_NUMBERS, ago, settings, headline, limits, sentence)}

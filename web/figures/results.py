@@ -1,5 +1,6 @@
-"""Many winners at once: a sweep against the vendor library, two sets against each other, one problem over time."""
+"""Figures of many winners: a sweep against the vendor, two sets against each other, and one problem over time."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +8,9 @@ from datetime import datetime
 from typing import Any
 
 from tilewright.protocol.jobs import Winner
-from tilewright.protocol.reviews import Comparison, SweepLine
+from tilewright.protocol.reviews import Comparison
 from tilewright.web import wording
-from tilewright.web.figures.canvas import (
+from tilewright.web.figures.common import (
     ACCENT,
     BAD,
     GOOD,
@@ -23,10 +24,16 @@ from tilewright.web.figures.canvas import (
     figure,
     label,
     log_axis,
-    looks,
     points,
+    series_styles,
 )
+from tilewright.web.gains import LayerTime
 
+_AGAINST_VENDOR = {
+    "faster": ("faster than the vendor", ACCENT),
+    "inconclusive": ("within the noise", MUTED),
+    "slower": ("slower", WARN),
+}
 _VERDICTS = {
     "slower": (BAD, "triangle-up"),
     "faster": (GOOD, "triangle-down"),
@@ -36,21 +43,25 @@ _VERDICTS = {
 
 
 @dataclass(frozen=True)
-class Dated:
+class HistoryEntry:
+    """One job's winner in the history of a problem."""
+
     job_id: int
+    trial_id: int
     measured_at: datetime
     environment_id: int
     winner: Winner
     fault: str | None = None  # why its config is barred
 
 
-def speedups(lines: Sequence[SweepLine]) -> Figure | None:
-    ranked = sorted(((line.speedup, line) for line in lines if line.speedup), key=lambda pair: -pair[0])
+def speedups(compared: Sequence[LayerTime]) -> Figure | None:
+    """Draw a bar for each problem of a sweep, from the largest speed-up to the least."""
+    ranked = sorted(((each.vendor_us / each.ours_us, each) for each in compared), key=lambda pair: -pair[0])
     if not ranked:
         return None
     traces = []
-    for name, color, ahead in (("faster than the vendor", ACCENT, True), ("slower", WARN, False)):
-        own = [(rank, ratio, line) for rank, (ratio, line) in enumerate(ranked, 1) if (ratio >= 1) == ahead]
+    for verdict, (name, color) in _AGAINST_VENDOR.items():
+        own = [(rank, ratio, each.line) for rank, (ratio, each) in enumerate(ranked, 1) if each.verdict == verdict]
         bars = {
             "type": "bar",
             "name": name,
@@ -58,14 +69,19 @@ def speedups(lines: Sequence[SweepLine]) -> Figure | None:
             "y": [ratio - 1 for _, ratio, _ in own],
             "base": 1,
             "width": 0.8,
-            "hovertext": [label(f"{wording.times(ratio)} {line.baseline}", line.problem) for _, ratio, line in own],
+            "hovertext": [
+                label(f"{wording.times(ratio)} {line.baseline}", line.problem, *line.noisy) for _, ratio, line in own
+            ],
             "hovertemplate": "%{hovertext}<extra></extra>",
             "customdata": [f"/jobs/{line.job_id}" for _, _, line in own],
             "marker": {"color": color, "line": {"width": 0}},
         }
-        traces.append(bars)
-    yaxis = log_axis("the vendor's time over ours", [1, ranked[0][0], ranked[-1][0]], ticksuffix="×")
-    return figure(traces, xaxis=_ranks("problems, by speed-up", len(ranked)), yaxis=yaxis, shapes=[_rule(1, 1)])
+        traces += [bars] * bool(own)
+    # A span of at least 20%, so that differences within the noise do not fill the figure.
+    ends = [min(0.9, ranked[-1][0] / 1.05), max(1.1, ranked[0][0] * 1.05)]
+    yaxis = log_axis("the vendor's time over ours", ends, ticksuffix="×", range=list(map(math.log10, ends)))
+    xaxis = _ranks("problems, by speed-up", len(ranked))
+    return figure(traces, xaxis=xaxis, yaxis=yaxis, shapes=[_rule(1, 1)], showlegend=True, barmode="overlay")
 
 
 def changes(comparison: Comparison) -> Figure | None:
@@ -89,19 +105,19 @@ def changes(comparison: Comparison) -> Figure | None:
     ends = [allowed, 1 / allowed, *(ratio for ratio, _, _ in paired)]
     layout = {
         "xaxis": _ranks("problems, by change", len(paired)),
-        "yaxis": log_axis("time after over time before", ends, ticksuffix="×"),
+        "yaxis": log_axis("after over before", ends, ticksuffix="×"),
         "shapes": [_rule(1 / allowed, allowed), _rule(1, 1)],
     }
     return figure(traces, f"{comparison.before} {comparison.after}", showlegend=True, **layout)
 
 
-def history(results: Sequence[Dated]) -> Figure:
-    """Each environment is a series of its own, since their times are never ranked against each other."""
+def history(results: Sequence[HistoryEntry]) -> Figure:
+    """Draw the winners by date, with a series for each environment, since times are never ranked across those."""
     by_environment = defaultdict(list)
     for each in results:
         by_environment[each.environment_id].append(each)
     traces = []
-    for (number, own), look in zip(by_environment.items(), looks(), strict=False):
+    for (number, own), look in zip(by_environment.items(), series_styles(), strict=False):
         times_us, intervals = [each.winner.median_us for each in own], [each.winner.interval_us for each in own]
         about = {
             "text": [label(each.winner.kernel, wording.settings(each.winner.config)) for each in own],
@@ -120,7 +136,7 @@ def history(results: Sequence[Dated]) -> Figure:
     return figure(traces, xaxis=xaxis, yaxis=axis("median time (µs)", rangemode="tozero"), showlegend=True)
 
 
-def _dates(results: Sequence[Dated]) -> list[str]:
+def _dates(results: Sequence[HistoryEntry]) -> list[str]:
     return [f"{each.measured_at:%Y-%m-%d %H:%M:%S}" for each in results]
 
 
@@ -138,7 +154,7 @@ def _ranks(title: str, count: int) -> dict[str, Any]:
 
 
 def _rule(low: float, high: float) -> dict[str, Any]:
-    """A line or a band across the figure."""
+    """Return a line or a band across the figure."""
     look = {"type": "line", "line": {"color": MUTED, "width": 1}}
     if low < high:
         look = {"type": "rect", "line": {"width": 0}, "fillcolor": LINE, "layer": "below"}

@@ -1,4 +1,4 @@
-"""A device's winners under its ceilings."""
+"""The figure of a device's winners under its ceilings."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,24 +9,35 @@ from tilewright.kernels.catalog import AnyProblem
 from tilewright.protocol.lookups import Best
 from tilewright.protocol.roofline import Ceilings, Roofline
 from tilewright.web import wording
-from tilewright.web.figures.canvas import MUTED, Figure, Trace, as_text, figure, label, line, log_axis, looks, points
+from tilewright.web.figures.common import (
+    MUTED,
+    Figure,
+    Trace,
+    as_text,
+    figure,
+    label,
+    line,
+    log_axis,
+    points,
+    series_styles,
+)
 
 
 @dataclass(frozen=True)
-class Placed:
+class RooflinePoint:
     problem: AnyProblem
     best: Best
     roofline: Roofline
 
 
-def roofline(placed: Sequence[Placed], ceilings: Ceilings | None) -> Figure | None:
+def roofline(placed: Sequence[RooflinePoint], ceilings: Ceilings | None) -> Figure | None:
     by_op = defaultdict(list)
     for each in placed:
         if each.problem.flops:  # a copy has no place on logarithmic axes
             by_op[each.problem.op].append(each)
     if not by_op:
         return None
-    traces = [_winners(op, by_op[op], *look) for op, look in zip(sorted(by_op), looks(), strict=False)]
+    traces = [_winners(op, by_op[op], *look) for op, look in zip(sorted(by_op), series_styles(), strict=False)]
     if ceilings:
         used = {each.problem.arithmetic for own in by_op.values() for each in own}
         traces += _roofs(ceilings, used, [x for trace in traces for x in trace["x"]])
@@ -35,7 +46,7 @@ def roofline(placed: Sequence[Placed], ceilings: Ceilings | None) -> Figure | No
     return figure(traces, xaxis=xaxis, yaxis=yaxis, showlegend=True)
 
 
-def _winners(op: str, placed: Sequence[Placed], color: str, symbol: str) -> Trace:
+def _winners(op: str, placed: Sequence[RooflinePoint], color: str, symbol: str) -> Trace:
     def share(rates: Roofline) -> list[str]:
         return [f"{wording.percent(rates.share)} of the {rates.bound} ceiling"] if rates.share else []
 
@@ -51,7 +62,7 @@ def _winners(op: str, placed: Sequence[Placed], color: str, symbol: str) -> Trac
 
 
 def _roofs(ceilings: Ceilings, used: set[str], intensities: Sequence[float]) -> list[Trace]:
-    """One for each type that a winner computes in."""
+    """Return a roof for each type that a winner computes in."""
     tb_s = max(ceilings.read_gb_s, ceilings.traffic_gb_s) / 1e3
     kinds = defaultdict(list)
     for kind in sorted(used & set(ceilings.tflop_s)):

@@ -1,11 +1,12 @@
-"""Raw samples: of a job's finalists side by side, and of one trial in the order taken."""
+"""Figures of raw samples: a job's finalists side by side, and one trial's in the order taken."""
 
+import statistics
 from collections.abc import Sequence
 
-from tilewright.protocol.jobs import Job, Tie
+from tilewright.protocol.jobs import Job
 from tilewright.protocol.results import StoredTrial
-from tilewright.web import wording
-from tilewright.web.figures.canvas import (
+from tilewright.web import evidence, wording
+from tilewright.web.figures.common import (
     ACCENT,
     GOOD,
     MUTED,
@@ -21,19 +22,7 @@ from tilewright.web.figures.canvas import (
 )
 
 _MOST_DOTS = 150
-
-
-def role(job: Job, trial: StoredTrial) -> str:
-    def is_it(other: Tie) -> bool:
-        return (other.kernel, other.config) == (trial.kernel, trial.config)
-
-    if trial.status != "ok":
-        return trial.status
-    if trial.stage == "screen":
-        return "screened"
-    if job.best and is_it(job.best):
-        return "winner"
-    return "tie" if job.best and any(map(is_it, job.best.ties)) else "finalist"
+_STRAY = 8  # median absolute deviations from the median
 
 
 def finalists(job: Job, ranked: Sequence[StoredTrial]) -> Figure | None:
@@ -42,16 +31,25 @@ def finalists(job: Job, ranked: Sequence[StoredTrial]) -> Figure | None:
         return None
     traces: list[Trace] = []
     for place, trial in enumerate(sampled, 1):
-        color = {"winner": GOOD, "tie": ACCENT}.get(part := role(job, trial), MUTED)
+        color = {"winner": GOOD, "tie": ACCENT}.get(part := evidence.role(job, trial), MUTED)
         box = _box(f"{place}. {part}", trial.samples_us, color, label(trial.kernel, wording.settings(trial.config)))
         traces.append(box | {"customdata": [f"/jobs/{job.id}/trials/{trial.id}"] * len(box["x"])})
     traces += [_box(as_text(each.name), each.samples_us, WARN, label(each.name)) for each in job.baselines]
-    # One stray sample would squeeze every box into a line. A double click shows it.
-    ends = [sorted(trace["x"]) for trace in traces if trace["x"]]
-    low, high = min(each[0] for each in ends), max(each[int(0.9 * len(each))] for each in ends)
-    margin = 0.1 * (high - low) or 0.05 * low
-    xaxis = axis("time of one call (µs)", range=[low - margin, high + margin])
-    return figure(traces, showlegend=False, xaxis=xaxis, yaxis=axis("", type="category", autorange="reversed"))
+    shown, strays = _without_strays([trace["x"] for trace in traces if trace["x"]])
+    xaxis, yaxis = axis("time of one call (µs)", range=shown), axis("", type="category", autorange="reversed")
+    return figure(traces, showlegend=False, xaxis=xaxis, yaxis=yaxis, meta={"strays": strays})
+
+
+def _without_strays(series_us: Sequence[Sequence[float]]) -> tuple[list[float], int]:
+    """Return an axis's range without the stray samples, which would squeeze the rest into a line, and their number."""
+    usual = []
+    for samples_us in series_us:
+        median = statistics.median_low(samples_us)
+        reach = max(_STRAY * statistics.median(abs(each - median) for each in samples_us), 0.02 * median)
+        usual += [each for each in samples_us if abs(each - median) <= reach]
+    margin = 0.1 * (max(usual) - min(usual)) or 0.05 * usual[0]
+    low, high = min(usual) - margin, max(usual) + margin
+    return [low, high], sum(not low <= each <= high for samples_us in series_us for each in samples_us)
 
 
 def _box(name: str, samples_us: Sequence[float], color: str, about: str) -> Trace:
@@ -72,7 +70,7 @@ def _box(name: str, samples_us: Sequence[float], color: str, about: str) -> Trac
 
 
 def in_order(trial: StoredTrial) -> Figure | None:
-    """Drift and disturbances show here, where a box would hide them."""
+    """Draw a trial's samples in the order taken, which shows drift and disturbances that a box would hide."""
     if not (trial.samples_us and trial.median_us):
         return None
     count = len(trial.samples_us)
@@ -81,4 +79,5 @@ def in_order(trial: StoredTrial) -> Figure | None:
         line("median", (0.5, count + 0.5), [trial.median_us] * 2, MUTED, dash="dash"),
     ]
     xaxis = axis("samples, in the order taken", showgrid=False, dtick=max(1, count // 50 * 10 or count // 10))
-    return figure(traces, xaxis=xaxis, yaxis=axis("time of one call (µs)"))
+    shown, strays = _without_strays([trial.samples_us])
+    return figure(traces, xaxis=xaxis, yaxis=axis("time of one call (µs)", range=shown), meta={"strays": strays})

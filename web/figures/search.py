@@ -1,4 +1,4 @@
-"""How a job's search went, and how its configs trade speed for error."""
+"""Figures of a job's search, and of how its configs trade speed for error or energy."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -7,12 +7,13 @@ import pandas as pd
 
 from tilewright.protocol.jobs import Job
 from tilewright.web import wording
-from tilewright.web.figures.canvas import (
+from tilewright.web.figures.common import (
     ACCENT,
     BAD,
     GOOD,
     MUTED,
     TEXT,
+    WARN,
     Figure,
     Trace,
     as_text,
@@ -23,39 +24,38 @@ from tilewright.web.figures.canvas import (
     log_axis,
     points,
 )
-from tilewright.web.outcomes import Outcomes
+from tilewright.web.job.trials import TrialTable
 
 MAX_POINTS = 600
 _FASTEST_KEPT = 100
 _TIME = "median time (µs)"
 _SCREENED = {"color": ACCENT, "size": 6, "opacity": 0.5}
+_RULED_OUT = {"color": WARN, "size": 7, "symbol": "circle-open"}
 _FINALIST = {"color": GOOD, "size": 10, "symbol": "diamond"}
 
 
 def thinned(rows: pd.DataFrame, most: int = MAX_POINTS) -> pd.DataFrame:
-    """The fastest, and a sample of the rest. A stride would beat against the loops of an exhaustive search."""
+    """Keep the fastest rows, and a sample of the rest. A stride would alias with an exhaustive search's loops."""
     if len(rows) <= most:
         return rows
     fastest = rows.nsmallest(min(_FASTEST_KEPT, most // 4), "median_us")
     return pd.concat([fastest, rows.drop(fastest.index).sample(most - len(fastest), random_state=0)])
 
 
-def progress(job: Job, outcomes: Outcomes) -> Figure | None:
-    """Every config's time as it was tried, under the best so far and beside the vendor's libraries."""
-    frame, timed = outcomes.frame, outcomes.timed
+def progress(job: Job, table: TrialTable) -> Figure | None:
+    """Draw every config's time as it was tried, under the best so far and beside the vendor's libraries."""
+    frame, timed = table.frame, table.timed
     if timed.empty:
         return None
     # An import has no clock, and that of a resumed job may start again.
     clocked = frame["tried_s"].is_monotonic_increasing and frame["tried_s"].iloc[-1] > 0
     x, title = ("tried_s", "time into the job (s)") if clocked else ("order", "configs, in the order tried")
     first, last = float(frame[x].iloc[0]), float(frame[x].iloc[-1])
-    steps = timed.assign(best_us=timed["screen_us"].cummin()).drop_duplicates("best_us")
-    best_us = steps["best_us"].tolist()
-    traces = [
-        _configs(job, "screened", thinned(timed[timed["stage"] == "screen"]), x, marker=_SCREENED),
-        line("best so far", [*steps[x], last], [*best_us, best_us[-1]], ACCENT, shape="hv", width=2),
-        _configs(job, "finalist", timed[timed["stage"] == "final"], x, marker=_FINALIST),
-    ]
+    traces = _configs_by_role(job, timed, x)
+    if len(eligible := table.eligible):
+        steps = eligible.assign(best_us=eligible["screen_us"].cummin()).drop_duplicates("best_us")
+        best_us = steps["best_us"].tolist()
+        traces.insert(1, line("best so far", [*steps[x], last], [*best_us, best_us[-1]], ACCENT, shape="hv", width=2))
     for baseline, dash in zip(job.baselines, cycle(("dash", "dot", "dashdot"))):
         traces.append(line(as_text(baseline.name), (first, last), [baseline.median_us] * 2, TEXT, dash=dash))
     times_us = [*timed["median_us"].agg(["min", "max"]), *(baseline.median_us for baseline in job.baselines)]
@@ -72,42 +72,50 @@ def progress(job: Job, outcomes: Outcomes) -> Figure | None:
     return figure(traces, x, **layout)
 
 
-def accuracy(job: Job, outcomes: Outcomes) -> Figure | None:
-    """The line joins the configs that no other beats in both."""
-    rows = outcomes.timed.dropna(subset="max_error")
+def accuracy(job: Job, table: TrialTable) -> Figure | None:
+    """Draw each config's time against its error, with a line through those that no other beats in both."""
+    rows = table.timed.dropna(subset="max_error")
     if rows.empty:
         return None
     by_error = rows.sort_values(["max_error", "median_us"])
     front = by_error.assign(best_us=by_error["median_us"].cummin()).drop_duplicates("best_us")
-    traces = [
-        _configs(job, "screened", thinned(rows[rows["stage"] == "screen"]), "max_error", marker=_SCREENED),
-        line("fastest at that error", front["max_error"], front["median_us"], MUTED, shape="hv", dash="dot"),
-        _configs(job, "finalist", rows[rows["stage"] == "final"], "max_error", marker=_FINALIST),
-    ]
+    traces = _configs_by_role(job, rows, "max_error")
+    traces.append(line("fastest at that error", front["max_error"], front["median_us"], MUTED, shape="hv", dash="dot"))
+    if job.max_error and job.max_error < rows["max_error"].max():
+        traces.append(line("the job's limit", [job.max_error] * 2, rows["median_us"].agg(["min", "max"]), WARN))
     least, most = rows["max_error"].min(), rows["max_error"].max()
     scale = {"type": "log", "dtick": 1} if 0 < 100 * least < most else {"rangemode": "tozero", "nticks": 6}
     xaxis = axis("largest error (relative to the terms)", tickformat=".2~e", **scale)
     return figure(traces, xaxis=xaxis, yaxis=log_axis(_TIME, rows["median_us"].agg(["min", "max"]).tolist()))
 
 
-def energy(job: Job, outcomes: Outcomes) -> Figure | None:
+def energy(job: Job, table: TrialTable) -> Figure | None:
     """Draw each config's time against its energy, with a line through those that no other beats in both."""
-    rows = outcomes.timed.dropna(subset="energy_uj")
+    rows = table.timed.dropna(subset="energy_uj")
     if rows.empty:
         return None
     by_energy = rows.sort_values(["energy_uj", "median_us"])
     front = by_energy.assign(best_us=by_energy["median_us"].cummin()).drop_duplicates("best_us")
-    traces = [
-        _configs(job, "screened", thinned(rows[rows["stage"] == "screen"]), "energy_uj", marker=_SCREENED),
-        line("fastest at that energy", front["energy_uj"], front["median_us"], MUTED, shape="hv", dash="dot"),
-        _configs(job, "finalist", rows[rows["stage"] == "final"], "energy_uj", marker=_FINALIST),
-    ]
+    traces = _configs_by_role(job, rows, "energy_uj")
+    traces.append(line("fastest at that energy", front["energy_uj"], front["median_us"], MUTED, shape="hv", dash="dot"))
     marker = {"color": TEXT, "size": 10, "symbol": "square-open"}
     for each in job.baselines:
         if each.energy:
             place = [each.energy.median_uj], [each.median_us]
             traces.append(points(as_text(each.name), *place, "<b>%{y:,.2f} µs</b>", marker=marker))
     return figure(traces, xaxis=axis("energy of a call (µJ)"), yaxis=axis(_TIME))
+
+
+def _configs_by_role(job: Job, timed: pd.DataFrame, x: str) -> list[Trace]:
+    """Return the points of the screened configs, of those that the job's demands rule out, and of the finalists."""
+    measured = timed[timed["same_as"].isna()]  # a duplicate only repeats another config's time
+    screened, final = measured[measured["stage"] == "screen"], measured[measured["stage"] == "final"]
+    groups = (
+        ("recorded" if job.problem.op == "imported" else "screened", screened[screened["eligible"]], _SCREENED),
+        ("ruled out", screened[~screened["eligible"]], _RULED_OUT),
+        ("checked", final, _FINALIST | {"color": ACCENT}) if job.check_only else ("finalist", final, _FINALIST),
+    )
+    return [_configs(job, name, thinned(rows), x, marker) for name, rows, marker in groups if len(rows)]
 
 
 def _configs(job: Job, name: str, rows: pd.DataFrame, x: str, marker: object) -> Trace:

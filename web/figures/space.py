@@ -1,4 +1,4 @@
-"""One kernel's parameter space: any two parameters as a heat map, and all of them as parallel coordinates."""
+"""Figures of one kernel's screened times: two parameters as a heat map, and all as parallel coordinates."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tilewright.web import wording
-from tilewright.web.figures.canvas import (
+from tilewright.web.figures.common import (
     ACCENT,
     BAD,
     CARD,
@@ -35,8 +35,8 @@ _WORST_SHOWN = 8.0  # times the fastest; the colours would otherwise be spent on
 
 
 def heat_map(job_id: int, rows: pd.DataFrame, params: pd.DataFrame, x: str, y: str) -> Figure:
-    """A cell holds the fastest config with those two values. `rows` are one kernel's, and some are timed."""
-    cells = rows.assign(x=params[x], y=params[y], median_us=rows["median_us"].where(rows["status"] == "ok"))
+    """Draw the fastest eligible config for each pair of values. `rows` are one kernel's, and some are timed."""
+    cells = rows.assign(x=params[x], y=params[y], median_us=rows["screen_us"].where(rows["eligible"]))
     cells = cells.sort_values("median_us").drop_duplicates(["x", "y"])
     for side in ("x", "y"):
         cells = cells[cells[side].isin(cells[side].drop_duplicates().head(MAX_SIDE))]
@@ -69,7 +69,9 @@ def heat_map(job_id: int, rows: pd.DataFrame, params: pd.DataFrame, x: str, y: s
         "ygap": 2,
         "colorbar": {"title": {"text": "µs"}, "tickvals": ticks, "ticktext": shown, "thickness": 10, "outlinewidth": 0},
     }
-    crosses = points("failed", failed["column"], failed["row"], "all failed", marker={"color": BAD, "symbol": "x"})
+    crosses = points(
+        "failed", failed["column"], failed["row"], "all failed or were ruled out", marker={"color": BAD, "symbol": "x"}
+    )
     crosses["customdata"] = [f"/jobs/{job_id}/trials/{each}" for each in failed["id"]]
     sides = {"xaxis": _side(x, across.categories.tolist()), "yaxis": _side(y, up.categories.tolist())}
     return figure([heat, crosses], f"{rows['kernel'].iloc[0]} {x} {y}", showlegend=False, **sides)
@@ -81,8 +83,8 @@ def _side(name: str, values: Sequence[str]) -> dict[str, Any]:
 
 
 def parallel(timed: pd.DataFrame, params: pd.DataFrame, winner_id: int | None) -> Figure:
-    """Drawn as plain lines, since Plotly's own kind needs WebGL and `eval`. `timed` are one kernel's configs."""
-    rows = thinned(timed, MAX_LINES).sort_values("median_us")
+    """Draw one kernel's configs as plain lines, since Plotly's parallel coordinates need WebGL and `eval`."""
+    rows = thinned(timed.assign(median_us=timed["screen_us"]), MAX_LINES).sort_values("median_us")
     logs = np.log(rows["median_us"].to_numpy())
     span = float(np.ptp(logs))
     heights = np.column_stack(
@@ -118,7 +120,7 @@ def parallel(timed: pd.DataFrame, params: pd.DataFrame, winner_id: int | None) -
 
 
 def _lines(name: str, heights: np.ndarray[Any, Any], color: str, width: float) -> Trace:
-    """Many lines as one trace, with gaps between them."""
+    """Return many lines as one trace, with gaps between them."""
     x = [*range(heights.shape[1]), None] * len(heights)
     y = [height for row in heights.round(3).tolist() for height in (*row, None)]
     return line(name, x, y, color, width=width)

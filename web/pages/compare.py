@@ -1,5 +1,6 @@
-"""What changed? Two sweeps, environments or devices with verdicts; and one problem's history."""
+"""The comparison of two sweeps, environments or devices, and one problem's history."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
@@ -10,14 +11,16 @@ from tilewright.kernels.device import Label
 from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.jobs import Cache, Winner
 from tilewright.protocol.objectives import Objective
-from tilewright.protocol.reviews import DEFAULT_TOLERANCE, Verdict
+from tilewright.protocol.reviews import DEFAULT_TOLERANCE, Change, Verdict
 from tilewright.service.db.tables import EnvironmentRow, ResultRow, SweepRow
 from tilewright.service.errors import Refusal
 from tilewright.service.fleet import registry
 from tilewright.service.http.context import Service
+from tilewright.service.queue import views
 from tilewright.service.results import comparison, faults
+from tilewright.web.error_pages import page_router
 from tilewright.web.figures import results
-from tilewright.web.rendering import Paged, PageNumber, page_router, render
+from tilewright.web.rendering import Paged, PageNumber, render
 
 _MOST_SWEEPS = 200
 _MOST_RESULTS = 500
@@ -41,16 +44,27 @@ def compare_page(
     try:
         if after:
             found = service.database.read(comparison.compare, before, after, tolerance)
-            rows = [each for each in found.changes if verdict in (None, each.verdict)]
-            values |= {"comparison": found, "figure": results.changes(found), "page": Paged.of(rows, page)}
+            verdict = verdict if verdict and found.verdicts[verdict] else None
+            rows = Paged.of([each for each in found.changes if verdict in (None, each.verdict)], page)
+            jobs = service.database.read(views.jobs_by_id, job_ids(rows.rows))
+            values |= {"comparison": found, "figure": results.changes(found), "page": rows, "jobs": jobs}
     except (InvalidInput, Refusal) as error:
         values["objection"] = str(error)
     chosen = {"before": before, "after": after, "tolerance": tolerance, "verdict": verdict}
-    return render(request, "compare.html", sides=sides, **chosen, **values)
+    return render(request, "compare.html", sides=sides, models=service.database.read(_models), **chosen, **values)
+
+
+def job_ids(changes: Iterable[Change]) -> list[int]:
+    """Return the ids of the jobs on both sides of the changes."""
+    return [side.job_id for change in changes for side in (change.before, change.after) if side]
+
+
+def _models(session: Session) -> list[str]:
+    return sorted({each.device.model for each in registry.of(session).devices})
 
 
 def _sides(session: Session) -> dict[str, dict[str, str]]:
-    """What can be compared, by kind: each as `comparison` names it, with its label."""
+    """Return what can be compared, by kind, as labels under the names that `comparison` takes."""
     sweeps = session.execute(select(SweepRow.id, SweepRow.name).order_by(SweepRow.id.desc()).limit(_MOST_SWEEPS))
     environments = session.scalars(select(EnvironmentRow).order_by(EnvironmentRow.id.desc()))
     return {
@@ -80,21 +94,21 @@ def history_page(
     sound = [each for each in history if not each.fault]
     figure = results.history(sound[::-1]) if sound else None
     chosen = {"problem": problem, "models": models, "model": model, "cache": cache, "objective": objective}
-    return render(
-        request, "history.html", history=history, sound=sound, figure=figure, page=Paged.of(history, page), **chosen
-    )
+    rows = Paged.of(history, page)
+    jobs = service.database.read(views.jobs_by_id, [each.job_id for each in (*rows.rows, *sound[:1])])
+    return render(request, "history.html", history=history, sound=sound, figure=figure, page=rows, jobs=jobs, **chosen)
 
 
 def _history(
     session: Session, problem_key: str, model: str | None, cache: Cache, objective: Objective
-) -> tuple[list[str], str | None, list[results.Dated]]:
-    """The device models that have results, the one shown, and its winners from the newest back."""
+) -> tuple[list[str], str | None, list[results.HistoryEntry]]:
+    """Return the device models that have results, the one shown, and its winners from the newest back."""
     timed = select(ResultRow).filter_by(
         problem_key=problem_key, cache=cache, objective=objective, won=True, check_only=False
     )
     rows = session.scalars(timed.order_by(ResultRow.id.desc()).limit(_MOST_RESULTS)).all()
-    models = list(dict.fromkeys(row.device_model for row in rows))
-    model = model or next(iter(models), None)
+    model = model or next((row.device_model for row in rows), None)
+    models = sorted({*(row.device_model for row in rows), *([model] if model else [])})
     own = [row for row in rows if row.device_model == model]
     found = faults.of_results(session, ResultRow.id.in_([row.id for row in own]))
     barred = {result_id: faults.describe(fault, "it") for result_id, fault in found.items()}
@@ -102,7 +116,9 @@ def _history(
         models,
         model,
         [
-            results.Dated(row.job_id, row.measured_at, row.environment_id, Winner(**row.summary), barred.get(row.id))
+            results.HistoryEntry(
+                row.job_id, row.trial_id, row.measured_at, row.environment_id, Winner(**row.summary), barred.get(row.id)
+            )
             for row in own
         ],
     )

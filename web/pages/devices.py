@@ -1,5 +1,6 @@
-"""How near the limit? A device's winners under its roofline, and its environments. Also the list of devices."""
+"""The list of devices, and a device's page: its winners under its roofline, and its environments."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -15,8 +16,9 @@ from tilewright.service.db.tables import AttemptRow, EnvironmentRow
 from tilewright.service.fleet import runners
 from tilewright.service.http.context import Service
 from tilewright.web import tuned
-from tilewright.web.figures.roofline import Placed, roofline
-from tilewright.web.rendering import Paged, PageNumber, page_router, render
+from tilewright.web.error_pages import page_router
+from tilewright.web.figures.roofline import RooflinePoint, roofline
+from tilewright.web.rendering import Paged, PageNumber, render
 
 MOST_WINNERS = 300
 
@@ -51,26 +53,33 @@ def _device(session: Session, device_id: int, page: int) -> dict[str, Any]:
     return {
         "device": device,
         "roofline": roofline(placed, device.ceilings),
+        "peaks": _peaks(device.ceilings.tflop_s if device.ceilings else {}),
         "page": Paged.of(placed, page),
         "left_out": max(0, problems - MOST_WINNERS),
-        "nearest": {each.roofline.bound: each for each in reversed(placed)},
+        "nearest": {each.roofline.bound: each for each in reversed(placed) if each.roofline.share},
         "periods": _periods(session, device.id),
     }
 
 
-def _winners(session: Session, device: DeviceStatus) -> tuple[list[Placed], int]:
-    """What lookups serve for the latest problems, with a cold cache; and how many problems there are."""
+def _peaks(tflop_s: Mapping[str, float]) -> dict[str, float]:
+    """Return the arithmetic ceilings, the highest first, without the types that only borrow the rate of f32."""
+    own = {kind: rate for kind, rate in tflop_s.items() if kind in ("f32", "f64") or rate != tflop_s.get("f32")}
+    return dict(sorted(own.items(), key=lambda pair: -pair[1]))
+
+
+def _winners(session: Session, device: DeviceStatus) -> tuple[list[RooflinePoint], int]:
+    """Return what lookups serve for the latest problems with a cold cache, and how many problems there are."""
     question = Question(device=device.environment.device_model if device.retired_at else device.name)
     job_ids = tuned.latest_jobs(session, question)
     return [
-        Placed(each.problem, best, Roofline.of(each.problem, best.median_us, device.ceilings))
+        RooflinePoint(each.problem, best, Roofline.of(each.problem, best.median_us, device.ceilings))
         for each in tuned.answers(session, question, job_ids[:MOST_WINNERS])
         if (best := each.best) and best.environment == device.environment and not best.check_only
     ], len(job_ids)
 
 
 def _periods(session: Session, device_id: int) -> list[Period]:
-    """The newest first."""
+    """Return the periods, the newest first."""
     first, last = func.min(AttemptRow.started_at), func.max(AttemptRow.started_at)
     query = select(AttemptRow.environment_id, first, last, func.count(AttemptRow.job_id.distinct()))
     rows = session.execute(

@@ -1,4 +1,4 @@
-"""What won, and can I trust it? Also the list of jobs."""
+"""The list of jobs, and a job's page."""
 
 from typing import Annotated, Any
 
@@ -12,8 +12,11 @@ from tilewright.service.http.context import Service
 from tilewright.service.http.routes.jobs import Cursor
 from tilewright.service.queue import views
 from tilewright.service.results import trials
-from tilewright.web.job_query import JobQuery
-from tilewright.web.rendering import page_router, render, render_in_two
+from tilewright.web import evidence
+from tilewright.web.error_pages import page_router
+from tilewright.web.job import view  # pandas loads with the service: beside busy threads it takes many times as long
+from tilewright.web.job.query import JobQuery
+from tilewright.web.rendering import PAGE_ROWS, Paged, PageNumber, render, render_streamed
 
 JOBS_ON_A_PAGE = 50
 
@@ -22,22 +25,37 @@ router = page_router()
 
 @router.get("/jobs")
 def jobs_page(
-    service: Service, request: Request, state: State | None = None, sweep: int | None = None, cursor: Cursor = None
+    service: Service,
+    request: Request,
+    state: State | None = None,
+    sweep: int | None = None,
+    cursor: Cursor = None,
+    page: PageNumber = 1,
 ) -> Response:
     read = service.database.read
-    page = read(views.jobs, state, sweep, cursor, JOBS_ON_A_PAGE)
     shown = None if sweep is None else read(views.sweep, sweep)
     counts = shown.states if shown else read(views.job_counts)
-    return render(request, "jobs.html", page=page, state=state, cursor=cursor, sweep=shown, counts=counts)
+    values: dict[str, Any] = {"state": state, "sweep": shown, "counts": counts}
+    if state == "queued":
+        places = Paged.of(range(1, counts["queued"] + 1), page)
+        values |= {"places": places, "jobs": read(views.queued_jobs, PAGE_ROWS, (places.number - 1) * PAGE_ROWS, sweep)}
+    else:
+        values |= {"page": read(views.jobs, state, sweep, cursor, JOBS_ON_A_PAGE), "cursor": cursor}
+    return render(request, "jobs.html", **values)
 
 
 @router.get("/jobs/{job_id}")
 def job_page(service: Service, request: Request, job_id: int, query: Annotated[JobQuery, Query()]) -> Response:
     read = service.database.read
     job = read(views.job, job_id)
-    attempt = read(_attempt, job)
-    return render_in_two(
-        request, "job.html", job=job, attempt=attempt, query=query, read_view=lambda: read(_view, job, query)
+    return render_streamed(
+        request,
+        "job.html",
+        job=job,
+        attempt=read(_attempt, job),
+        addresses=read(evidence.trial_addresses, job.id, job.best) if job.best else [],
+        query=query,
+        read_view=lambda: read(_view, job, query),
     )
 
 
@@ -50,6 +68,4 @@ def _view(session: Session, job: Job, query: JobQuery) -> dict[str, Any] | None:
     attempt = session.get(AttemptRow, (job.id, job.attempt))
     if attempt is None or not session.scalar(select(TrialRow.id).where(trials.comparable(attempt)).limit(1)):
         return None
-    from tilewright.web import job_view  # pandas is slow to load, and only this page needs it
-
-    return job_view.values(session, job, attempt, query)
+    return view.values(session, job, attempt, query)

@@ -1,24 +1,23 @@
-"""What is happening?"""
+"""The overview: devices, the queue, recent winners and regressions."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 
 from fastapi import Request, Response
-from sqlalchemy import select
-from sqlalchemy.orm import Session
 
 from tilewright.kernels.errors import InvalidInput
-from tilewright.protocol.jobs import Job, Sweep
+from tilewright.protocol.jobs import Sweep
 from tilewright.protocol.reviews import Change
 from tilewright.service.db import invalidation
 from tilewright.service.db.engine import Database
-from tilewright.service.db.tables import QUEUED, JobRow
 from tilewright.service.errors import NotFound
 from tilewright.service.fleet import runners
 from tilewright.service.http.context import Service
 from tilewright.service.queue import views
 from tilewright.service.results import comparison
-from tilewright.web.rendering import page_router, render
+from tilewright.web.error_pages import page_router
+from tilewright.web.pages.compare import job_ids
+from tilewright.web.rendering import render
 
 _ROWS = 8
 _LATEST_JOBS = 40
@@ -44,27 +43,23 @@ def overview_page(service: Service, request: Request) -> Response:
         counts=read(views.job_counts),
         devices=read(runners.statuses),
         conditions={job.device: job.conditions for job in reversed(done) if job.conditions},
-        active=read(views.jobs, "running", limit=_ROWS).items + read(_next_in_line),
-        winners=[job for job in done if job.best][:_ROWS],
+        active=read(views.jobs, "running", limit=_ROWS).items + read(views.queued_jobs, _ROWS // 2),
+        winners=[job for job in done if job.best and not (job.check_only or job.barred)][:_ROWS],
         compared=compared,
         regressions=regressions,
+        jobs=read(views.jobs_by_id, job_ids([each.change for each in regressions[:_ROWS]])),
     )
 
 
-def _next_in_line(session: Session) -> list[Job]:
-    ids = session.scalars(select(JobRow.id).where(QUEUED).order_by(JobRow.rank, JobRow.id).limit(_ROWS // 2))
-    return [views.job(session, job_id) for job_id in ids.all()]
-
-
 def _regressions(database: Database) -> tuple[int, list[Regression]]:
-    """Of the latest finished sweeps, how many problems had an earlier result, and those whose last verdict is bad."""
+    """Return how many problems the latest finished sweeps compared, and those whose last verdict is bad."""
     sweeps = database.read(views.sweeps, None, 2 * _LATEST_SWEEPS).items
     finished = [sweep for sweep in sweeps if not sweep.states["queued"] + sweep.states["running"]]
     latest: dict[object, Regression] = {}
     stamp = database.read(invalidation.stamp, invalidation.LOOKUPS)
     for sweep in finished[:_LATEST_SWEEPS]:
         for change in _changes(database, sweep.id, tuple(sweep.job_ids), stamp):
-            if change.before:
+            if change.before and (change.after or change.verdict == "failed"):
                 latest.setdefault(
                     (change.problem, change.cache, change.objective, change.before.environment_id),
                     Regression(sweep, change),

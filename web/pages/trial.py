@@ -1,4 +1,4 @@
-"""Why did it fail? One trial, with its source and the command that repeats it."""
+"""One trial's page, with its source, the command that repeats it, and the files that the command needs."""
 
 import re
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.problem import Problem
+from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.jobs import Job
 from tilewright.protocol.results import StoredTrial
 from tilewright.service.db.tables import AttemptRow, JobRow, TrialRow
@@ -17,10 +18,12 @@ from tilewright.service.errors import NotFound
 from tilewright.service.http.context import Service
 from tilewright.service.lookup.reader import family_of
 from tilewright.service.queue import views
+from tilewright.service.queue.routing import request_of
 from tilewright.service.results import trials
-from tilewright.web import snippets
+from tilewright.web import evidence, kernel_files, snippets
+from tilewright.web.error_pages import page_router
 from tilewright.web.figures import samples
-from tilewright.web.rendering import page_router, render, server_of
+from tilewright.web.rendering import render, saved_as, server_of
 
 # As Clang writes `file:12:5: error`, and NVRTC `file(12): error`.
 _BLAMED = re.compile(r"^([^\n:(]*)[:(](\d{1,7})(?::\d+:|\):) (?:fatal |catastrophic )?error", re.MULTILINE)
@@ -40,30 +43,53 @@ def trial_page(service: Service, request: Request, job_id: int, trial_id: int) -
     return render(request, "trial.html", **service.database.read(_trial, job_id, trial_id, server_of(request)))
 
 
-def _trial(session: Session, job_id: int, trial_id: int, server: str) -> dict[str, Any]:
+@router.get("/jobs/{job_id}/trials/{trial_id}/kernel.zip")
+def download_kernel(service: Service, job_id: int, trial_id: int) -> Response:
+    content = kernel_files.zipped(service.database.read(_files, job_id, trial_id))
+    return Response(content, media_type="application/zip", headers=saved_as(f"trial-{trial_id}.zip"))
+
+
+def _files(session: Session, job_id: int, trial_id: int) -> dict[str, str]:
+    job, row = _find(session, job_id, trial_id)
+    listings, _ = _listings(session, job, trials.message(row))
+    if not listings:
+        raise NotFound(f"the service does not have the source of trial {trial_id}")
+    if upload := session.get_one(JobRow, job.id).upload:
+        return kernel_files.files_of(KernelSpec.model_validate(upload.spec))
+    return {each.name: "\n".join([*each.lines, ""]) for each in listings}
+
+
+def _find(session: Session, job_id: int, trial_id: int) -> tuple[Job, TrialRow]:
     job = views.job(session, job_id)
     row = session.get(TrialRow, trial_id) if 0 < trial_id < 2**63 else None
     if row is None or row.job_id != job.id:
         raise NotFound(f"there is no trial {trial_id} in job {job.id}")
+    return job, row
+
+
+def _trial(session: Session, job_id: int, trial_id: int, server: str) -> dict[str, Any]:
+    job, row = _find(session, job_id, trial_id)
     trial, attempt = trials.message(row), session.get_one(AttemptRow, (job.id, row.attempt))
     same = session.scalars(select(TrialRow).filter_by(job_id=job.id, candidate=row.candidate))
     listings, edited = _listings(session, job, trial)
     stored, model = session.get_one(JobRow, job.id), attempt.environment.device_model
+    repeatable = isinstance(job.problem, Problem) and bool(listings or not stored.upload)
     return {
         "job": job,
         "trial": trial,
-        "role": samples.role(job, trial),
+        "role": evidence.role(job, trial),
         "model": model,
         "others": [trials.message(each) for each in sorted(same, key=lambda each: each.id) if each is not row],
         "samples": samples.in_order(trial),
         "listings": listings,
         "edited": edited,
-        "command": snippets.repeat(server, stored, trial, model) if isinstance(job.problem, Problem) else None,
+        "repeat": snippets.repeat(server, request_of(stored), trial, model) if repeatable else None,
+        "uploaded": stored.upload is not None,
     }
 
 
 def _listings(session: Session, job: Job, trial: StoredTrial) -> tuple[list[Listing], bool]:
-    """The source and its headers, and whether they have been edited since the trial."""
+    """Return the source and its headers, and whether they have been edited since the trial."""
     if not isinstance(job.problem, Problem):
         return [], False
     try:

@@ -1,5 +1,6 @@
 // Keeps a page in step with its URL and with the service, by fetching it again and swapping the sections that changed.
 import { carryOver, drawAll } from "./figures.js";
+import { send, showError } from "./requests.js";
 
 const REFRESH_MS = 1500;
 const REST_FACTOR = 5; // a slow page is fetched less often, so that watching it does not load the service
@@ -7,14 +8,19 @@ const FOCUSABLE = "a, button, summary, input, select";
 const root = document.documentElement;
 const main = document.querySelector("main");
 const alert = document.getElementById("alert");
+const paused = document.getElementById("paused");
 const sections = (page) => [...page.querySelectorAll(":scope > section")];
 const served = new Map(sections(main).map((section) => [section.id, section.outerHTML]));
 let latestRequest = 0;
 let shownQuery = location.search;
+let unreachable = false;
 
-function say(message) {
-  alert.textContent = message;
-  alert.hidden = !message;
+// Text that was typed and not yet applied outlives its field, unless the address has given the field a new value.
+function keepTyped(section, fresh) {
+  for (const { id, value, defaultValue } of section.querySelectorAll("input[id]")) {
+    const next = fresh.querySelector(`#${id}`);
+    if (next?.defaultValue === defaultValue) next.value = value;
+  }
 }
 
 function swap(section, fresh) {
@@ -22,6 +28,7 @@ function swap(section, fresh) {
   const place = [...section.querySelectorAll(FOCUSABLE)].indexOf(active);
   const scrolled = [...section.querySelectorAll(".scroll")].map((each) => each.scrollLeft);
   for (const { id } of section.querySelectorAll("details[id][open]")) fresh.querySelector(`#${id}`)?.setAttribute("open", "");
+  keepTyped(section, fresh);
   section.before(fresh);
   carryOver(section, fresh);
   section.remove();
@@ -34,35 +41,49 @@ function swap(section, fresh) {
   drawAll(fresh);
 }
 
-// What the reader did not ask for spares a section in which they are typing or dragging, until they are done.
+// Gives what the reader is doing in a section, which an update would disturb.
+function inUse(section) {
+  const selection = getSelection();
+  if (section.querySelector("input:focus, select:focus")) return "while you are in its form";
+  if (!selection.isCollapsed && selection.containsNode(section, true)) return "while its text is selected";
+  return section.querySelector(":active") && "while the pointer is pressed";
+}
+
+// An update that the reader did not ask for leaves out the sections that are in use, and says so.
 async function refresh(asked) {
   const request = ++latestRequest;
   const reply = await fetch(location.href, { headers: { accept: "text/html" } }).catch(() => null);
   const text = await reply?.text().catch(() => null);
   if (request !== latestRequest) return;
-  if (!text || reply.status >= 500) return say("The service is not answering, so this page may be out of date.");
+  if (!text || reply.status >= 500) {
+    unreachable = true;
+    return showError(alert, new Error("The service is not answering, so this page may be out of date."));
+  }
   if (!reply.ok || reply.redirected) return location.reload(); // to the refusal, or to the login
-  say("");
+  if (unreachable || asked) alert.hidden = true;
+  unreachable = false;
   const page = new DOMParser().parseFromString(text, "text/html").querySelector("main");
-  let spared = false;
+  let spared = null;
   for (const fresh of sections(page).filter((each) => served.get(each.id) !== each.outerHTML)) {
     const section = document.getElementById(fresh.id);
-    if (!asked && section.querySelector("input:focus, select:focus, :active")) {
-      spared = true;
+    if (!asked && inUse(section)) {
+      spared = inUse(section);
     } else {
       served.set(fresh.id, fresh.outerHTML);
       swap(section, fresh);
     }
   }
+  paused.hidden = !spared;
+  paused.textContent = spared && `Part of this page is not updated ${spared}.`;
   main.dataset.live = spared ? "yes" : page.dataset.live;
 }
 
 async function follow() {
   let took_ms = 0;
-  while (main.dataset.live === "yes") {
+  for (;;) {
     await new Promise((resolve) => setTimeout(resolve, Math.max(REFRESH_MS, REST_FACTOR * took_ms)));
     const began = performance.now();
-    if (!document.hidden && getSelection().isCollapsed && !main.ariaBusy) await refresh(false);
+    if (main.dataset.live === "yes" && !document.hidden && !main.ariaBusy) await refresh(false);
     took_ms = performance.now() - began;
   }
 }
@@ -88,17 +109,33 @@ function apply(form) {
   go(`?${query}`);
 }
 
-async function act({ post, method = "POST", confirm: question, then: next }) {
-  if (question && !confirm(question)) return;
-  const reply = await fetch(post, { method }).catch(() => null);
-  if (reply?.ok && next) return location.assign(next.replace("{id}", (await reply.json()).id));
-  await refresh(true);
-  if (reply && !reply.ok) say((await reply.json()).error.message);
+async function post({ post: address, method = "POST", body, then: next }) {
+  const answer = await (await send(address, method, body)).json();
+  if (next) location.assign(next.replace("{id}", answer.id));
+  else await refresh(true);
+}
+
+async function download({ download: address }) {
+  const reply = await send(address);
+  const href = URL.createObjectURL(await reply.blob());
+  const [, name] = reply.headers.get("content-disposition").split('"');
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+}
+
+// Does a button's work, which its `data-` attributes describe, and shows that it is at work.
+async function run(button, work) {
+  const { dataset, textContent: label } = button;
+  if (dataset.confirm && !confirm(dataset.confirm)) return;
+  alert.hidden = true;
+  Object.assign(button, { disabled: true, textContent: dataset.busy ?? label });
+  await work(dataset).catch((error) => showError(alert, error));
+  Object.assign(button, { disabled: false, textContent: label });
 }
 
 async function copy(button) {
   getSelection().selectAllChildren(button.closest(".snippet").querySelector("pre"));
   document.execCommand("copy"); // `navigator.clipboard` is absent over plain HTTP, which is usual inside a cluster
+  getSelection().removeAllRanges();
   button.textContent = "Copied";
   setTimeout(() => (button.textContent = "Copy"), REFRESH_MS);
 }
@@ -110,7 +147,8 @@ main.addEventListener("click", (event) => {
     event.preventDefault();
     go(link.getAttribute("href"));
   }
-  if (target.matches("[data-post]")) act(target.dataset);
+  if (target.matches("[data-post]")) run(target, post);
+  if (target.matches("[data-download]")) run(target, download);
   if (target.matches("[data-copy]")) copy(target);
 });
 main.addEventListener("change", ({ target }) => {
@@ -121,6 +159,7 @@ main.addEventListener("submit", (event) => {
   event.preventDefault();
   apply(event.target);
 });
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload()); // it may have been left by Log out
 addEventListener("popstate", () => location.search !== shownQuery && show());
 document.getElementById("theme").addEventListener("click", () => {
   root.dataset.theme = root.dataset.theme === "dark" ? "light" : "dark";

@@ -1,4 +1,6 @@
 // Sends the form that prunes old trials, and follows the service's cursor to the end.
+import { send, showError } from "./requests.js";
+
 const form = document.getElementById("prune");
 const status = document.getElementById("pruned");
 const counted = (count, thing) => `${count.toLocaleString("en")} ${thing}${count === 1 ? "" : "s"}`;
@@ -7,9 +9,7 @@ async function prune(days, dryRun) {
   const total = { jobs: 0, trials: 0, sample_sets: 0 };
   for (let cursor = 0; cursor !== null; ) {
     const body = JSON.stringify({ older_than_days: days, dry_run: dryRun, cursor });
-    const reply = await fetch("/api/v1/prunes", { method: "POST", headers: { "content-type": "application/json" }, body });
-    const answer = await reply.json();
-    if (!reply.ok) return answer.error.message;
+    const answer = await (await send("/api/v1/prunes", "POST", body)).json();
     for (const name in total) total[name] += answer[name];
     cursor = answer.next_cursor;
     status.textContent = `${counted(total.trials, "trial")} so far…`;
@@ -23,6 +23,6 @@ form?.addEventListener("submit", async (event) => {
   const [days, dryRun] = [form.days.valueAsNumber, event.submitter.value === "count"];
   if (!dryRun && !confirm(`Drop the losing trials of jobs older than ${counted(days, "day")}? This cannot be undone.`)) return;
   form.inert = true;
-  status.textContent = await prune(days, dryRun).catch(() => "The service stopped answering. It is safe to try again.");
+  await prune(days, dryRun).then((summary) => (status.textContent = summary), (error) => showError(status, error));
   form.inert = false;
 });

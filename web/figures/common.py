@@ -1,4 +1,4 @@
-"""What all figures share. A point's `customdata` is the address that a click on it opens."""
+"""The parts that all figures share. A point's `customdata` is the address that a click on it opens."""
 
 import html
 import math
@@ -14,19 +14,19 @@ TEXT, CARD, LINE = "var(--text)", "var(--card)", "var(--line)"
 _LABEL_COLUMNS = 46
 
 
-def looks() -> Iterable[tuple[str, str]]:
-    """A colour and a symbol for each series, so that colour alone never tells two apart."""
+def series_styles() -> Iterable[tuple[str, str]]:
+    """Yield a colour and a symbol for each series, so that colour alone never tells two apart."""
     symbols = ("circle", "diamond", "square", "triangle-up", "cross", "triangle-down")
     return zip(cycle((ACCENT, WARN, GOOD, "var(--violet)", MUTED)), cycle(symbols))
 
 
 def as_text(text: object) -> str:
-    """Plotly reads some HTML in its labels."""
+    """Escape a label, since Plotly reads some HTML in it."""
     return html.escape(str(text), quote=False)
 
 
 def label(*paragraphs: object) -> str:
-    """For hovering, where Plotly breaks no lines."""
+    """Return a hover label with line breaks, which Plotly does not add itself."""
     lines: list[str] = []
     for paragraph in paragraphs:
         lines.append("")
@@ -43,7 +43,7 @@ def axis(title: str, **more: Any) -> dict[str, Any]:
 
 
 def log_axis(title: str, values: Sequence[float], **more: Any) -> dict[str, Any]:
-    """Left alone, Plotly labels every digit of a few decades, and the labels overlap."""
+    """Return a logarithmic axis with few enough ticks that their labels do not overlap."""
     decades = math.log10(max(values) / min(values))
     ticks = {"nticks": 7} if decades < 0.8 else {"dtick": "D2" if decades < 2.5 else math.ceil(decades / 7)}
     return axis(title, **{"type": "log", "tickformat": ",~r", **ticks, **more})
@@ -60,7 +60,7 @@ def line(name: str, x: Iterable[Any], y: Iterable[Any], color: str, **style: Any
 
 
 def figure(traces: Iterable[Trace], view: str = "", **layout: Any) -> Figure:
-    """A live update keeps the reader's zoom for as long as `view` is the same."""
+    """Return a figure. A live update keeps the reader's zoom for as long as `view` is the same."""
     common = {
         "uirevision": f"view {view}",
         "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
