@@ -85,7 +85,7 @@ def _pieces(request: Request, template: str, values: Mapping[str, Any]) -> Itera
         kept = {name: value for name, value in changes.items() if value is not None}
         return "?" + request.url.remove_query_params(list(changes)).include_query_params(**kept).query
 
-    around = {"path": request.url.path, "server": server_of(request), "caller": request.state.caller, "link": link}
+    around = {"path": request.url.path, "server": server_of(request), "user": request.state.caller, "link": link}
     return _templates.get_template(template).generate(**around, **values)
 
 

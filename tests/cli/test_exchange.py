@@ -127,6 +127,14 @@ def test_compare_exits_1_on_a_regression_and_prints_markdown(service, call):
     assert call("compare", old, "nightly")[0] == 2
 
 
+def test_a_strict_comparison_fails_unless_every_problem_was_compared(service, call):
+    runner = service.runner(GPU)
+    first, again, longer = (sweep(service, runner, times_us) for times_us in ([1000], [1001], [1000, 50]))
+    code, out, _ = call("compare", first)
+    assert (code, "Nothing was compared" in " ".join(out.split())) == (0, True)
+    assert [call("compare", each, "--strict")[0] for each in (first, again, longer)] == [1, 0, 1]
+
+
 def test_a_workload_is_listed_and_looked_up(service, call, tmp_path):
     (path := tmp_path / "shapes.csv").write_text("m,n,k\n64,64,64\nbanana,1,1\n64,64,64\n8,8,8\n")
     code, out, err = call("workload", path, "--json")

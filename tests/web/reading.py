@@ -3,6 +3,8 @@
 import json
 import re
 
+from playwright.sync_api import expect
+
 from tests.service.harness import GEMM, final
 from tilewright.protocol.jobs import SweepRequest
 from tilewright.protocol.results import Baseline
@@ -27,6 +29,17 @@ def figure(text, name):
 
 def traces(text, name):
     return {trace.get("name"): trace for trace in figure(text, name)["data"]}
+
+
+def drawn(page, name):
+    plot = page.locator(f"#{name}")
+    plot.evaluate("plot => plot.scrollIntoView({block: 'center'})")
+    expect(plot.locator(".main-svg").first).to_be_visible()
+    return plot
+
+
+def tile(tab, label):
+    return tab.locator(".tile", has=tab.locator(".label", has_text=label))
 
 
 def sweep(service, runner, name, times_us, counts=None):

@@ -2,46 +2,13 @@
 
 import re
 import shlex
-import shutil
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.cli.commands import Shell, write_dot_kernel
 from tests.service.harness import GEMM, final, trial
-from tests.web.reading import BLAS, sweep
+from tests.web.reading import BLAS, drawn, sweep
 from tilewright.protocol.jobs import SweepRequest
-
-PATIENCE_MS = 90_000
-
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs `chromium` on PATH")
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=shutil.which("chromium")) as it:
-        yield it
-
-
-@pytest.fixture
-def page(browser):
-    errors, hosts = [], set()
-    with browser.new_context(permissions=["clipboard-read"]) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        context.on("console", lambda message: message.type in ("error", "warning") and errors.append(message.text))
-        context.on("weberror", lambda error: errors.append(error.error.message))
-        context.on("request", lambda request: hosts.update(re.findall(r"^\w+://([^/]*)", request.url)))
-        page = context.new_page()
-        yield page
-        assert (errors, hosts) == ([], {page.url.split("/")[2]})
-
-
-def drawn(page, name):
-    plot = page.locator(f"#{name}")
-    plot.evaluate("plot => plot.scrollIntoView({block: 'center'})")
-    expect(plot.locator(".main-svg").first).to_be_visible()
-    return plot
 
 
 def test_from_the_form_to_a_comparison_with_a_real_runner(page, tmp_path):

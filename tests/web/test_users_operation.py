@@ -5,10 +5,10 @@ from playwright.sync_api import expect
 
 from tests.cli.commands import Shell
 from tests.support.operations import FILE, PROBLEM, REFERENCE, write_shift
-from tests.web.test_browser import browser, drawn, page, pytestmark  # noqa: F401
+from tests.web.reading import drawn
 
 
-def test_from_a_file_through_a_remote_runner_to_the_dashboard(page, tmp_path):  # noqa: F811
+def test_from_a_file_through_a_remote_runner_to_the_dashboard(page, tmp_path):
     kernel, asked = write_shift(tmp_path), {"op": "shift", "rows": 4, "cols": 8}
     with Shell(tmp_path) as shell:
         _, url = shell.serve()
