@@ -15,7 +15,7 @@ def split_numbers(text: str) -> list[str]:
     Nobody lists a number as `096`, so that shows a thousands separator. Any other comma separates numbers.
     Raises InvalidInput where commas do both with nothing to tell them apart, as in `1,16,2,048`.
     """
-    words = []
+    words: list[str] = []
     for piece in _GAP.split(text.strip()):
         if not re.search(r",0\d", piece):
             words += piece.split(",")

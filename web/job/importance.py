@@ -83,7 +83,7 @@ def _factors(params: pd.DataFrame) -> list[_Factor]:
         step, values = math.ceil(len(used.categories) / _MOST_LEVELS), list(used.categories)
         ranges = (values[start : start + step] for start in range(0, len(values), step))
         labels = [f"{own[0]}…{own[-1]}" if len(own) > 1 else own[0] for own in ranges]
-        codes = used.codes.to_numpy(dtype=np.intp) // step
+        codes = (used.codes.to_numpy(dtype=np.intp) // step).astype(np.intp)
         if len(labels) == 1:
             continue
         if same := found.get(split := pd.factorize(codes)[0].tobytes()):
@@ -103,7 +103,7 @@ def _centred_gram(factors: list[_Factor], count: int) -> NDArray[np.float64]:
         return np.bincount(one.codes * columns + other.codes, minlength=rows * columns).reshape(rows, columns)
 
     gram = np.block([[together(one, other) for other in factors] for one in factors]).astype(float)
-    return gram - np.outer(gram.diagonal(), gram.diagonal()) / count
+    return np.asarray(gram - np.outer(gram.diagonal(), gram.diagonal()) / count)
 
 
 def _beyond_chance(ratio: float, effects: int, spare: int) -> bool:
