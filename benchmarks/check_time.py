@@ -8,9 +8,10 @@ import json
 import shlex
 import subprocess
 import sys
-import tempfile
 from os import environ
+from pathlib import Path
 
+_HOMES = Path("build/check-time").resolve()  # each release has its own database and caches
 _DEMO = (
     "gemm m=512 n=512 k=512 dtype=f32",
     "attention q_heads=8 kv_heads=2 q_len=256 kv_len=256 head_dim=64 causal=1 dtype=f32",
@@ -32,14 +33,11 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     print("| Problem | Checks | In the other release | Ratio |\n|---|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as folder:
-        commands = {f"{folder}/this": [sys.executable, "-m", "tilewright"], f"{folder}/other": options.other}
-        for problem in options.problems:
-            runs = [
-                [check_s(command, problem, home) for home, command in commands.items()] for _ in range(options.runs)
-            ]
-            ours, theirs = map(min, zip(*runs, strict=True))
-            print(f"| {problem} | {ours:.2f} s | {theirs:.2f} s | {ours / theirs:.2f} |", flush=True)
+    commands = {f"{_HOMES}/this": [sys.executable, "-m", "tilewright"], f"{_HOMES}/other": options.other}
+    for problem in options.problems:
+        runs = [[check_s(command, problem, home) for home, command in commands.items()] for _ in range(options.runs)]
+        ours, theirs = map(min, zip(*runs, strict=True))
+        print(f"| {problem} | {ours:.2f} s | {theirs:.2f} s | {ours / theirs:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
