@@ -53,8 +53,8 @@ def side(name: str, library: Any, caches: Path, store: Path, rivals: list[int] |
         torch.testing.assert_close(call.out, call.expected(), rtol=1e-2, atol=5e-2)
         began_s = time.perf_counter()
     if rivals:
-        pairs = zip(calls, found["winners"], rivals, strict=True)
-        found["winner_us"] = [side_by_side(case, call, winners) for call, *winners in pairs]
+        pairs = list(zip(calls, found["winners"], rivals, strict=True))
+        found["winner_us"] = [side_by_side(case, call, both, dirty) for dirty in (True, False) for call, *both in pairs]
     if ours:
         plain = triton.autotune(case.configs, case.key, **case.options)(case.kernel)
         plain.cache.update(kernel.cache)
@@ -66,14 +66,14 @@ def call_once(kernel: Any, call: Call) -> None:
     kernel[call.grid](*call.args)
 
 
-def side_by_side(case: Case, call: Call, winners: list[int]) -> list[float]:
-    """Return the median time of each config, from turns taken with L2 flushed as `triton.testing.do_bench` does."""
-    filler = torch.empty(2**28, dtype=torch.uint8, device="cuda")
+def side_by_side(case: Case, call: Call, winners: list[int], dirty: bool) -> list[float]:
+    """Return each config's median time, in turns. L2 is emptied by writes, as `do_bench` does it, or else by reads."""
+    filler = torch.zeros(2**26, dtype=torch.float32, device="cuda")
     events: list[list[Any]] = [[] for _ in winners]
     for turn in range(-1, _ROUNDS):
         for index in sorted(range(len(winners)), reverse=turn % 2 == 1):
             start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-            filler.zero_()
+            filler.zero_() if dirty else filler.max()
             start.record()
             case.kernel[call.grid](*call.args, **case.configs[winners[index]].all_kwargs())
             stop.record()
@@ -110,7 +110,7 @@ def race(name: str, compiled: Path | None, ours_only: bool) -> None:
         theirs = apart(side, name, "triton", compiled or root / "theirs", root / "unused", ours["winners"])
         print(name, "triton", json.dumps(theirs), flush=True)
     first, second = (their_s / our_s for their_s, our_s in zip(theirs["seconds"], ours["seconds"], strict=True))
-    winners = " and ".join(f"{their_us / our_us:.3f}x" for their_us, our_us in theirs["winner_us"])
+    winners = " ".join(f"{their_us / our_us:.3f}x" for their_us, our_us in theirs["winner_us"])
     host = ours["host_us"][1] / ours["host_us"][0]
     print(
         f"{name}: first call {first:.1f}x sooner, second shape {second:.1f}x, winners {winners}, host time {host:.2f}"

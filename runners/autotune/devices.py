@@ -11,6 +11,8 @@ from tilewright.runners.autotune.capture import CannotIsolate
 from tilewright.runners.backends.discovery import in_process
 from tilewright.runners.local_device import LocalDevice
 
+_TIMING = "CUDA events behind a hold, the mean of L2 evicted by reads and by writes"
+
 
 def current_device(kernel: Any) -> tuple[LocalDevice, Any]:
     """Return the device on which a call of the kernel would run, as we and as PyTorch know it. Raises CannotIsolate."""
@@ -28,7 +30,7 @@ def _gpu(index: int) -> LocalDevice:
         from tilewright.runners.backends.cuda import devices
 
         described = devices.describe(index)
-        environment = devices.environment(described["device"]["model"])
+        environment = devices.environment(described["device"]["model"]) | {"timing": _TIMING}
     except ImportError as error:
         raise CannotIsolate(f"{error.name} is missing; install Tilewright with the extra cuda13 or cuda12") from None
     return TypeAdapter(LocalDevice).validate_python({**described, "environment": environment})

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from triton.runtime.jit import TensorWrapper, mangle_type
+from triton._utils import canonicalize_dtype
+from triton.runtime.jit import TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tilewright.runners.autotune.capture import CannotIsolate
@@ -101,7 +102,7 @@ def place_of(tensor: Any, buffers: Mapping[str, Any]) -> tuple[str, int]:
 
 def element_type(tensor: Any) -> str:
     """Return Triton's name for a tensor's elements, such as `fp16`."""
-    return str(mangle_type(tensor)).lstrip("*")
+    return str(canonicalize_dtype(tensor.dtype))
 
 
 def types_of(arguments: Mapping[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """The worker's side of a call: it runs configs on guarded copies of the call's tensors, and compares their answers."""
 
 import math
+import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,6 +25,7 @@ REFERENCE = "the reference"  # the key of its answer, beside the keys of configs
 _POISON = 0xFF  # a NaN in every float type
 _HALO_BYTES = (2**16, 2**24)  # the least and the most on each side of a buffer, which is otherwise a quarter of it
 _ANSWERS_KEPT = 3
+_FILLED_CACHES = 4
 _LOAD_DEADLINE_S = 60.0
 
 _Answer = Mapping[str, Array]  # each judged buffer's contents after a run
@@ -79,6 +81,8 @@ class CallWorker:
     def __init__(self, local: LocalDevice) -> None:
         self._kind, self._backend = local.device.kind, backend_type(local.device.backend)(local, warm_up=False)
         self._monitor = self._backend.monitor()
+        self._filler = self._backend.allocate(_FILLED_CACHES * local.device.cache_bytes)
+        self._cache_states = (False, True) if local.device.cache_bytes else (False,)
         np.seterr(all="ignore")
         self.end()
 
@@ -151,11 +155,20 @@ class CallWorker:
         return [name for name, data in self._answer(key).items() if data is not self._initial[name]]
 
     def sample_us(self, key: str, truth: str | None, tolerance: Tolerance) -> float:
-        """Time one run. If there is a `truth`, its answer is checked too."""
+        """Return the mean of two runs: after L2 was emptied by reads, and by writes, as `triton.autotune` does it.
+
+        In a program a kernel finds both kinds of line there, and configs that tie on one can differ by a tenth on the
+        other. If there is a `truth`, the answers are checked too.
+        """
+        return statistics.fmean(self._time_us(key, truth, tolerance, dirty) for dirty in self._cache_states)
+
+    def _time_us(self, key: str, truth: str | None, tolerance: Tolerance, dirty: bool) -> float:
         answer, loaded = truth and self._answer(truth), self._loaded[key]
         self._reset(loaded)
+        if dirty:
+            self._backend.fill(self._filler, 0)
         begin_step(Step(loaded.deadline_s, "timed runs"))
-        time_us = loaded.call.time_us(cold=True)
+        time_us = loaded.call.time_us(cold=not dirty)
         begin_step(Step())
         if answer and (mismatch := self._mismatch(answer, tolerance)):
             raise _wrong(f"a timed run gave another result. {mismatch}", "timed runs")

@@ -176,6 +176,7 @@ class Chooser:
         thread = ThreadPoolExecutor(1, "tilewright", torch.cuda.set_device, (torch.cuda.current_device(),))
         stack.enter_context(thread)  # an error there is left for the winner's own launch to report
         thread.submit(lambda: (triton.runtime.driver.active, triton.runtime.cache.triton_key()))
+        thread.submit(triton.runtime.jit.mangle_type, 0)  # whose first call imports much
         return lambda config: thread.submit(self._load, call, config)
 
     def _report(self, problem: CallProblem, tuned: TunedCall, job_id: int | None, elapsed_s: float) -> Any:

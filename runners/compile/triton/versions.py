@@ -14,6 +14,7 @@ _INTERNALS = {
     "runtime.jit:create_function_from_signature": "sig kparams backend",
     "runtime.jit:JITFunction._pack_args": "self backend kwargs bound_args specialization options",
     "runtime.jit:native_specialize_impl": None,  # which has no signature
+    "_utils:canonicalize_dtype": "dtype",
     "runtime.cache:triton_key": "",
     "compiler.compiler:ASTSource": "fn signature constexprs attrs",
     "backends.nvidia.driver:make_tensordesc_arg": "arg metadata",
