@@ -9,7 +9,7 @@ import hashlib
 import inspect
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -53,7 +53,8 @@ class Capture:
         if isinstance(value, enum.Enum):
             return {"member": value.name, "of": self.write(type(value))}
         if isinstance(value, enum.EnumType):
-            members = {name: self.write(each.value) for name, each in value.__members__.items()}
+            listed: Mapping[str, Any] = value.__members__
+            members = {name: self.write(each.value) for name, each in listed.items()}
             base = next((each.__name__ for each in (int, str) if issubclass(value, each)), None)
             return {"enum": value.__name__, "base": base, "values": members}
         if value is None or isinstance(value, str) or type(value) in (bool, int, float):
