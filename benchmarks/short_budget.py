@@ -22,8 +22,9 @@ def main(tokens: list[int]) -> None:
         done = subprocess.run(command, env=os.environ | {"TILEWRIGHT_HOME": home}, stdout=subprocess.PIPE, check=True)
     for job in json.loads(done.stdout):
         problem, best, split = job["problem"], job["best"], job["time_split"]
+        ratios = [f"{each['median_us'] / best['median_us']:.3f}x {each['name']}" for each in job["baselines"]]
         print(
-            f"{problem['m']} x {problem['n']} x {problem['k']}: {best['speedup']:.3f}x {best['baseline']}, "
+            f"{problem['m']} x {problem['n']} x {problem['k']}: {', '.join(ratios)}, "
             f"{sum(job['trials'].values())} configs, {best['kernel']}, {sum(split.values()):.1f} s",
             *job["warnings"],
             sep="\n  ",
