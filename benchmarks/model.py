@@ -11,6 +11,7 @@ Tilewright leaves to PyTorch runs on that back end too.
 import argparse
 import copy
 import json
+import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -47,10 +48,10 @@ def seconds(run: Run) -> float:
 
 
 def in_turns(runs: Mapping[Any, Run], rounds: int) -> dict[Any, float]:
-    """Return each one's median time in ms. The order is reversed in every other round."""
+    """Return each one's median time in ms. Each round has an order of its own."""
     times: dict[Any, list[float]] = {name: [] for name in runs}
     for turn in range(rounds):
-        for name in list(runs)[:: -1 if turn % 2 else 1]:
+        for name in random.Random(turn).sample(list(runs), len(runs)):
             times[name].append(seconds(runs[name]))
     return {name: 1e3 * statistics.median(each) for name, each in times.items()}
 

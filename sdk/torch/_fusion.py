@@ -10,6 +10,9 @@ from typing import Any
 import torch
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
+from tilewright.runners.tracing.recorder import active_recorder
+
+_compiling = torch.compiler.is_dynamo_compiling
 # Code of these instructions alone has no branch, reads no global and changes nothing.
 _STRAIGHT = (
     "RESUME",
@@ -52,11 +55,34 @@ def fusing_forward(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or not (names := vars(self).get("_tilewright_fuses")):
-            return original(self, *args, **kwargs)  # a compiler fuses the activation with what follows it
-        fused = functools.partial(_activated, *map(self._modules.get, names))
-        stand_in = SimpleNamespace(**{**self._modules, names[0]: fused, names[1]: _unchanged})
-        return original(stand_in, *args, **kwargs)
+        # A compiler fuses the activation with what follows it.
+        if _compiling() or len(args) != 1 or not (names := self.__dict__.get("_tilewright_fuses")):
+            return original(self, *args, **kwargs)
+        children, (x,) = self._modules, args
+        layer, activation = children[names[0]], children[names[1]]
+        # Either may have been replaced or hooked since `optimize`.
+        site = layer.__dict__.get("_tilewright")
+        if (
+            not site
+            or (
+                site.unfused
+                and type(x) is torch.Tensor
+                and not x.is_nested
+                and x.shape in site.unfused
+                and not active_recorder.get()
+            )
+            or not (name := _activation_of(activation))
+            or not hasattr(type(layer), "_weight_and_bias")
+            or _hooked(layer)
+            or _hooked(activation)
+        ):
+            return original(self, x, **kwargs)
+
+        def both(input: Any) -> Any:
+            out = site.activated(input, *layer._weight_and_bias(), name)
+            return activation(layer(input)) if out is None else out
+
+        return original(SimpleNamespace(**{**children, names[0]: both, names[1]: _unchanged}), x, **kwargs)
 
     return forward
 
@@ -65,27 +91,14 @@ def _unchanged(x: Any) -> Any:
     return x
 
 
-def _activated(layer: Any, activation: Any, x: Any) -> Any:
-    """Compute `activation(layer(x))`. Either may have been replaced or hooked since `optimize`."""
-    if (
-        (name := _activation_of(activation))
-        and hasattr(type(layer), "_weight_and_bias")
-        and _unhooked(layer, activation)
-    ):
-        out = layer._tilewright.activated(x, *layer._weight_and_bias(), name)
-        if out is not None:
-            return out
-    return activation(layer(x))
-
-
-def _unhooked(*modules: Any) -> bool:
-    own = (each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each) for each in modules)
-    return not (_global_forward_hooks or _global_forward_pre_hooks or any(own))
+def _hooked(module: Any) -> bool:
+    hooks = module._forward_hooks or module._forward_pre_hooks or _global_forward_hooks or _global_forward_pre_hooks
+    return bool(hooks) or "forward" in module.__dict__
 
 
 def _activation_of(module: Any) -> str | None:
     name = _ACTIVATIONS.get(type(module).__module__, {}).get(type(module).__name__)
-    return "gelu_tanh" if name == "gelu" and vars(module).get("approximate") == "tanh" else name
+    return "gelu_tanh" if name == "gelu" and module.__dict__.get("approximate") == "tanh" else name
 
 
 @functools.cache

@@ -25,6 +25,7 @@ M = TypeVar("M", bound=Module)
 
 _FUNCTIONS = (torch.nn.functional.linear, torch.nn.functional.scaled_dot_product_attention)
 _HELPER_DEPTH = 3
+_compiling, _linear = torch.compiler.is_dynamo_compiling, torch.nn.functional.linear
 
 
 def optimize(model: M, *, force: bool = False) -> M:
@@ -95,8 +96,8 @@ def forget() -> None:
     forget_choices()
     _decisions.forget()
     for site in list(CallCounter.living.values()):
-        if isinstance(site, FunctionalSite):
-            site.unwatched.clear()
+        if isinstance(site, Site):
+            site.forget()
 
 
 @functools.cache
@@ -113,14 +114,34 @@ def _subclass(base: Any, fuses: bool) -> Any:
         members = {"forward": _functional_forward(base.forward)}
     else:
         return None
-    members |= {"__module__": base.__module__, "__qualname__": base.__qualname__, "__reduce_ex__": _reduce}
+    members |= {
+        "__module__": base.__module__,
+        "__qualname__": base.__qualname__,
+        "__reduce_ex__": _reduce,
+        "_apply": _apply,
+    }
     # The class's own site serves an instance that `optimize` never saw, as from `type(module)(...)`.
     members |= {"_tilewright_recipe": (base, fuses), "_tilewright": FunctionalSite(base.__name__)}
     return type(base)(base.__name__, (base,), members)
 
 
 def _linear_forward(self: Module, input: torch.Tensor) -> torch.Tensor:
-    return self._tilewright.linear(input, *self._weight_and_bias())
+    site = self._tilewright
+    weight, bias = self._weight_and_bias()
+    if not _compiling() and site.declined:
+        try:
+            site.counts[site.declined[input.shape]] += 1
+        except (KeyError, RuntimeError, TypeError):  # a nested tensor has no shape, and a symbolic one no hash
+            pass
+        else:
+            return _linear(input, weight, bias)
+    return site.linear(input, weight, bias)
+
+
+def _apply(self: Module, *args: Any, **kwargs: Any) -> Any:
+    """`to`, `half` and `cuda` come here, and outdate what was decided by shapes alone."""
+    self._tilewright.forget()
+    return self._tilewright_recipe[0]._apply(self, *args, **kwargs)
 
 
 def _conv1d_forward(self: Module, x: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """Counts what ran at each call site, and why."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -61,20 +62,20 @@ class CallCounter:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.counts: dict[Decision, int] = {}
+        self.counts: defaultdict[Decision, int] = defaultdict(int)
         self._totals: dict[tuple[Plans | None, str | None, str], _Total] = {}
         self.living[next(self._numbers)] = self
 
     def count(self, decision: Decision) -> None:
-        if (calls := self.counts.get(decision, 0)) == 0 and len(self.counts) >= _MOST_DECISIONS:
+        self.counts[decision] += 1
+        if len(self.counts) > _MOST_DECISIONS:
             self._sum_up()
-        self.counts[decision] = calls + 1
 
     def clear(self) -> None:
-        self.counts, self._totals = {}, {}
+        self.counts, self._totals = defaultdict(int), {}
 
     def _sum_up(self) -> None:
-        counts, self.counts = self.counts, {}
+        counts, self.counts = self.counts, defaultdict(int)
         for decision, calls in list(counts.items()):
             key, lengths = (decision.plans, decision.kernel, decision.reason), decision.lengths
             old = self._totals.get(key) or _Total(lengths, lengths)

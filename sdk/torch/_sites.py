@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, has_torch_function
 from torch.utils._device import DeviceContext
 
+from tilewright._dispatch.operation import MOST_CALLS
 from tilewright._dispatch.torch_operator import autocast
 from tilewright.runners.tracing.recorder import active_recorder
 from tilewright.torch import _operators
@@ -41,6 +42,13 @@ class Site(CallCounter):
     def __init__(self, name: str, force: bool = False) -> None:
         super().__init__(name)
         self.force = force
+        # In a model the caches are cold, and a full decision takes some 15 µs. Leaving a call to PyTorch is always
+        # correct, so that is remembered by the input's shape alone.
+        self.declined: dict[Any, Decision] = {}
+        self.unfused: set[Any] = set()
+
+    def forget(self) -> None:
+        self.declined, self.unfused = {}, set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of a model counts for itself, and holds no loaded kernel."""
@@ -52,11 +60,15 @@ class Site(CallCounter):
             from tilewright.torch._compiling import linear_in_graph
 
             return linear_in_graph(input, weight, bias, self.force)
-        if not _plain((input, weight) if bias is None else (input, weight, bias)):
-            return self._observed_linear(input, weight, bias)
         names, tensors, options = linear_call(input, weight, bias)
+        if not _plain(tensors):
+            return self._observed_linear(input, weight, bias)
         self.count(decision := LINEAR[self.force].decide(names, tensors, options))
-        return decision.call(tensors) if decision.call else _linear(input, weight, bias)
+        if decision.call:
+            return decision.call(tensors)
+        if decision.plans and len(self.declined) < MOST_CALLS:
+            self.declined[input.shape] = decision
+        return _linear(input, weight, bias)
 
     def activated(self, input: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor | None:
         """Compute a linear layer and its activation in one kernel, or return None to leave both to the caller."""
@@ -69,6 +81,8 @@ class Site(CallCounter):
         names, tensors, options = linear_call(input, weight, bias)
         decision = LINEAR[self.force].decide(names, tensors, (options[0] if options else None, activation))
         if not decision.call:
+            if decision.plans and len(self.unfused) < MOST_CALLS:
+                self.unfused.add(input.shape)
             return None
         self.count(decision)
         return decision.call(tensors)
@@ -102,7 +116,11 @@ class Site(CallCounter):
         if not _operators.aligned(query, key, attn_mask, is_causal):
             return self._decline(_TOP_LEFT)
         self.count(decision := ATTENTION[self.force].decide(names, tensors, options))
-        return decision.call and decision.call(tensors)
+        if decision.call:
+            return decision.call(tensors)
+        if decision.plans and len(self.declined) < MOST_CALLS:
+            self.declined[query.shape, key.shape, query.dtype, query.is_cuda, attn_mask is None] = decision
+        return None
 
     def _decline(self, decision: Decision) -> Any:
         if not active_recorder.get():  # under `record`, every call is PyTorch's
@@ -159,6 +177,10 @@ class FunctionalSite(Site):
         super().__init__(name, force)
         self.unwatched: set[int] = set()  # the bit lengths of the inputs' sizes
         self._saved_us = 0.0
+
+    def forget(self) -> None:
+        super().forget()
+        self.unwatched.clear()
 
     def count(self, decision: Decision) -> None:
         super().count(decision)

@@ -17,6 +17,7 @@ from tilewright.runners.tracing.recorder import active_recorder
 from tilewright.torch._sites import Site
 
 _REGISTRY = "transformers.modeling_utils"
+_compiling, _Tensor = torch.compiler.is_dynamo_compiling, torch.Tensor
 _NAMED = Site('(attn_implementation="tilewright")')
 
 
@@ -53,7 +54,16 @@ def _attention(sdpa: Callable[..., Any], default_site: Site | None) -> Callable[
         module: Any, query: Any, key: Any, value: Any, attention_mask: Any, *more: Any, **options: Any
     ) -> Any:
         site = getattr(module, "_tilewright", default_site)
-        recorder = None if torch.compiler.is_dynamo_compiling() else active_recorder.get()
+        recorder = None
+        if not _compiling() and not (recorder := active_recorder.get()) and site and site.declined:
+            shapes = (
+                (query.shape, key.shape, query.dtype, query.is_cuda, attention_mask is None)
+                if type(query) is _Tensor
+                else None
+            )
+            if decision := site.declined.get(shapes):
+                site.counts[decision] += 1
+                return sdpa(module, query, key, value, attention_mask, *more, **options)
         if (site or recorder) and not more and options.get("position_bias") is None:
             call = _sdpa_arguments(module, query, key, value, attention_mask, options)
             if recorder:

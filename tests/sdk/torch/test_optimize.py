@@ -211,6 +211,14 @@ def test_any_call_gives_pytorchs_result_and_a_reason(call, reason):
     assert [reason in row.reason for row in report(ours)] == [True]
 
 
+def test_a_declined_shape_is_counted_and_decided_again_after_a_cast():
+    layer = optimize(nn.Linear(8, 4)).requires_grad_(False)
+    for dtype in (torch.float32, torch.float32, torch.float64):
+        layer = layer if layer.weight.dtype == dtype else layer.to(dtype)
+        close(layer(x := torch.ones(3, 8, dtype=dtype)), x @ layer.weight.T + layer.bias)
+    assert [(row.problem[-3:], row.calls) for row in report(layer)] == [("f32", 2), ("f64", 1)]
+
+
 def test_a_wrong_shape_raises_pytorchs_error_and_bars_nothing():
     layer = optimize(nn.Linear(8, 4, bias=False), force=True).requires_grad_(False)
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
