@@ -3,6 +3,7 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -130,6 +131,27 @@ def test_a_cupy_graph_keeps_its_scratch_until_it_is_destroyed(monkeypatch):
                 time.sleep(0.02)  # the driver reports a graph's end from another thread
                 held.append(pool.used_bytes())
             assert held[-1] == held[len(held) // 2]
+
+
+def test_two_graphs_and_two_threads_in_flight_share_no_counter(torch, monkeypatch):
+    pairs = [(integers(torch, 2**22), integers(torch, 2**22)) for _ in range(4)]
+
+    def repeated(call, expected):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return bool((torch.stack([call().clone() for _ in range(200)]) == expected).all())
+
+    def captured(x, y):
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            out = tilewright.dot(x, y)
+        return lambda: (graph.replay(), out)[1]
+
+    for _ in each_config(monkeypatch, op="dot", n=2**22):
+        tilewright.dot(*pairs[0])
+        calls = [captured(*pair) for pair in pairs[:2]] + [partial(tilewright.dot, *pair) for pair in pairs[2:]]
+        sums = [x.double() @ y.double() for x, y in pairs]
+        torch.cuda.synchronize()
+        with ThreadPoolExecutor(4) as pool:
+            assert all(pool.map(repeated, calls, sums))
 
 
 def test_an_output_that_is_strided_or_overlaps_an_input(torch):

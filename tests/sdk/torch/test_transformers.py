@@ -99,6 +99,26 @@ def test_a_masked_decode_step_borrows_the_unmasked_result_after_a_check_and_read
     assert {row.reason for row in report(model) if row.kernel} == {"faster, by the same problem without a mask"}
 
 
+@pytest.mark.gpu
+def test_a_captured_step_reads_as_much_of_the_cache_as_is_filled_at_each_replay(monkeypatch):
+    monkeypatch.setattr("tilewright.torch._decisions._LONG_CACHE_BYTES", 1)
+    plain, ours = llama("cuda").half(), optimize(llama("cuda").half(), force=True)
+    caches = [transformers.StaticCache(config=plain.config, max_cache_len=512) for _ in range(2)]
+    prompt, token = (torch.randint(64, (2, length), device="cuda") for length in (5, 1))
+    with torch.no_grad():
+        for model, cache in zip((plain, ours), caches, strict=True):
+            model(prompt, past_key_values=cache)
+            model(token, past_key_values=cache)
+        for layer in caches[1].layers:
+            layer.values[:, :, 6:] = torch.nan
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            logits = ours(token, past_key_values=caches[1]).logits
+        for _ in range(20):
+            token.random_(64)
+            graph.replay()
+            torch.testing.assert_close(logits, plain(token, past_key_values=caches[0]).logits, atol=2e-3, rtol=0)
+
+
 def test_a_model_compiles_whole(torch_device):
     torch.compiler.reset()
     model, prompts = llama(torch_device), [torch.randint(64, (2, length), device=torch_device) for length in (5, 11)]
