@@ -58,13 +58,13 @@ class Times:
         )
 
 
-def fit(times: Times, start: rates.Rates) -> rates.Rates:
+def fit(times: Times, start: rates.Rates, only: Sequence[str] = ()) -> rates.Rates:
     """Return the rates that fit best, by Gauss-Newton steps in the constants' logarithms."""
-    constants = dataclasses.asdict(start.wgmma)
+    constants = {name: value for name, value in vars(start.wgmma).items() if name in only or not only}
 
     def moved(logs: Any) -> rates.Rates:
         values = {name: value * float(np.exp(log)) for (name, value), log in zip(constants.items(), logs, strict=True)}
-        return dataclasses.replace(start, wgmma=rates.WgmmaRates(**values))
+        return dataclasses.replace(start, wgmma=dataclasses.replace(start.wgmma, **values))
 
     logs, unit = np.zeros(len(constants)), np.eye(len(constants))
     for _ in range(_ROUNDS):
@@ -81,13 +81,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--device")
+    names = [each.name for each in dataclasses.fields(rates.WgmmaRates)]
+    parser.add_argument(
+        "--only", nargs="+", default=(), choices=names, metavar="NAME", help="move only these constants"
+    )
     options = parser.parse_args()
     device = choose(options.device).device
     rows = [json.loads(line) for path in options.files for line in path.read_text().splitlines()]
     if not (rows := [row for row in rows if row["kernel"] == WGMMA.name]):
         parser.error(f"the files hold no times of {WGMMA.name}")
     times, before = Times(rows, device), rates.of(device)
-    after = fit(times, before)
+    after = fit(times, before, options.only)
     print(f"# {len(rows)} times on {device.model}\n# before: {times.summary(before)}\n# after: {times.summary(after)}")
     for name, value in dataclasses.asdict(after.wgmma).items():
         print(f"{name} = {float(f'{value:.3g}')}")

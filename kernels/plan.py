@@ -85,6 +85,8 @@ class Launch:
     # CUDA's programmatic dependent launch (sm_90): may start before the previous launch of the plan has ended,
     # and must run `griddepcontrol.wait` before it touches what that one wrote.
     overlaps: bool = False
+    # Likewise for a plan's first launch and whatever precedes it in the stream. It waits before it touches anything.
+    early: bool = False
     cluster: int = 1  # groups in a cluster along x, for a kernel that does not declare its own
     cooperative: bool = False  # all groups are resident at once, and may wait for each other
     image: int = 0  # which holds the entry, where a binary has one for each launch

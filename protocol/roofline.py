@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from tilewright.kernels.device import Device, Label
+from tilewright.kernels.dtypes import FP8
 from tilewright.kernels.problem import Problem
 from tilewright.protocol.results import Message
 
@@ -26,6 +27,12 @@ class Ceilings(Message):
             traffic_gb_s=max(self.traffic_gb_s, other.traffic_gb_s),
             tflop_s=self.tflop_s | peaks,
         )
+
+    def peak_tflop_s(self, arithmetic: str) -> float | None:
+        """Return the ceiling for a type. FP8's is twice f16's, as it is on every tensor core that has both."""
+        if arithmetic in FP8 and "f16" in self.tflop_s:
+            return 2 * self.tflop_s["f16"]
+        return self.tflop_s.get(arithmetic)
 
     def valid_on(self, device: Device) -> Self:
         """Return them without the tensor cores' rates, where our kernels cannot reach the device's peak.
@@ -54,7 +61,7 @@ class Roofline(Message):
         moved = problem.moved_bytes
         gb_s, tflop_s = moved / time_us / 1e3, problem.flops / time_us / 1e6
         rates = cls(gb_s=gb_s, tflop_s=tflop_s, flops_per_byte=problem.flops / moved)
-        if not (ceilings and (peak := ceilings.tflop_s.get(problem.arithmetic))):
+        if not (ceilings and (peak := ceilings.peak_tflop_s(problem.arithmetic))):
             return rates
         read = moved - sum(each.size_bytes for each in problem.outputs())
         ceiling_gb_s = moved / max(read / ceilings.read_gb_s, moved / ceilings.traffic_gb_s)

@@ -26,7 +26,7 @@ __device__ __forceinline__ Real activate(Real x) {
     return Real(0.5) * x * (1 + erf(x * Real(0.7071067811865476)));
   } else if constexpr (Kind == Activation::gelu_tanh) {
     const Real y = x * (Real(0.7978845608028654) + Real(0.7978845608028654 * 0.044715) * (x * x));
-    if constexpr (Narrow) {
+    if constexpr (Narrow && __CUDA_ARCH__ >= 750) {
       float tanh_y;
       asm("tanh.approx.f32 %0, %1;" : "=f"(tanh_y) : "f"(y));
       return fmaf(0.5f * x, tanh_y, 0.5f * x);

@@ -36,6 +36,13 @@ struct WgmmaTransposes<T, false, false, false> {
   static constexpr char text[] = " ";
 };
 
+template <class T, bool B>
+struct WgmmaTransposesB {
+  static constexpr char text[] = {',', B ? '1' : '0', '\0'};
+};
+template <>
+struct WgmmaTransposesB<f32, false> : WgmmaTransposes<f32, false, false> {};
+
 template <int N>
 struct WgmmaShape;
 
@@ -95,10 +102,10 @@ struct WgmmaShape;
     }                                                                                                          \
     template <class T, int TransB>                                                                             \
     static __device__ __forceinline__ void from_registers(float* d, const u32* a, u64 b, int add) {            \
-      asm volatile(WGMMA_OPEN(n, i0, i1) "{" WGMMA_TEXT(i2, i3, i4, i5) "}, %" #i6 ", add, 1, 1, %" #i7 ";\n}" \
+      asm volatile(WGMMA_OPEN(n, i0, i1) "{" WGMMA_TEXT(i2, i3, i4, i5) "}, %" #i6 ", add, 1, 1%" #i7 ";\n}"   \
                    : WGMMA_D##n(WGMMA_BIND, WGMMA_MORE_BIND)                                                   \
                    : "C"(WgmmaTypes<T>::text), "r"(add), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b),   \
-                     "n"(TransB));                                                                             \
+                     "C"(WgmmaTransposesB<T, TransB>::text));                                                  \
     }                                                                                                          \
   };
 

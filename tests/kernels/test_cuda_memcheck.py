@@ -32,6 +32,7 @@ PROBLEMS = {
         "groups=7 m=1001 n=523 k=333 dtype=bf16",
         "groups=33 m=45 n=520 k=528 dtype=e4m3 scale=block",
         "groups=3 m=301 n=264 k=272 dtype=e4m3 scale=row",
+        "groups=5 m=301 n=131 k=70 dtype=f32",
     ],
     "attention": [
         "batch=2 q_heads=6 kv_heads=3 q_len=333 kv_len=523 head_dim=128 causal=1 dtype=bf16",

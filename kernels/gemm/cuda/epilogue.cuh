@@ -54,10 +54,11 @@ struct Epilogue {
   }
 
   // All but the residual. `up` is the accumulator of column n + j, which only a gated activation uses.
-  template <class Accumulator>
+  // With Staged, the scales and the bias are a copy in shared memory, which covers whole tiles.
+  template <bool Staged = false, class Accumulator>
   __device__ __forceinline__ Accumulator activated(int row, int column, Accumulator x, Accumulator up) const {
-    x = activate<kActivation, sizeof(RESULT) == 2>(scaled_and_biased(row, column, 0, x));
-    return kGated ? x * scaled_and_biased(row, column, n, up) : x;
+    x = activate<kActivation, sizeof(RESULT) == 2>(scaled_and_biased<Staged>(row, column, 0, x));
+    return kGated ? x * scaled_and_biased<Staged>(row, column, n, up) : x;
   }
 
   template <class Accumulator>
@@ -79,7 +80,7 @@ struct Epilogue {
   }
 
   // Starts the loads for a tile of Rows x Columns, so that the epilogue does not wait for memory. 128 threads call it.
-  template <int Rows, int Columns, bool WithResidual>
+  template <int Rows, int Columns>
   __device__ __forceinline__ void prefetch(int thread) const {
     const int first = 8 * thread;
     const bool in_rows = first < min(rows, Rows), in_columns = first < min(columns, Columns);
@@ -90,7 +91,7 @@ struct Epilogue {
       if (kScale == Scale::row && in_columns) prefetch_l1(scale_b + half * n + first);
       if (BIAS && in_columns) prefetch_l1(bias + half * n + first);
     }
-    if constexpr (RESIDUAL && WithResidual) {
+    if constexpr (RESIDUAL) {
       constexpr int kPerSector = 32 / sizeof(RESULT), kAcross = ceil_div(Columns, kPerSector);
 #pragma unroll 1
       for (int i = thread; i < Rows * kAcross; i += 128) {
@@ -101,19 +102,24 @@ struct Epilogue {
   }
 
  private:
+  template <bool Staged, class T>
+  static __device__ __forceinline__ T load(bool inside, const T* from) {
+    return Staged ? *from : load_if(inside, from);
+  }
+
   __device__ bool inside(int row, int column) const { return row < rows && column < columns; }
   __device__ const RESULT* residual_at(int row, int column) const { return residual + u64(row) * ld + column; }
   __device__ const float* scales_of_b(u64 index) const {
     return scale_b + index * (kScale == Scale::row ? n << kGated : 1);
   }
 
-  template <class Accumulator>
+  template <bool Staged, class Accumulator>
   __device__ __forceinline__ Accumulator scaled_and_biased(int row, int column, u32 half, Accumulator x) const {
-    if constexpr (kScale == Scale::tensor) x *= load_if(true, scale_a) * load_if(true, scale_b);
+    if constexpr (kScale == Scale::tensor) x *= load<Staged>(true, scale_a) * load<Staged>(true, scale_b);
     if constexpr (kScale == Scale::row) {
-      x = x * load_if(row < rows, scale_a + row) * load_if(column < columns, scale_b + half + column);
+      x = x * load<Staged>(row < rows, scale_a + row) * load<Staged>(column < columns, scale_b + half + column);
     }
-    if constexpr (BIAS) x += convert<Accumulator>(load_if(column < columns, bias + half + column));
+    if constexpr (BIAS) x += convert<Accumulator>(load<Staged>(column < columns, bias + half + column));
     return x;
   }
 };

@@ -131,6 +131,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, MIN_BLOCKS)
          u32 n, u32 ldc, u32 tile_rows, u32 tile_columns, u32 batches, u32 band, int steps, int steps_per_part,
          const int* offsets, EPILOGUE_PARAMETERS) {
   extern __shared__ Buffers buffers[];
+  wait_for_previous_launch();
+  launch_dependents();
   const BlockTile<TILE_M, TILE_N> tile(m, tile_rows, tile_columns, batches, band, offsets);
   if (tile.empty()) return;
   const StepRange own = steps_of_part(blockIdx.y, steps_per_part, steps);
@@ -140,7 +142,6 @@ extern "C" __global__ void __launch_bounds__(kThreads, MIN_BLOCKS)
   OperandA a(a_data, scale_a, lda, m, k, tile.matrix_of_a, tile.first_row, u32(own.first) * TILE_K);
   OperandB b(b_data, scale_b, ldb, n, k, tile.matrix_of_b, tile.first_column, u32(own.first) * TILE_K);
   const int whole_steps = int(k / TILE_K) - own.first;
-  if (TWO_PASS) launch_dependents();
 
   REAL accum[THREAD_M][THREAD_N / 4][4] = {};
   Fragments fragments[2];

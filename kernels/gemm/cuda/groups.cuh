@@ -35,8 +35,10 @@ struct GroupTable {
   __device__ __forceinline__ void build(const int* offsets, u32 m) const {
     for (u32 i = threadIdx.x; i < groups; i += blockDim.x) ends[i].x = clamped_end(offsets, i, m);
     __syncthreads();
-    if (threadIdx.x < 32) {
-      for (u32 i = threadIdx.x, before = 0; i - threadIdx.x < groups; i += 32) {
+    // Unless it sees that whole warps take this loop, the compiler keeps nothing after it in uniform registers.
+    if (__shfl_sync(~0u, threadIdx.x / 32, 0) == 0) {
+      for (u32 first = 0, before = 0; first < groups; first += 32) {
+        const u32 i = first + threadIdx.x;
         u32 sum = i < groups ? Group{i, i ? ends[i - 1].x : 0, ends[i].x}.tile_rows(TileM) : 0;
 #pragma unroll
         for (u32 distance = 1; distance < 32; distance *= 2) {

@@ -6,6 +6,7 @@
 // In a cluster, CLUSTER_M x CLUSTER_N neighbouring tiles share their loads by multicast, and SPLIT blocks share one
 // tile's k. blockIdx.y is the split of k whose partial sums a later launch adds.
 // If GROUPED, `batches` counts the groups: each has its own B, and those rows of A and C that `offsets` gives it.
+// With FP8's block scales a second producer warp copies those, and consumers apply them as they promote their sums.
 #include "hopper_mainloop.cuh"
 #include "hopper_split.cuh"
 #include "repack.cuh"
@@ -29,21 +30,23 @@ __device__ __forceinline__ void produce(const TensorMap& x, const TensorMap& y, 
                                         int loaded_bytes, SharedLayout shared) {
   const ClusterPlace cluster = work.cluster;
   RingPosition ring;
-  wait_for_previous_launch();
   for (u32 tile = work.first(); !GROUPED || tile < work.end(); at = work.origin(tile)) {
 #pragma unroll 1
     for (int step = 0; step < work.steps.count; ++step, ring.advance()) {
       const u32 full = shared.full(ring.stage);
       mbarrier_wait(shared.empty(ring.stage), ring.parity ^ 1);
-      mbarrier_expect(full, loaded_bytes);
+      mbarrier_expect(full, loaded_bytes + (WIDTH_UNIT ? at.width() * 128 * kPanels : 0));
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
         const u32 to = shared.stage(ring.stage) + panel * kPanelBytes;
         const u32 k = u32(work.steps.first + step) * TILE_K + panel * kPanelK;
         OperandX::load(to, x, full, cluster.column(), cluster.row_ranks(), at.row, k,
                        SWAP ? at.matrix : at.matrix_of_a());
-        OperandY::load(to + TILE_M * 128, y, full, cluster.row(), cluster.column_ranks(), at.column, k,
-                       SWAP ? at.matrix_of_a() : at.matrix);
+#pragma unroll 1
+        for (u32 done = 0; done < at.width(); done += kRowsPerLoadOfY) {
+          OperandY::load(to + (TILE_M + done) * 128, y, full, cluster.row(), cluster.column_ranks(), at.column + done,
+                         k, SWAP ? at.matrix_of_a() : at.matrix);
+        }
       }
     }
     if (!PERSISTENT || (tile += work.stride()) >= work.end()) break;
@@ -58,13 +61,14 @@ __device__ __forceinline__ void produce(const TensorMap& x, const TensorMap& y, 
 __device__ __forceinline__ void consume(int consumer, const Destination& to, const Schedule& work,
                                         SharedLayout shared) {
   const int first_slab = PINGPONG ? 0 : consumer * kSlabs;
+  const u32 end = GROUPED ? __shfl_sync(~0u, work.end(), 0) : work.end();
   const u32 stride = work.stride() * (PINGPONG ? 2 : 1);
   RingPosition ring;
 #if STAGED
   StagedStore staged(to, shared, consumer);
 #endif
-  for (u32 tile = work.first() + (PINGPONG ? consumer * work.stride() : 0); tile < work.end(); tile += stride) {
-    const Origin at = work.output_origin(tile, first_slab);
+  for (u32 tile = work.first() + (PINGPONG ? consumer * work.stride() : 0); tile < end; tile += stride) {
+    const Origin at = work.output_origin(tile, first_slab).uniform();
     if (GROUPED && !SWAP && !PINGPONG && at.row >= at.end) {
 #if DEFERRED
       staged.flush();
@@ -72,22 +76,22 @@ __device__ __forceinline__ void consume(int consumer, const Destination& to, con
       skip_tile(work, shared, ring);
       continue;
     }
-    prefetch_epilogue<TILE_N>(to, at);
+    start_epilogue<TILE_N>(to, at, shared, consumer);
     Accumulators<TILE_N> accum = {};
     if (PINGPONG && tile != work.first()) {
       ring.skip(work.steps.count);
       barrier_sync(kTurn + consumer, 256);
     }
-    const u32 in_use = multiply_tile(accum, first_slab, work, shared, ring, [&] {
+    const u32 in_use = multiply_tile(accum, first_slab, at.width(), work, shared, ring, [&] {
 #if STAGED
       staged.prepare(at);
 #endif
     });
-    if (PINGPONG && tile + work.stride() < work.end()) barrier_arrive(kTurn + 1 - consumer, 256);
+    if (PINGPONG && tile + work.stride() < end) barrier_arrive(kTurn + 1 - consumer, 256);
     finish_tile(accum, in_use, work.cluster);
 #if STAGED
     staged.take(at, accum);
-    if (!DEFERRED || tile + stride >= work.end() || work.steps.count < StagedStore::Tile::kCount) staged.flush();
+    if (!DEFERRED || tile + stride >= end || work.steps.count < StagedStore::Tile::kCount) staged.flush();
 #else
     store_directly<TILE_N>(to, at, accum);
 #endif
@@ -102,7 +106,7 @@ __device__ __forceinline__ void consume(int consumer, const Destination& to, con
   Origin at = work.output_origin(work.first(), consumer * kSlabs);
   at.column += work.cluster.part() * kOwnedColumns;
   asm volatile("" : "+r"(at.matrix), "+r"(at.row), "+r"(at.column));  // now, while the first loads are under way
-  prefetch_epilogue<kOwnedColumns>(to, at);
+  start_epilogue<kOwnedColumns>(to, at, shared, consumer);
 #if STAGED
   Chunks<kOwnedColumns> chunks;
 #pragma unroll
@@ -110,7 +114,7 @@ __device__ __forceinline__ void consume(int consumer, const Destination& to, con
 #endif
   Accumulators<TILE_N> accum = {};
   RingPosition ring;
-  finish_tile(accum, multiply_tile(accum, consumer * kSlabs, work, shared, ring, [] {}), work.cluster);
+  finish_tile(accum, multiply_tile(accum, consumer * kSlabs, TILE_N, work, shared, ring, [] {}), work.cluster);
 #if SPLIT > 1
   Accumulators<kOwnedColumns> totals = {};
   if constexpr (kPlane == 1) cluster_wait();
@@ -119,7 +123,7 @@ __device__ __forceinline__ void consume(int consumer, const Destination& to, con
   const auto& totals = accum;
 #endif
 #if STAGED
-  chunks.take(to, at, totals);
+  chunks.take(at, totals, shared, consumer);
   store_through_ring(to, chunks, shared.epilogue() + kInboxBytes, consumer);
 #else
   store_directly<kOwnedColumns>(to, at, totals);
@@ -143,12 +147,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   // Small problems are over in microseconds, so the descriptors, the barriers and the first tile's place are all
   // made ready at the same time, by different warps.
   if (warp == 0 && elect_one()) tma_prefetch_map(x), tma_prefetch_map(y);
-  if (TWO_PASS) launch_dependents();
   const StepRange own_steps = steps_of_part(blockIdx.y * SPLIT + cluster.part(), steps_per_part, steps);
   uint2* const group_ends = reinterpret_cast<uint2*>(memory + (shared.tables() - shared.base));
   const Schedule work{tile_rows, tile_columns,         batches, band, last_row, last_column, own_steps,
                       cluster,   {group_ends, batches}};
-  if constexpr (GROUPED) work.groups.build(offsets, m);
+  if constexpr (GROUPED) wait_for_previous_launch(), work.groups.build(offsets, m);
   Origin first;
   if (warp == 1 && elect_one()) init_barriers(shared);
   if (warp == 4 * CONSUMERS && (!GROUPED || work.first() < work.end())) first = work.origin(work.first());
@@ -156,11 +159,13 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   if constexpr (kCluster > 1) cluster_arrive();
   // Without multicast, other blocks' barriers are not needed before the end.
   kPlane > 1 ? cluster_wait() : __syncthreads();
+  // All of that may have run while the kernel before this one was ending, and so may the next one's set-up.
+  wait_for_previous_launch();
+  launch_dependents();
 
   if (warp < 4 * CONSUMERS) {
     if constexpr (CONSUMER_REGISTERS > 0) acquire_registers<CONSUMER_REGISTERS>();
     if (BY_TMA && threadIdx.x == 0) tma_prefetch_map(c_map);
-    if (TURNS && warp >= 4) barrier_arrive(kTurn, 256);
     consume(warp / 4, {Output::of(c, m, n, ldc, EPILOGUE_ARGUMENTS), c_map}, work, shared);
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) release_registers<kProducerRegisters>();

@@ -29,9 +29,11 @@ class Estimate:
         self._problem, self._config, self._device, self._rates, self._fit = problem, config, device, rates, rates.wgmma
         self._block = block = Block.of(problem, config)
         grid, rows_of_a, self._matrices = Grid.of(problem, config, block, device), float(problem.m), problem.batch
+        self._tile_n = float(block.tile_n)  # on average
         if isinstance(problem, GroupedGemm):
             tile_m = block.tile_n * block.cluster_n if block.swap else block.tile_m * block.cluster_m
-            self._matrices, tile_rows = _timed_tiles(problem, tile_m)
+            self._matrices, tile_rows, padded_rows = _timed_tiles(problem, tile_m, block.width_unit or tile_m)
+            self._tile_n = padded_rows / tile_rows if block.width_unit else self._tile_n
             rows_of_a, mean = problem.m / self._matrices, ceil_div(tile_rows, self._matrices)
             tiles = tile_rows * (grid.rows if block.swap else grid.columns)
             grid = grid._replace(tiles=tiles, columns=mean) if block.swap else grid._replace(tiles=tiles, rows=mean)
@@ -57,7 +59,7 @@ class Estimate:
         loop_us = self._slowest(tile_us + (self._waves - 1) * further_us, l2_us, self._memory_us())
 
         passes_us = rates.second_pass_us(output_of(problem, self._config))
-        passes_us += rates.repacking_us(problem, readable_operands)
+        passes_us += rates.repacking_us(problem, readable_operands, block.swap, block.x_from_registers)
         start_us = rates.launch_us + fit.multicast_us * (block.cluster > block.split)
         total_us = start_us + loop_us + store_us + activation_us + passes_us
         unaligned = (problem.out_n | problem.ldc) % 8 and self._waves > 1 and not block.pingpong
@@ -70,16 +72,19 @@ class Estimate:
     def _step_us(self) -> float:
         """One stage: the tensor cores, shared memory (wgmma reads Y anew for each slab), or the wait for its loads."""
         block, fit = self._block, self._fit
-        tensor_us = block.tile_m * block.tile_n / 32 / fit.tensor_clocks_per_us
+        tensor_us = block.tile_m * self._tile_n / 32 / fit.tensor_clocks_per_us
         tensor_us *= 1 - fit.idle_boost * (1 - self._busy_share)
         pieces = block.tile_n // (block.promoted_n or block.tile_n)
-        lines = block.tile_m / 64 * (64 * pieces + block.tile_n) + block.tile_m + block.tile_n
-        narrow = transposes(self._problem, block.swap)[1] and block.tile_n % 64
+        lines = block.tile_m / 64 * (64 * pieces + self._tile_n) + block.tile_m + self._tile_n
+        narrow = transposes(self._problem, block.swap, block.x_from_registers)[1] and block.tile_n % 64
         strips = block.tile_n // (16 if block.tile_n % 32 else 32) if narrow else 0
         shared_us = block.panels * (lines / fit.shared_lines_per_us + strips * fit.strip_us) + fit.step_us
+        if block.x_from_registers:  # each slab's loads hold the products up, unless another consumer has some queued
+            alone = block.pingpong or block.consumers == 1
+            tensor_us += block.tile_m / 64 * fit.register_slab_us * (3 if alone else 1)
         if block.promoted_n:
+            tensor_us *= 1 + fit.promoting * (1 + block.block_scaled)
             shared_us = self._slowest(shared_us, block.panels * self._promotion_us(tensor_us))
-            tensor_us *= 1 + fit.unordered * (not self._config.get("TURNS"))
         # Only an operand that no other block shares can have a shorter box than its tile.
         zeros = max(0, block.tile_m - self._height) * (block.cluster_n > 1)
         zeros += max(0, block.tile_n - self._width) * (block.cluster_m > 1)
@@ -108,7 +113,7 @@ class Estimate:
     def _l2_bytes_per_step(self) -> float:
         """Even without a cluster, neighbouring blocks that ask for the same lines at once cost L2 less."""
         problem, block, fit = self._problem, self._block, self._fit
-        x, y = min(self._height, block.tile_m) / block.cluster_n, min(self._width, block.tile_n) / block.cluster_m
+        x, y = min(self._height, block.tile_m) / block.cluster_n, min(self._width, self._tile_n) / block.cluster_m
         if block.cluster == 1:
             x, y = (x, y / fit.neighbour_share) if self._grid.rows > 1 else (x / fit.neighbour_share, y)
         lds = problem.lda | problem.ldb
@@ -141,6 +146,7 @@ class Estimate:
         moved_bytes = self._read_bytes() + problem.residual * output_bytes
         moved_bytes += max(0.0, output_bytes - fit.dirty_share * device.cache_bytes)
         rate = min(self._rates.memory_bytes_per_us, self._busy_share * device.compute_units * fit.unit_bytes_per_us)
+        rate /= 1 + fit.short_runs / self._block.panels
         return float(moved_bytes / rate) * (1 if self._config["STREAM"] else 1 + fit.unstreamed)
 
     def _detour(self) -> float:
@@ -150,7 +156,7 @@ class Estimate:
 
 
 @lru_cache(maxsize=256)
-def _timed_tiles(problem: GroupedGemm, tile_m: int) -> tuple[int, int]:
-    """Return the groups that have rows in the timed run, and their rows of tiles."""
+def _timed_tiles(problem: GroupedGemm, tile_m: int, unit: int) -> tuple[int, int, int]:
+    """Return the groups that have rows in the timed run, their rows of tiles, and their rows in whole units."""
     loads = [load for load in problem.timed_loads() if load]
-    return len(loads), sum(ceil_div(load, tile_m) for load in loads)
+    return len(loads), sum(ceil_div(load, tile_m) for load in loads), sum(round_up(load, unit) for load in loads)

@@ -1,6 +1,6 @@
 // The ways from the Hopper kernel's accumulators to C: straight from the registers, or through shared memory.
 #pragma once
-#include "hopper_schedule.cuh"
+#include "hopper_vectors.cuh"
 
 // A thread's part of its warpgroup's slabs, Width columns of each.
 template <int Width>
@@ -24,13 +24,24 @@ __device__ __forceinline__ uint2 first_output(Origin at) {
   return {at.column / kColumnsPerOutput + threadIdx.x % 4 * 2, row};
 }
 
+// A consumer's part of C, for Width columns of D.
 template <int Width>
-__device__ __forceinline__ void prefetch_epilogue(const Destination& to, Origin at) {
-  if constexpr (kFused) {
-    constexpr int kDown = 64 * kSlabs / kRowsPerOutput, kAcross = Width / kColumnsPerOutput;
-    const Epilogue tile = to.of(at).epilogue.at(at.in_a(), at.in_b() >> kInterleaved);
-    tile.prefetch<SWAP ? kAcross : kDown, SWAP ? kDown : kAcross, !STAGED>(threadIdx.x % 128);
-  }
+struct PartOfC {
+  static constexpr int kDown = 64 * kSlabs / kRowsPerOutput, kAcross = Width / kColumnsPerOutput;
+  static constexpr int kRows = SWAP ? kAcross : kDown, kColumns = SWAP ? kDown : kAcross;
+  using Vectors = EpilogueVectors<kRows, kColumns>;
+};
+
+// Starts the loads that the epilogue of a tile will need.
+template <int Width>
+__device__ __forceinline__ void start_epilogue(const Destination& to, Origin at, SharedLayout shared, int consumer) {
+  using Part = PartOfC<Width>;
+  const Epilogue tile = to.of(at).epilogue.at(at.in_a(), at.in_b() >> kInterleaved);
+#if STAGED
+  typename Part::Vectors(shared, consumer).fetch(tile);
+#else
+  if constexpr (kFused) tile.prefetch<Part::kRows, Part::kColumns>(threadIdx.x % 128);
+#endif
 }
 
 template <int Width>
@@ -64,7 +75,7 @@ class Chunks {
   __device__ __forceinline__ void fetch_residual(const Destination& to, Origin at, int part) {
     if (Part == kCount - 1 || part == Part) {
       constexpr int kPairs = kSlabs * kWidth / 4;
-      const Epilogue own = epilogue_of_thread(to, at);
+      const Epilogue own = of_thread(to.of(at).epilogue, at);
 #pragma unroll
       for (int index = Part * kPairs / kCount; index < (Part + 1) * kPairs / kCount; ++index) {
         const int slab = index / (kWidth / 4), i = index % (kWidth / 4);
@@ -76,8 +87,23 @@ class Chunks {
     }
   }
 
-  __device__ __forceinline__ void take(const Destination& to, Origin at, const Accumulators<AccumulatorWidth>& accum) {
-    const Epilogue own = epilogue_of_thread(to, at);
+  // Where C's rows are aligned, a chunk of the residual can come through a buffer instead, so that the main loop
+  // never waits for it.
+  static __device__ __forceinline__ void copy_residual(const Destination& to, Origin at, u32 buffer, int chunk) {
+    const Output c = to.of(at);
+    for_each_vector(c, corner(at, chunk), buffer, [&](u32 address, u64 element, bool inside) {
+      cp_async(address, c.epilogue.residual + element, inside ? 16 : 0);
+    });
+  }
+
+  __device__ __forceinline__ void read_residual(u32 buffer, int chunk) {
+    for_each_square(buffer, chunk,
+                    [](u32 address, u32* pairs) { ldmatrix<SWAP>(*reinterpret_cast<u32(*)[4]>(pairs), address); });
+  }
+
+  __device__ __forceinline__ void take(Origin at, const Accumulators<AccumulatorWidth>& accum, SharedLayout shared,
+                                       int consumer) {
+    const Epilogue own = of_thread(typename PartOfC<AccumulatorWidth>::Vectors(shared, consumer).arrived(), {});
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
 #pragma unroll
@@ -86,8 +112,8 @@ class Chunks {
         float2 pair{d[0], d[1]};
         if constexpr (kFused) {
           const int2 first = offset_in_c(slab, i, 0), second = offset_in_c(slab, i, 1);
-          pair.x = own.activated(first.y, first.x, d[0], d[4 * kInterleaved]);
-          pair.y = own.activated(second.y, second.x, d[1], d[4 * kInterleaved + 1]);
+          pair.x = own.activated<true>(first.y, first.x, d[0], d[4 * kInterleaved]);
+          pair.y = own.activated<true>(second.y, second.x, d[1], d[4 * kInterleaved + 1]);
         }
         if constexpr (RESIDUAL) pair.x += unpack2<OUT>(pairs_[slab][i]).x, pair.y += unpack2<OUT>(pairs_[slab][i]).y;
         pairs_[slab][i] = pack2<OUT>(pair.x, pair.y);
@@ -96,36 +122,33 @@ class Chunks {
     at_ = at;
   }
 
-  // In a loop the compiler would index by `chunk`, and so move the registers to local memory.
-  template <int Chunk = 0>
-  __device__ __forceinline__ void fill(u32 buffer, int chunk) const {
-    if (Chunk == kCount - 1 || chunk == Chunk) {
-      const u32* pairs = &pairs_[Chunk / kPerSlab][first_column(Chunk) / 4];
-      const u32 lane = threadIdx.x % 32, row = threadIdx.x % 128 / 32 * 16 + lane / 8 % 2 * 8, column = lane / 16 * 8;
-      const u32 line = (SWAP ? column : row) + lane % 8;
-      const u32 offset = swizzled<kLineBytes>(line * kLineBytes + 2 * (SWAP ? row : column));
-#pragma unroll
-      for (int i = 0; i < kColumns / 16; ++i, pairs += 4) {
-        stmatrix<SWAP>(buffer + (SWAP ? offset + 16 * 128 * i : offset ^ 32 * i), pairs[0], pairs[1], pairs[2],
-                       pairs[3]);
-      }
-    } else if constexpr (Chunk < kCount - 1) {
-      fill<Chunk + 1>(buffer, chunk);
-    }
+  __device__ __forceinline__ void fill(u32 buffer, int chunk) {
+    for_each_square(buffer, chunk, [](u32 address, const u32* pairs) {
+      stmatrix<SWAP>(address, pairs[0], pairs[1], pairs[2], pairs[3]);
+    });
   }
 
   __device__ __forceinline__ void drain(const Destination& to, u32 buffer, int chunk, int consumer) const {
     if constexpr (BY_TMA) fence_async_proxy();
     barrier_sync(kStaging + consumer, 128);
-    const uint2 at = corner(chunk);
+    const uint2 at = corner(at_, chunk);
     // TMA clips at the edges of C, but knows nothing of a group's end.
     const bool by_tma = BY_TMA && (!GROUPED || at.y + (SWAP ? kColumns : 64) <= at_.end);
-    if (!by_tma) drain_by_threads(to.of(at_), buffer, chunk);
+    const Output c = to.of(at_);
+    if constexpr (!BY_TMA) {
+      drain_unaligned(c, buffer, chunk);
+    } else if (!by_tma) {
+      for_each_vector(c, at, buffer, [&](u32 address, u64 element, bool inside) {
+        if (inside) *reinterpret_cast<uint4*>(c.data + element) = load_shared(address);
+      });
+    }
     if (BY_TMA && leads()) {
       if (by_tma && at.y < to.c.m && at.x < to.c.n) tma_store(to.map, buffer, at.x, at.y, at_.matrix_of_a());
       tma_store_commit();
     }
   }
+
+  __device__ bool has_rows(int chunk) const { return corner(at_, chunk).y < at_.end; }  // of its group
 
   // Until all but the last Pending chunks have left shared memory. The other threads learn of it at a barrier.
   template <int Pending>
@@ -138,9 +161,37 @@ class Chunks {
 
   static __device__ bool leads() { return threadIdx.x % 128 == 0; }
 
-  static __device__ __forceinline__ Epilogue epilogue_of_thread(const Destination& to, Origin at) {
+  static __device__ __forceinline__ Epilogue of_thread(const Epilogue& epilogue, Origin at) {
     const uint2 first = first_output(at);
-    return SWAP ? to.of(at).epilogue.at(first.x, first.y) : to.of(at).epilogue.at(first.y, first.x);
+    return SWAP ? epilogue.at(first.x, first.y) : epilogue.at(first.y, first.x);
+  }
+
+  // Each 16x16 of a chunk: this lane's address for stmatrix or ldmatrix, and its four registers.
+  // In a loop the compiler would index by `chunk`, and so move the registers to local memory.
+  template <int Chunk = 0, class Move>
+  __device__ __forceinline__ void for_each_square(u32 buffer, int chunk, Move move) {
+    if (Chunk == kCount - 1 || chunk == Chunk) {
+      u32* pairs = &pairs_[Chunk / kPerSlab][first_column(Chunk) / 4];
+      const u32 lane = threadIdx.x % 32, row = threadIdx.x % 128 / 32 * 16 + lane / 8 % 2 * 8, column = lane / 16 * 8;
+      const u32 line = (SWAP ? column : row) + lane % 8;
+      const u32 offset = swizzled<kLineBytes>(line * kLineBytes + 2 * (SWAP ? row : column));
+#pragma unroll
+      for (int i = 0; i < kColumns / 16; ++i)
+        move(buffer + (SWAP ? offset + 16 * 128 * i : offset ^ 32 * i), pairs + 4 * i);
+    } else if constexpr (Chunk < kCount - 1) {
+      for_each_square<Chunk + 1>(buffer, chunk, move);
+    }
+  }
+
+  // This thread's 16-byte pieces of a chunk whose corner in C is `at`: their addresses, and their elements of C.
+  template <class Move>
+  static __device__ __forceinline__ void for_each_vector(const Output& c, uint2 at, u32 buffer, Move move) {
+    constexpr int kAcross = kLineBytes / 16, kDown = 128 / kAcross;
+    const u32 thread = threadIdx.x % 128, column = at.x + thread % kAcross * 8;
+#pragma unroll 1
+    for (u32 i = 0, row = at.y + thread / kAcross; i < kBytes; i += 128 * 16, row += kDown) {
+      move(buffer + swizzled<kLineBytes>(16 * thread + i), u64(row) * c.ld + column, row < c.m && column < c.n);
+    }
   }
 
   // From the thread's first element to one of a pair's two: x is the column and y the row.
@@ -155,15 +206,15 @@ class Chunks {
   }
 
   // In C: x is the column and y the row.
-  __device__ __forceinline__ uint2 corner(u32 chunk) const {
-    const u32 row = at_.row + chunk / kPerSlab * 64, column = at_.column / kColumnsPerOutput + first_column(chunk);
+  static __device__ __forceinline__ uint2 corner(Origin at, u32 chunk) {
+    const u32 row = at.row + chunk / kPerSlab * 64, column = at.column / kColumnsPerOutput + first_column(chunk);
     return SWAP ? uint2{row, column} : uint2{column, row};
   }
 
   // For rows at any alignment. A thread takes two neighbours from every few lines.
-  __device__ __forceinline__ void drain_by_threads(const Output& output, u32 buffer, int chunk) const {
+  __device__ __forceinline__ void drain_unaligned(const Output& output, u32 buffer, int chunk) const {
     constexpr int kAcross = kLineBytes / 4, kDown = 128 / kAcross, kRounds = kBytes / 512;
-    const uint2 at = corner(chunk);
+    const uint2 at = corner(at_, chunk);
     const u32 thread = threadIdx.x % 128, row = at.y + thread / kAcross, column = at.x + thread % kAcross * 2;
     if (row >= output.m || column >= output.n) return;
     const bool both = column + 1 < output.n, aligned = both && output.ld % 2 == 0;
@@ -185,7 +236,7 @@ class Chunks {
 
 // For a block with a single tile. Its ring has room for every chunk, so that none waits for another.
 template <int Width>
-__device__ __forceinline__ void store_through_ring(const Destination& to, const Chunks<Width>& chunks, u32 free,
+__device__ __forceinline__ void store_through_ring(const Destination& to, Chunks<Width>& chunks, u32 free,
                                                    int consumer) {
   const u32 buffers = free + consumer * chunks.kCount * chunks.kBytes;
   barrier_sync(kProductsEnded, kConsumerThreads);
@@ -205,21 +256,21 @@ class StagedStore {
   using Tile = Chunks<TILE_N>;
 
   __device__ StagedStore(const Destination& to, SharedLayout shared, int consumer)
-      : to_(to), consumer_(consumer), buffers_(shared.epilogue() + consumer * 2 * Tile::kBytes) {}
+      : to_(to), shared_(shared), consumer_(consumer), buffers_(shared.epilogue() + consumer * 2 * Tile::kBytes) {}
 
   // A small part of what has to be done before the tile at `at` can be taken.
   __device__ __forceinline__ void prepare(Origin at) {
     if (DEFERRED && pending()) {
       write_chunk();
-    } else if (RESIDUAL && next_ < 2 * Tile::kCount) {
-      tile_.fetch_residual(to_, at, next_++ - Tile::kCount);
+    } else if (RESIDUAL && next_ < kLastStep) {
+      advance_residual(at);
     }
   }
 
   __device__ __forceinline__ void take(Origin at, const Accumulators<TILE_N>& accum) {
 #pragma unroll 1
-    while (RESIDUAL && next_ < 2 * Tile::kCount) tile_.fetch_residual(to_, at, next_++ - Tile::kCount);
-    tile_.take(to_, at, accum), next_ = 0;
+    while (RESIDUAL && next_ < kLastStep) advance_residual(at);
+    tile_.take(at, accum, shared_, consumer_), next_ = 0;
   }
 
   __device__ __forceinline__ void flush() {
@@ -231,9 +282,30 @@ class StagedStore {
   __device__ void finish() const { Tile::wait<0>(); }
 
  private:
+  static constexpr int kLastStep = 2 * Tile::kCount + 2 * BY_TMA;
+
   __device__ bool pending() const { return next_ < Tile::kCount; }
 
+  // A chunk is read from its buffer two steps after its copy began.
+  __device__ __forceinline__ void advance_residual(Origin at) {
+    const int part = next_++ - Tile::kCount;
+    if constexpr (!BY_TMA) return tile_.fetch_residual(to_, at, part);
+    const u32 buffer = buffers_ + part % 2 * Tile::kBytes;
+    if (part >= 2) {
+      cp_async_wait<1>();
+      barrier_sync(kStaging + consumer_, 128);
+      tile_.read_residual(buffer, part - 2);
+    }
+    if (part < Tile::kCount) {
+      Tile::wait<0>();
+      barrier_sync(kStaging + consumer_, 128);
+      Tile::copy_residual(to_, at, buffer, part);
+    }
+    cp_async_commit();
+  }
+
   __device__ __forceinline__ void write_chunk() {
+    if (GROUPED && !tile_.has_rows(next_)) return void(++next_);
     const u32 buffer = buffers_ + turn_;
     Tile::wait<1>();
     if constexpr (BY_TMA) barrier_sync(kStaging + consumer_, 128);
@@ -243,10 +315,11 @@ class StagedStore {
   }
 
   const Destination& to_;
+  const SharedLayout shared_;
   const int consumer_;
   const u32 buffers_;
   u32 turn_ = 0;
-  int next_ = Tile::kCount;  // counts the chunks written, and then the parts of the residual fetched
+  int next_ = Tile::kCount;  // counts the chunks written, and then the steps that fetch the residual
   Tile tile_;
 };
 #endif

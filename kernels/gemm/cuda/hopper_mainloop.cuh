@@ -13,8 +13,46 @@ __device__ __forceinline__ void release_stage(u32 empty, ClusterPlace cluster) {
   }
 }
 
-#if !PROMOTED_N
-__device__ __forceinline__ void multiply_stage(Accumulators<TILE_N>& accum, u32 stage, int first_slab) {
+#if X_FROM_REGISTERS
+// wgmma transposes only 16-bit types. So an X of tf32 that is not stored along k goes through the registers, half a
+// panel at a time: one half loads while the other is multiplied.
+struct HalfPanel {
+  u32 x[2][kSlabs][4];
+
+  __device__ __forceinline__ void multiply(Accumulators<TILE_N>& accum, u32 panel, int half, int first_slab) {
+    const u32 lane = threadIdx.x % 32, row = threadIdx.x % 128 / 32 * 16 + lane / 4;
+    const u32 upper = lane / 16;  // these lanes load their two k in the other order, which spreads all over the banks
+    const char* strip =
+        static_cast<const char*>(__cvta_shared_to_generic(panel + first_slab * 64 * 128)) + row / 32 * 4096;
+#pragma unroll
+    for (int i = 0; i < 4 * kSlabs; ++i) {
+      const int product = i / 2 / kSlabs, slab = i / 2 % kSlabs, lower = i % 2;
+      const auto load = [&](u32 deeper) {
+        const u32 offset = swizzled((lane % 4 + 4 * deeper) * 128 + (row % 32 + 8 * lower) * 4);
+        return *reinterpret_cast<const u32*>(strip + offset + slab * 64 * 128 + (2 * half + product) * 8 * 128);
+      };
+      const u32 first = load(upper), second = load(1 - upper);
+      x[product][slab][lower] = upper ? second : first, x[product][slab][2 + lower] = upper ? first : second;
+    }
+    const u64 y = OperandY::descriptor(panel + TILE_M * 128);
+    pin_registers(x);
+    wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < 2 * kSlabs; ++i) {
+      wgmma_from_registers<f32, TILE_N>(accum[i % kSlabs], x[i / kSlabs][i % kSlabs], y + 2 * (2 * half + i / kSlabs),
+                                        true);
+    }
+    wgmma_commit();
+  }
+};
+
+#elif !PROMOTED_N
+// `width` is TILE_N, but for the narrowed tiles of a group.
+template <int Width = TILE_N>
+__device__ __forceinline__ void multiply_stage(Accumulators<TILE_N>& accum, u32 stage, int first_slab, u32 width) {
+  if constexpr (Width > kRowsPerLoadOfY) {
+    if (width < Width) return multiply_stage<Width - kRowsPerLoadOfY>(accum, stage, first_slab, width);
+  }
   const u64 x = OperandX::descriptor(stage + first_slab * 64 * 128), y = OperandY::descriptor(stage + TILE_M * 128);
   wgmma_fence();
 #pragma unroll
@@ -22,9 +60,9 @@ __device__ __forceinline__ void multiply_stage(Accumulators<TILE_N>& accum, u32 
     const int panel = i / 4 * kPanelBytes;
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      wgmma<ELEMENT, TILE_N, TRANS_X, TRANS_Y>(accum[slab],
-                                               x + (panel + slab * 64 * 128 + i % 4 * OperandX::kBytesPerProduct) / 16,
-                                               y + (panel + i % 4 * OperandY::kBytesPerProduct) / 16, true);
+      wgmma<ELEMENT, Width, TRANS_X, TRANS_Y>(accum[slab],
+                                              x + (panel + slab * 64 * 128 + i % 4 * OperandX::kBytesPerProduct) / 16,
+                                              y + (panel + i % 4 * OperandY::kBytesPerProduct) / 16, true);
     }
   }
   wgmma_commit();
@@ -47,7 +85,6 @@ struct Piece {
 
 __device__ __forceinline__ void multiply_piece(float* partial, Piece piece, u32 stage, int first_slab) {
   const u64 x = OperandX::descriptor(stage + first_slab * 64 * 128), y = OperandY::descriptor(stage + TILE_M * 128);
-  if (TURNS) barrier_sync(kTurn + threadIdx.x / 128, 256);
   wgmma_fence();
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -56,7 +93,6 @@ __device__ __forceinline__ void multiply_piece(float* partial, Piece piece, u32 
                                y + (offset + piece.column * 128) / 16, i > 0);
   }
   wgmma_commit();
-  if (TURNS) barrier_arrive(kTurn + 1 - threadIdx.x / 128, 256);
 }
 
 template <class Meanwhile>
@@ -88,17 +124,30 @@ __device__ __forceinline__ void multiply_and_promote(Accumulators<TILE_N>& accum
 // All products of one tile, but for the wait for the last. Returns the barrier that releases its stage.
 // `meanwhile` is called once a step, while the tensor cores are busy.
 template <class Meanwhile>
-__device__ __forceinline__ u32 multiply_tile(Accumulators<TILE_N>& accum, int first_slab, const Schedule& work,
-                                             SharedLayout shared, RingPosition& ring, Meanwhile meanwhile) {
+__device__ __forceinline__ u32 multiply_tile(Accumulators<TILE_N>& accum, int first_slab, u32 width,
+                                             const Schedule& work, SharedLayout shared, RingPosition& ring,
+                                             Meanwhile meanwhile) {
   u32 in_use = 0;
+#if X_FROM_REGISTERS
+  HalfPanel halves[2];
+#endif
   pin_registers(accum);
 #pragma unroll 1
   for (int step = 0; step < work.steps.count; ++step, ring.advance()) {
     mbarrier_wait(shared.full(ring.stage), ring.parity);
 #if PROMOTED_N
     multiply_and_promote(accum, shared, ring.stage, first_slab, work.cluster, meanwhile);
+#elif X_FROM_REGISTERS
+#pragma unroll
+    for (int i = 0; i < 2 * kPanels; ++i) {
+      halves[i % 2].multiply(accum, shared.stage(ring.stage) + i / 2 * kPanelBytes, i % 2, first_slab);
+      wgmma_wait<1>();
+      if (i == 0) release_stage(in_use, work.cluster);
+    }
+    in_use = shared.empty(ring.stage);
+    meanwhile();
 #else
-    multiply_stage(accum, shared.stage(ring.stage), first_slab);
+    multiply_stage(accum, shared.stage(ring.stage), first_slab, width);
     wgmma_wait<1>();
     release_stage(in_use, work.cluster);
     in_use = shared.empty(ring.stage);

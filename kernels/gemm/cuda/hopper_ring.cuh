@@ -64,26 +64,26 @@ struct ClusterPlace {
 
 // One operand's part of a panel: Rows by kPanelK. Sharers blocks need the same; each loads a share for all of them.
 // An operand with fewer rows than that may have a shorter box; what the other lines hold reaches no element of C.
-// Stored along k, it is Rows lines of 128 bytes. Transposed, it is strips of 64 lines, each as wide as Rows allows.
-// Interleaved, it is B for SwiGLU: 8 rows of the gate half and 8 of the up half take turns, so that one thread holds
-// the accumulators of both. Its rows are numbered in that order, and its map is [matrix, 16 rows, half, 8 rows, k].
+// Stored along k, it is Rows lines of 128 bytes. Transposed, it is strips of kPanelK lines, each as wide as Rows
+// allows. Interleaved, it is B for SwiGLU: 8 rows of the gate half and 8 of the up half take turns, so that one thread
+// holds the accumulators of both. Its rows are numbered in that order, and its map is [matrix, 16 rows, half, 8 rows,
+// k].
 template <int Rows, bool Transposed, bool Interleaved, int Sharers, Evict Policy>
 struct Operand {
   static constexpr int kLineBytes = !Transposed || Rows % 64 == 0 ? 128 : Rows % 32 == 0 ? 64 : 32;
-  static constexpr int kStrips = Transposed ? 2 * Rows / kLineBytes : 1;
+  static constexpr int kStrips = Transposed ? sizeof(ELEMENT) * Rows / kLineBytes : 1;
   static constexpr int kStripBytes = Rows * 128 / kStrips;
-  static constexpr int kShareLines = (Transposed ? 64 : Rows) / Sharers;
+  static constexpr int kShareLines = (Transposed ? kPanelK : Rows) / Sharers;
   static constexpr int kBytesPerProduct = Transposed ? 16 * kLineBytes : 32;
   static_assert(kShareLines % 8 == 0 && (!Transposed || Rows % 16 == 0), "a share is whole swizzle patterns");
   static_assert(!Interleaved || (!Transposed && kShareLines % 16 == 0), "a share has both halves of its columns");
-  static_assert(!Transposed || sizeof(ELEMENT) == 2, "wgmma transposes only 16-bit types");
 
   static __device__ __forceinline__ void load(u32 to, const TensorMap& map, u32 barrier, u32 share, u16 ranks, u32 row,
                                               u32 k, u32 batch) {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       const u32 address = to + strip * kStripBytes + share * kShareLines * kLineBytes;
-      const u32 inner = Transposed ? row + strip * kLineBytes / 2 : k;
+      const u32 inner = Transposed ? row + strip * (kLineBytes / int(sizeof(ELEMENT))) : k;
       const u32 outer = (Transposed ? k : row) + share * kShareLines;
       if constexpr (Interleaved) {
         copy(address, map, barrier, ranks, inner, 0, 0, outer / 16, batch);
@@ -108,4 +108,6 @@ struct Operand {
 };
 
 using OperandX = Operand<TILE_M, TRANS_X, kInterleaved && SWAP, CLUSTER_N, STREAM_X ? Evict::first : Evict::normal>;
-using OperandY = Operand<TILE_N, TRANS_Y, kInterleaved && !SWAP, CLUSTER_M, STREAM_Y ? Evict::first : Evict::normal>;
+constexpr int kRowsPerLoadOfY = WIDTH_UNIT ? WIDTH_UNIT : TILE_N;
+using OperandY =
+    Operand<kRowsPerLoadOfY, TRANS_Y, kInterleaved && !SWAP, CLUSTER_M, STREAM_Y ? Evict::first : Evict::normal>;

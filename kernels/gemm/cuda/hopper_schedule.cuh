@@ -7,14 +7,30 @@
 constexpr int kCluster = kPlane * SPLIT;
 constexpr int kClusterRowsOfA = SWAP ? CLUSTER_N * TILE_N : CLUSTER_M * TILE_M;
 
+// With WIDTH_UNIT, a group's rows are spread evenly over its tiles, each of which is only as many units wide as it
+// needs. That takes SWAP, since wgmma's other side is always 64.
+__device__ __forceinline__ u32 round_to_unit(u32 rows) {
+  return (rows + kRowsPerLoadOfY - 1) / kRowsPerLoadOfY * kRowsPerLoadOfY;
+}
+
 // Where a tile, or a warpgroup's first slab, lies in D.
 struct Origin {
   u32 matrix, row, column;  // the matrix of a batch, or the group
-  u32 end;                  // if GROUPED, the row of A and C at which the group ends
+  u32 end;                  // if GROUPED, the row of A and C at which the group ends, or with WIDTH_UNIT the tile
 
   __device__ u32 in_a() const { return SWAP ? column : row; }
   __device__ u32 in_b() const { return SWAP ? row : column; }
   __device__ u32 matrix_of_a() const { return GROUPED ? 0 : matrix; }  // and of C
+
+  // A group's origin comes from shared memory. The shuffles show the compiler that it is the same in all lanes.
+  __device__ __forceinline__ Origin uniform() const {
+    if constexpr (!GROUPED) return *this;
+    return {__shfl_sync(~0u, matrix, 0), __shfl_sync(~0u, row, 0), __shfl_sync(~0u, column, 0),
+            __shfl_sync(~0u, end, 0)};
+  }
+
+  // The columns of D that are loaded and multiplied.
+  __device__ u32 width() const { return WIDTH_UNIT ? round_to_unit(end - column) : TILE_N; }
 };
 
 // The work of one cluster, counted in its tiles of (CLUSTER_M * TILE_M) x (CLUSTER_N * TILE_N).
@@ -55,6 +71,11 @@ struct Schedule {
     const u32 index = tile - group.first_tile_row * tiles_of_b(), tiles_of_a = group.tile_rows(kClusterRowsOfA);
     if constexpr (SWAP) {
       const TilePlace at = place_tile(index, rows, tiles_of_a, band);
+      if constexpr (WIDTH_UNIT > 0) {
+        const u32 width = round_to_unit((group.end_row - group.first_row + tiles_of_a - 1) / tiles_of_a);
+        const u32 first = group.first_row + at.column * width;
+        return {group.index, min(first_row(at), last_row), first, min(first + width, group.end_row)};
+      }
       return {group.index, min(first_row(at), last_row), group.first_row + first_column(at), group.end_row};
     } else {
       const TilePlace at = place_tile(index, tiles_of_a, columns, band);

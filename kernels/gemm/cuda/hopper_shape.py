@@ -13,12 +13,13 @@ from tilewright.kernels.grouped_gemm.problem import AnyGemm, most_tile_rows
 from tilewright.kernels.plan import ceil_div, round_up
 
 _STAGE_ALIGNMENT = 1024
-_TABLE_GROUPS = 256  # the table of groups grows in such steps, so that problems share binaries
+_TABLE_GROUPS = 192  # the table of groups grows in such steps, so that problems share binaries
 _RESERVED_BYTES = 1024  # that the system adds to every block
 
 _OWN_INBOX_BYTES = 32 * 1024
 _MOST_STAGES = 16
 _MOST_CLUSTER = 8
+_MOST_WIDTHS = 12
 _REGISTERS = 65536  # of one SM
 _SPARE_REGISTERS = 32  # that a consumer needs beside its accumulators
 # By the number of consumers: a thread's registers at launch, and with those that the producer can give up.
@@ -54,12 +55,17 @@ class Block:
     split: int
     epilogue: int
     swap: bool
+    x_from_registers: bool
+    width_unit: int
     promoted_n: int  # the columns that FP8 sums apart and then promotes, or 0
     in_flight: int  # so many of those at once
     narrow_output: bool  # it writes 16-bit values
     interleaved: bool  # it applies SwiGLU
     residual: bool
     block_scaled: bool
+    row_scaled: bool
+    tensor_scaled: bool
+    bias: bool
     group_table_bytes: int
 
     @classmethod
@@ -73,12 +79,15 @@ class Block:
             *cluster,
             config["EPILOGUE"],
             bool(config["SWAP"]),
-            config["TILE_N"] // config.get("PIECES", 1) if problem.dtype in FP8 else 0,
+            bool(config.get("X_FROM_REGISTERS")),
+            config.get("WIDTH_UNIT", 0),
+            _promoted_n(problem, config["TILE_N"]),
             config.get("IN_FLIGHT", 1),
             size_of(problem.out_dtype) == 2 and not output.two_pass,
             output.interleaved,
             bool(problem.residual) and not output.two_pass,
-            problem.scale == "block",
+            *(problem.scale == kind for kind in ("block", "row", "tensor")),
+            bool(problem.bias),
             8 * round_up(problem.groups, _TABLE_GROUPS),
         )
 
@@ -114,7 +123,8 @@ class Block:
         holds = self.epilogue == Epilogue.DEFERRED or (self.residual and self.epilogue != Epilogue.DIRECT)
         held = self.accumulators * self.output_columns // self.tile_n // 2 + 8 if holds else 0
         scales = self.promoted_n // 4 if self.block_scaled and self.swap else 0
-        return self.accumulators + self.in_flight * self.promoted_n // 2 + scales + held + _SPARE_REGISTERS
+        x = 32 * self.accumulators // self.tile_n + 8 if self.x_from_registers else 0
+        return self.accumulators + self.in_flight * self.promoted_n // 2 + x + scales + held + _SPARE_REGISTERS
 
     @cached_property
     def consumer_registers(self) -> int:
@@ -148,10 +158,23 @@ class Block:
         return stages - (self.header_bytes(stages) + stages * self.stage_bytes > room)
 
     def header_bytes(self, stages: int) -> int:
-        """The barriers, the table of groups and the stages' block scales."""
+        """The barriers, the table of groups, the stages' block scales and the epilogue's vectors."""
         rows_a, rows_b = (self.tile_n, self.tile_m) if self.swap else (self.tile_m, self.tile_n)
         scale_bytes = self.panels * (4 * rows_a + 8 * ceil_div(rows_b, 16)) if self.block_scaled else 0
-        return round_up(16 + self.group_table_bytes + stages * (16 + scale_bytes), _STAGE_ALIGNMENT)
+        fixed_bytes = 16 + self.group_table_bytes + self.consumers * self.vector_bytes
+        return round_up(fixed_bytes + stages * (16 + scale_bytes), _STAGE_ALIGNMENT)
+
+    @cached_property
+    def vector_bytes(self) -> int:
+        """For one consumer's scales and bias, as hopper_vectors.cuh lays them out."""
+        if self.epilogue == Epilogue.DIRECT:
+            return 0
+        down, across = 128 * self.accumulators // self.tile_n, self.tile_n // self.split
+        return (
+            16 * self.tensor_scaled
+            + 4 * (down + across) * self.row_scaled
+            + 2 * (down if self.swap else across) * self.bias
+        )
 
     def shared_bytes(self, stages: int) -> int:
         return self.header_bytes(stages) + max(self.epilogue_bytes + stages * self.stage_bytes, self._ending_bytes)
@@ -178,6 +201,17 @@ class Block:
         block_registers = 128 * (self.consumers + 1) * (self.registers + 16)
         return 1 if self.consumer_registers else max(1, _REGISTERS // block_registers)
 
+    @property
+    def _can_narrow(self) -> bool:
+        """Whether a group's tiles can be narrowed in steps of `width_unit`. Each width has its own wgmma.
+
+        With FP8's partial sums, ptxas would serialise those.
+        """
+        units, rest = divmod(self.tile_n, self.width_unit)
+        along_a = self.group_table_bytes > 0 and self.swap and self.cluster_n == 1
+        whole_loads = not rest and self.width_unit % (8 * self.cluster_m) == 0
+        return along_a and whole_loads and 1 < units <= _MOST_WIDTHS and not self.promoted_n
+
     def compiles(self, *, y_transposed: bool) -> bool:
         if self.epilogue != Epilogue.DIRECT and not (self.narrow_output and self.chunk_columns):
             return False
@@ -187,7 +221,9 @@ class Block:
             return False
         if self.promoted_n and (self.pingpong or self.promoted_n % 8 or self.tile_n % self.promoted_n):
             return False
-        if self.group_table_bytes and not self.persistent:
+        if self.in_flight > 1 and self.panels * self.accumulators * 2 == self.promoted_n:  # a stage is one piece
+            return False
+        if (self.group_table_bytes and not self.persistent) or (self.width_unit and not self._can_narrow):
             return False
         if self.split > 1 and self.epilogue not in (Epilogue.DIRECT, Epilogue.IN_RING):
             return False
@@ -235,6 +271,13 @@ class Grid(NamedTuple):
         return cls(rows, columns, tiles, clusters, steps, steps_per_part, stages)
 
 
+def _promoted_n(problem: AnyGemm, tile_n: int) -> int:
+    """A tile is promoted whole if the registers can hold it twice, and otherwise in halves."""
+    if problem.dtype not in FP8:
+        return 0
+    return tile_n if tile_n <= (192 if problem.scale == "block" else 208) else tile_n // 2
+
+
 def panel_k(problem: AnyGemm) -> int:
     return 128 // size_of(element_of(problem))
 
@@ -255,15 +298,15 @@ def output_of(problem: AnyGemm, config: Config) -> Output:
     return Output(problem, config["SLICES"], pairs_halves)
 
 
-def readable_operands(problem: AnyGemm) -> tuple[Matrix, Matrix]:
+def readable_operands(problem: AnyGemm, swap: bool, x_from_registers: bool) -> tuple[Matrix, Matrix]:
     """A and B as the kernel reads them."""
-    a, b = operands(problem)
-    if not along_k_only(problem):
-        return a.readable_as(problem.compute), b.readable_as(problem.compute)
-    return (
-        a.transposed() if problem.trans_a else a.readable_as(problem.dtype),
-        b.readable_as(problem.dtype) if problem.trans_b else b.transposed(),
+    stored, read = _stored_transposes(problem, swap), transposes(problem, swap, x_from_registers)
+    order = (1, 0) if swap else (0, 1)
+    a, b = (
+        each.transposed() if stored[role] and not read[role] else each.readable_as(element_of(problem))
+        for each, role in zip(operands(problem), order, strict=True)
     )
+    return a, b
 
 
 def roles(swap: int) -> tuple[Stream, Stream]:
@@ -271,9 +314,12 @@ def roles(swap: int) -> tuple[Stream, Stream]:
     return (Stream.B, Stream.A) if swap else (Stream.A, Stream.B)
 
 
-def transposes(problem: AnyGemm, swap: int) -> tuple[bool, bool]:
+def transposes(problem: AnyGemm, swap: bool, x_from_registers: bool) -> tuple[bool, bool]:
     """Whether the kernel reads X and Y with k outermost."""
-    if along_k_only(problem):
-        return False, False
+    x, y = _stored_transposes(problem, swap)
+    return (x and x_from_registers, False) if along_k_only(problem) else (x, y)
+
+
+def _stored_transposes(problem: AnyGemm, swap: bool) -> tuple[bool, bool]:
     a, b = problem.trans_a, not problem.trans_b
     return (b, a) if swap else (a, b)

@@ -21,6 +21,7 @@ class TmaOperand:
     sharers: int
     transposed: bool
     interleaved: bool = False  # it is B for SwiGLU
+    whole_box: bool = False  # even if the operand has fewer rows
     start_unit: int = 8  # of rows. TMA starts only on 16-byte boundaries
 
     @property
@@ -35,13 +36,15 @@ class TmaOperand:
     @property
     def panel_bytes(self) -> int:
         """What arrives in a block for each panel. Lines of zeros are slow, so a short operand goes without them."""
-        return _LINE_BYTES * (self.tile if self.transposed or self.sharers > 1 else min(self.tile, self.rows))
+        whole = self.whole_box or self.transposed or self.sharers > 1
+        return _LINE_BYTES * (self.tile if whole else min(self.tile, self.rows))
 
     @property
     def box(self) -> tuple[int, int]:
+        panel_k = _LINE_BYTES // size_of(self.matrix.dtype)
         if self.transposed:
-            return next(width for width in (64, 32, 16) if self.tile % width == 0), 64 // self.sharers
-        return _LINE_BYTES // size_of(self.matrix.dtype), self.panel_bytes // _LINE_BYTES // self.sharers
+            return next(width for width in (panel_k, 32, 16) if self.tile % width == 0), panel_k // self.sharers
+        return panel_k, self.panel_bytes // _LINE_BYTES // self.sharers
 
     @property
     def map(self) -> TensorMap:

@@ -15,7 +15,7 @@ constexpr int kDepth = sizeof(ELEMENT) == 2 || AS_F16 ? 16 : 8;  // k of one mma
 constexpr int kWarpM = TILE_M / WARPS_M, kWarpN = TILE_N / WARPS_N;
 static_assert(kWarpM % 16 == 0 && kWarpN % 16 == 0, "fragments are loaded 16 rows at a time");
 
-// What a lane holds of an operand, and of the sums.
+// What a lane holds of an operand, and of the result.
 template <class Element>
 struct Registers {
   using Word = u32;
@@ -134,6 +134,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
          u32 tile_rows, u32 tile_columns, u32 batches, u32 band, int steps, int steps_per_part, const int* offsets,
          EPILOGUE_PARAMETERS) {
   extern __shared__ __align__(128) char memory[];
+  wait_for_previous_launch();
+  launch_dependents();
   const BlockTile<TILE_M, TILE_N> tile(m, tile_rows, tile_columns, batches, band, offsets);
   if (tile.empty()) return;
   const StepRange own = steps_of_part(blockIdx.y, steps_per_part, steps);
@@ -149,34 +151,36 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     cp_async_commit();
   };
 
-  if (TWO_PASS) launch_dependents();
-  wait_for_previous_launch();
 #pragma unroll 1
   for (int step = 0; step < STAGES - 1; ++step) fetch(step);
 
   Accumulator accum[kWarpM / 16][kWarpN / 8][4] = {};
+  // A stage is multiplied in rounds, each of one fragment of A by all those of B. The next round's fragments load
+  // meanwhile, across the barrier too. The last step loads some in vain.
+  constexpr int kDown = kWarpM / 16, kRounds = kLine / kDepth * kDown;
+  Word a_words[2][4], b_words[2][kWarpN / 16][4];
+  const auto load_round = [&](int step, int round) {
+    if (round == 0) cp_async_wait<STAGES - 2>(), __syncthreads();
+    const char* stage = memory + u32(step) % STAGES * kStageBytes;
+    const int depth = round / kDown * kDepth;
+    OperandA::fragment<true>(a_words[round % 2], stage, warp_row + round % kDown * 16, depth);
+#pragma unroll
+    for (int j = 0; j < (round % kDown ? 0 : kWarpN / 16); ++j) {
+      OperandB::fragment<false>(b_words[round / kDown % 2][j], stage + TILE_M * 128, warp_column + 16 * j, depth);
+    }
+  };
+  load_round(0, 0);
 #pragma unroll 1
   for (int step = 0; step < own.count; ++step) {
-    cp_async_wait<STAGES - 2>();
-    __syncthreads();
-    const char* stage = memory + u32(step) % STAGES * kStageBytes;
 #pragma unroll
-    for (int depth = 0; depth < kLine; depth += kDepth) {
-      Word b_words[kWarpN / 16][4];
+    for (int round = 0; round < kRounds; ++round) {
+      load_round(step + (round + 1) / kRounds, (round + 1) % kRounds);
 #pragma unroll
-      for (int j = 0; j < kWarpN / 16; ++j) {
-        OperandB::fragment<false>(b_words[j], stage + TILE_M * 128, warp_column + 16 * j, depth);
+      for (int j = 0; j < kWarpN / 8; ++j) {
+        const Word* b_pair = &b_words[round / kDown % 2][j / 2][j % 2 * 2];
+        multiply<ELEMENT>(accum[round % kDown][j], a_words[round % 2], b_pair[0], b_pair[1]);
       }
-#pragma unroll
-      for (int i = 0; i < kWarpM / 16; ++i) {
-        Word a_words[4];
-        OperandA::fragment<true>(a_words, stage, warp_row + 16 * i, depth);
-#pragma unroll
-        for (int j = 0; j < kWarpN / 8; ++j) {
-          multiply<ELEMENT>(accum[i][j], a_words, b_words[j / 2][j % 2 * 2], b_words[j / 2][j % 2 * 2 + 1]);
-        }
-      }
-      if (depth == 0) fetch(step + STAGES - 1);  // once the tensor cores have work
+      if (round == 0) fetch(step + STAGES - 1);  // once the tensor cores have work
     }
   }
 

@@ -132,14 +132,14 @@ def offsets_arg(problem: AnyGemm) -> Argument:
 def surround(product: Launch, read: Sequence[Matrix], output: Output, *, overlap: bool) -> Plan:
     """Return the whole call, for a product that reads A and B as `read`.
 
-    With `overlap`, each launch starts while the one before it ends.
+    With `overlap`, each launch starts while the one before it ends, and so does a product that comes first.
     """
     problem, launches, scratch = output.problem, [], []
     for given, packed in zip(operands(problem), read, strict=True):
         if packed != given:
             launches.append(_transpose(given, packed) if packed.turned else _repack(given, packed))
             scratch.append(Scratch(packed.buffer, packed.size_bytes))
-    launches.append(product)
+    launches.append(product if launches else replace(product, early=overlap))
     if output.two_pass:
         partials, elements = output.matrix, problem.batch * problem.m * problem.out_n
         args: tuple[Argument, ...] = (

@@ -48,7 +48,9 @@ class WgmmaRates:
     dirty_share: float  # of L2, which output can fill before it has to reach memory
     piece_us: float  # the wait for one piece of an FP8 product
     promoted_elements_per_us: float  # of one consumer
-    unordered: float  # FP8 consumers that do not take turns wait for each other
+    promoting: float  # the power that it takes from the tensor cores, and twice that with block scales
+    register_slab_us: float  # to load 64 rows of a panel of X into the registers
+    short_runs: float  # memory is slower if a stage takes only 128 bytes from each row
     activated_elements_per_us: float
 
 
@@ -63,9 +65,9 @@ class Rates:
     l2_bytes_per_us: float
     wgmma: WgmmaRates
 
-    def repacking_us(self, problem: AnyGemm, read: Callable[[AnyGemm], Sequence[Matrix]]) -> float:
-        """Return the time of the copies that it takes to have A and B as `read` gives them."""
-        moved = _repacked_bytes(problem, read)
+    def repacking_us(self, problem: AnyGemm, read: Callable[..., Sequence[Matrix]], *options: bool) -> float:
+        """Return the time of the copies that it takes to have A and B as `read(problem, *options)` gives them."""
+        moved = _repacked_bytes(problem, read, *options)
         return self.further_launch_us * len(moved) + sum(moved) / self.memory_bytes_per_us
 
     def second_pass_us(self, output: Output) -> float:
@@ -97,10 +99,10 @@ def of(device: Device) -> Rates:
 
 
 @lru_cache(maxsize=64)
-def _repacked_bytes(problem: AnyGemm, read: Callable[[AnyGemm], Sequence[Matrix]]) -> list[int]:
+def _repacked_bytes(problem: AnyGemm, read: Callable[..., Sequence[Matrix]], *options: bool) -> list[int]:
     return [
         given.batch * given.rows * given.length * size_of(given.dtype) + packed.size_bytes
-        for given, packed in zip(operands(problem), read(problem), strict=True)
+        for given, packed in zip(operands(problem), read(problem, *options), strict=True)
         if packed != given
     ]
 

@@ -31,9 +31,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
   a += (u64(batch) * m + row) * lda;
   b += (u64(batch) * kHalves * n + first_column + lane / 4) * ldb;
 
+  wait_for_previous_launch();
   const Output c = Output::of(c_data, m, n, ldc, EPILOGUE_ARGUMENTS).matrix(batch);
   if (kFused && threadIdx.x < 128) {
-    c.epilogue.at(blockIdx.y * TILE_M, first_column).prefetch<TILE_M, TILE_N / kHalves, true>(threadIdx.x);
+    c.epilogue.at(blockIdx.y * TILE_M, first_column).prefetch<TILE_M, TILE_N / kHalves>(threadIdx.x);
   }
 
   float accum[kUnits][4] = {};
@@ -70,6 +71,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
     }
   }
 
+  launch_dependents();
 #pragma unroll
   for (int j = 0; j < kUnits; ++j) partials[warp][j][lane] = {accum[j][0], accum[j][1], accum[j][2], accum[j][3]};
   __syncthreads();

@@ -65,7 +65,7 @@ class SkinnyGemm(Family[AnyGemm]):
             *passes.epilogue_args(problem),
         )
         groups = (ceil_div(problem.n, config["TILE_N"]), ceil_div(problem.m, config["TILE_M"]), problem.batch)
-        return Plan((Launch("gemm", groups, (32 * config["WARPS"],), args),))
+        return Plan((Launch("gemm", groups, (32 * config["WARPS"],), args, early=device.has("pdl")),))
 
     def cost_us(self, problem: AnyGemm, config: Config, device: Device) -> float:
         blocks = problem.batch * ceil_div(problem.n, config["TILE_N"]) * ceil_div(problem.m, config["TILE_M"])

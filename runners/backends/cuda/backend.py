@@ -20,8 +20,8 @@ from tilewright.runners.backends.monitor import Monitor
 from tilewright.runners.compile.in_process import binary_of
 from tilewright.runners.local_device import LocalDevice
 
-# On a stream, a second launch starts some 1.2 µs later than in a graph. cuBLAS's dot has two, and ours one.
-_TIMED_IN_GRAPH = ("dot",)
+# On a stream, a second launch starts some 1.2 µs later than in a graph. cuBLAS's dot has two, and many GEMMs do.
+_TIMED_IN_GRAPH = ("dot", "gemm", "grouped_gemm")
 
 
 class CudaBackend(Backend):

@@ -103,7 +103,7 @@ def launch_config(launch: Launch, stream: int) -> Any:
         attributes[-1].id = getattr(driver.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
         return attributes[-1].value
 
-    if launch.overlaps:
+    if launch.overlaps or launch.early:
         add("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
     if launch.cooperative:
         add("COOPERATIVE").cooperative = 1

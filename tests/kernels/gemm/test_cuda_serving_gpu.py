@@ -6,6 +6,7 @@ from tests.support.intel import AsIf
 from tests.support.kernels import A100, T4, assert_correct, local_device, sample_configs
 from tilewright.cli.words import problem_from
 from tilewright.kernels import catalog
+from tilewright.kernels.gemm.cuda import WGMMA
 
 pytestmark = pytest.mark.gpu
 
@@ -37,6 +38,27 @@ def test_sampled_configs_are_right(words):
         configs = sample_configs(family, problem, device, 10 if family.name == "gemm_wgmma" else 2)
         assert_correct(family, problem, configs, full=False)
         assert_correct(family, problem, configs[1:2])
+
+
+@pytest.mark.parametrize(
+    ("words", "changes"),
+    [
+        ("grouped_gemm groups=8 m=2500 n=1000 k=520 dtype=bf16", {"SWAP": 1, "WIDTH_UNIT": 32, "EPILOGUE": 2}),
+        ("grouped_gemm groups=9 m=2500 n=1001 k=72 dtype=f16", {"SWAP": 1, "WIDTH_UNIT": 32, "EPILOGUE": 1}),
+        ("gemm m=2500 n=3000 k=1040 dtype=bf16 layout=nt bias=1 residual=1", {"EPILOGUE": 2}),
+        ("gemm m=2500 n=3000 k=520 dtype=f16 residual=1", {"SWAP": 1, "TILE_N": 112, "PINGPONG": 1, "EPILOGUE": 1}),
+        ("gemm m=2500 n=3008 k=528 dtype=e4m3 scale=row bias=1 activation=swiglu", {"EPILOGUE": 1}),
+        ("gemm m=2500 n=3000 k=520 compute=tf32", {"SWAP": 1, "X_FROM_REGISTERS": 1}),
+    ],
+    ids=str,
+)
+def test_the_paths_of_large_problems_are_right(words, changes):
+    problem, device = problem_from([words]), local_device("cuda").device
+    if reason := WGMMA.unfit(problem, device):
+        pytest.skip(reason)
+    config = {**WGMMA.safe(problem, device), "TILE_N": 256, "CLUSTER_M": 2, **changes}
+    assert WGMMA.legal(problem, config, device)
+    assert_correct(WGMMA, problem, [config])
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from tilewright.kernels.dtypes import decode, encode
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.grouped_gemm.problem import GroupedGemm, most_tile_rows
 from tilewright.kernels.grouped_gemm.reference import GroupedGemmReference
+from tilewright.protocol.roofline import Ceilings, Roofline
 
 SIZES = "m=4 n=6 k=8"
 
@@ -77,3 +78,8 @@ def test_the_checks_routings_are_valid_varied_and_within_the_grid(groups, m):
     assert all(len(each) == groups and each.min() >= 0 and each.sum() == m for each in loads)
     assert any(each.max() == m for each in loads)
     assert all((-(-each // 64)).sum() <= most_tile_rows(problem, 64) for each in loads)
+
+
+def test_fp8_has_twice_the_ceiling_of_f16():
+    ceilings = Ceilings(read_gb_s=3000, traffic_gb_s=3000, tflop_s={"f16": 900})
+    assert Roofline.of(problem_from([f"gemm {SIZES} dtype=e4m3"]), 5.0, ceilings).ceiling_tflop_s == 1800
