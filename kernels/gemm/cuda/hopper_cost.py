@@ -146,7 +146,8 @@ class Estimate:
         moved_bytes = self._read_bytes() + problem.residual * output_bytes
         moved_bytes += max(0.0, output_bytes - fit.dirty_share * device.cache_bytes)
         rate = min(self._rates.memory_bytes_per_us, self._busy_share * device.compute_units * fit.unit_bytes_per_us)
-        rate /= 1 + fit.short_runs / self._block.panels
+        if min(self._height, self._width) <= 128:
+            rate /= 1 + fit.short_runs / self._block.panels
         return float(moved_bytes / rate) * (1 if self._config["STREAM"] else 1 + fit.unstreamed)
 
     def _detour(self) -> float:

@@ -43,7 +43,7 @@ def dense_params(problem: AnyGemm, device: Device, cost_us: Callable[[Config], f
         "STAGES": (0, 4),
         "PINGPONG": (0,) if thin or fp8 else (0, 1),
         "CLUSTER_M": (1,) if very_few else (1, 2),
-        "CLUSTER_N": (1,) if very_few else (1, 2),
+        "CLUSTER_N": (1,) if very_few or (fp8 and short <= 16) else (1, 2),
         "SPLIT": (1, 2, 4, 8) if tiles <= 64 else (1, 2) if few or (fp8 and short <= 16) else (1,),
         "SLICES": splits,
         "EPILOGUE": [int(epilogue) for epilogue in epilogues],

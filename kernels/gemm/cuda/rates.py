@@ -50,7 +50,7 @@ class WgmmaRates:
     promoted_elements_per_us: float  # of one consumer
     promoting: float  # the power that it takes from the tensor cores, and twice that with block scales
     register_slab_us: float  # to load 64 rows of a panel of X into the registers
-    short_runs: float  # memory is slower if a stage takes only 128 bytes from each row
+    short_runs: float  # a thin problem reads more slowly if a stage takes only 128 bytes from each row
     activated_elements_per_us: float
 
 

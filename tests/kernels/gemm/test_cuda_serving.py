@@ -78,7 +78,7 @@ WIDE = {"TILE_N": 256, "CLUSTER_M": 2, "EPILOGUE": 2}
             WGMMA,
             H100,
             "gemm m=16 n=4096 k=4096 layout=nt dtype=e5m2 scale=block",
-            {"SWAP": 1, "TILE_N": 16, "SPLIT": 2},
+            {"SWAP": 1, "TILE_N": 16, "SPLIT": 2, "EPILOGUE": 0},
         ),
         (WGMMA, H100, f"gemm {LARGE} dtype=bf16 residual=1", WIDE),
         (WGMMA, H100, f"gemm {LARGE} dtype=bf16 bias=1 activation=gelu_tanh", WIDE),
