@@ -33,8 +33,8 @@ class Gemm(Problem):
     lda: Size = Field(default_factory=int, description="Elements between rows of A as stored; dense by default.")
     ldb: Size = Field(default_factory=int, description="Likewise for B.")
     ldc: Size = Field(default_factory=int, description="Likewise for C and the residual.")
-    out_dtype: scales.OutputType = Field(default_factory=lambda: "f32")
-    scale: scales.Scale = Field(default_factory=lambda: "none")
+    out_dtype: scales.OutputType = Field(default_factory=scales.unset)
+    scale: scales.Scale = Field(default_factory=scales.unset)
     bias: Flag = Field(0, description="Whether a vector of n, in `out_dtype`, is added to every row.")
     activation: Activation = Field(
         "none", description="`swiglu` gives n/2 columns: silu of the first n/2 times the last n/2."

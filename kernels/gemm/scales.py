@@ -1,6 +1,6 @@
 """The types and the scales of a matrix product, which plain and grouped GEMMs share."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -20,6 +20,10 @@ Scale = Annotated[
         "or `block`, 1×128 in A and 128×128 in B."
     ),
 ]
+
+
+def unset() -> Any:
+    """Stand in for a default that follows `dtype`. A constant would be left out of a key even where it differs."""
 
 
 def default_types(dtype: str) -> dict[str, str]:

@@ -23,8 +23,8 @@ class GroupedGemm(Problem):
     n: Size
     k: Size
     dtype: scales.InputType = "f32"
-    out_dtype: scales.OutputType = Field(default_factory=lambda: "f32")
-    scale: scales.Scale = Field(default_factory=lambda: "none")
+    out_dtype: scales.OutputType = Field(default_factory=scales.unset)
+    scale: scales.Scale = Field(default_factory=scales.unset)
 
     derived = ("out_dtype", "scale")
     lengths = ("m",)

@@ -38,7 +38,8 @@ class Estimate:
             tiles = tile_rows * (grid.rows if block.swap else grid.columns)
             grid = grid._replace(tiles=tiles, columns=mean) if block.swap else grid._replace(tiles=tiles, rows=mean)
         self._grid = grid
-        self._height, self._width = (problem.n, rows_of_a) if block.swap else (rows_of_a, problem.n)  # of X and of Y
+        self._height: float = problem.n if block.swap else rows_of_a  # the rows of X
+        self._width: float = rows_of_a if block.swap else problem.n  # and of Y
         self._blocks = grid.tiles * block.cluster * config["SLICES"]
         self._waves = ceil_div(self._blocks, block.usable_units(device))
         self._resident = min(self._waves, block.per_unit(grid.stages, device))
@@ -86,7 +87,7 @@ class Estimate:
             tensor_us *= 1 + fit.promoting * (1 + block.block_scaled)
             shared_us = self._slowest(shared_us, block.panels * self._promotion_us(tensor_us))
         # Only an operand that no other block shares can have a shorter box than its tile.
-        zeros = max(0, block.tile_m - self._height) * (block.cluster_n > 1)
+        zeros = max(0.0, block.tile_m - self._height) * (block.cluster_n > 1)
         zeros += max(0, block.tile_n - self._width) * (block.cluster_m > 1)
         in_flight = (self._grid.stages - 1) * self._resident
         loading_us = fit.latency_us / in_flight + block.panels * zeros * fit.zero_line_us

@@ -86,7 +86,7 @@ def _dequantize(problem: AnyGemm, index: int, group: tuple[int]) -> Launch:
     by_scale = {"row": ((0, _WHOLE_SIDE), (_WHOLE_SIDE, 0)), "block": ((0, block), (block, block))}
     shifts = by_scale[problem.scale][index] if problem.scale in by_scale else (_WHOLE_SIDE, _WHOLE_SIDE)
     outer, inner = (2, 1) if (problem.trans_a, problem.trans_b)[index] else (1, 2)
-    args = (
+    args: tuple[Argument, ...] = (
         Pointer(data.name),
         operand(problem, data.name),
         Scalar(data.shape[outer]),
