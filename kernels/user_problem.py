@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, model_validator
@@ -47,10 +48,13 @@ class UserProblem(Problem):
             raise ValueError("flops or bytes is out of range")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, UserProblem) and self.key == other.key
+        return isinstance(other, UserProblem) and self._identity() == other._identity()
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return hash(self._identity())
+
+    def _identity(self) -> object:
+        return self.signature.digest, self.dtype, frozenset((self.model_extra or {}).items())
 
     def __str__(self) -> str:
         values, defaults = self.variables(), self.signature.scalars
@@ -99,8 +103,7 @@ class UserProblem(Problem):
         return compute if compute and compute in (*FORMATS, "tf32") else "f64" if self.dtype == "f64" else "f32"
 
     def operands(self) -> tuple[Operand, ...]:
-        inputs, outputs = self.signature.inputs, self.signature.outputs
-        return tuple(map(self._operand, [*(name for name in inputs if name not in outputs), *outputs]))
+        return _operands(self)
 
     def shape(self, name: str) -> tuple[int, ...]:
         """Return an array's declared shape, which is empty for a single element."""
@@ -113,6 +116,12 @@ class UserProblem(Problem):
         output = name in self.signature.outputs
         dtype = self.dtype if element == "dtype" else element
         return Operand(name, dtype, shape, strides, output, updated=output and name in self.signature.inputs)
+
+
+@lru_cache(maxsize=4096)  # the checks ask thousands of times, and each answer evaluates every extent
+def _operands(problem: UserProblem) -> tuple[Operand, ...]:
+    inputs, outputs = problem.signature.inputs, problem.signature.outputs
+    return tuple(map(problem._operand, [*(name for name in inputs if name not in outputs), *outputs]))
 
 
 def _spelt_as(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,18 +4,25 @@
 """
 
 import argparse
+import itertools
+import random
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from benchmarks.search.jobs import Direct, split_table, timed, tune
+from tilewright.kernels.space import ConfigSpace
 from tilewright.kernels.user_spec import KernelSpec
 from tilewright.protocol.jobs import JobRequest
 from tilewright.runners.backends.discovery import choose
-from tilewright.runners.tuning.worker_client import WorkerClient
+from tilewright.runners.candidate import Candidate
+from tilewright.runners.tuning.worker_client import Subject, WorkerClient
+from tilewright.runners.worker.job_setup import JobSetup
 
 _EXAMPLES = Path(__file__).parents[2] / "examples"
+_ROUNDS = 15
 
 
 def _request(op: str, rows: int, cols: int, **options: Any) -> JobRequest:
@@ -24,14 +31,21 @@ def _request(op: str, rows: int, cols: int, **options: Any) -> JobRequest:
 
 
 def pytorch(options: argparse.Namespace) -> None:
-    """Tune RMSNorm and softmax over all their configs, and print each winner beside PyTorch in the same rounds."""
+    """Time the configs whose registers hold exactly one row beside PyTorch, in shuffled rounds with a cold cache."""
     with closing(WorkerClient(choose("cuda"))) as worker:
-        for rows, cols in ((16, 8192), (4096, 4096)):
-            for op in ("rmsnorm", "softmax"):
-                job = Direct(worker, request := _request(op, rows, cols, budget={"trials": 100}))
-                (baseline,), time_us = job.outcome.baselines, job.winner.median_us or 0.0
-                times = f"{time_us:.2f} µs | {baseline.median_us:.2f} µs | {baseline.median_us / time_us:.2f}×"
-                print(f"| {request.problem} | {times} | {job.winner.config} | {job.outcome.time_split}", flush=True)
+        for (rows, cols), op in itertools.product(((16, 8192), (4096, 4096)), ("rmsnorm", "softmax")):
+            request = _request(op, rows, cols)
+            (family,) = request.families(request.problem, worker.device)
+            params = family.params(request.problem, worker.device)
+            configs = ConfigSpace(params, lambda each: 8 * each["THREADS"] * each["ITEMS"] == cols).configs()  # noqa: B023
+            worker.begin(JobSetup(request.problem, kernel=request.kernel))
+            samples: dict[Subject, list[float]] = {Candidate(family, config): [] for config in configs}
+            samples |= {name: [] for name in worker.baselines()}
+            for _ in range(_ROUNDS):
+                for subject in random.sample(list(samples), len(samples)):
+                    samples[subject].append(worker.sample_us(subject))
+            theirs_us, ours_us = median(samples.pop("pytorch")), min(map(median, samples.values()))
+            print(f"| {request.problem} | {ours_us:.2f} µs | {theirs_us:.2f} µs | {theirs_us / ours_us:.2f}× |")
 
 
 def energy(options: argparse.Namespace) -> None:

@@ -87,7 +87,9 @@ class Finals:
             return {}
         self._worker.start_monitor(mode.heating_s > 0)
         left_s = max(self._deadline_s - self._worker.now_s(), self._rounds_s / 2)
-        return self._rounds(subjects, StoppingRule(mode.least_rounds, _ROUNDS_S, left_s), mode.final_burst_s)
+        return self._rounds(
+            subjects, StoppingRule(mode.least_rounds, _ROUNDS_S, left_s, mode.noise), mode.final_burst_s
+        )
 
     def _recheck_too_fast(self, finalists: Sequence[Candidate], samples: _Samples) -> bool:
         """Return whether the rounds must be repeated, since a finalist's time is past a ceiling for the first time.

@@ -23,6 +23,7 @@ class TimingMode:
     finalists: int = 5
     least_rounds: int = 10
     playoff: int = 12
+    noise: float = 0.005  # the half-width of every median's interval at which the finals may end
 
     @classmethod
     def of(cls, options: JobOptions) -> "TimingMode":
@@ -32,7 +33,9 @@ class TimingMode:
 # Six samples are the fewest whose range is a 95% interval of the median.
 _SUSTAINED = TimingMode(0.004, 0.03, 0.12, heating_s=1.2, finals_s=6.0, finalists=3, least_rounds=6)
 # A burst for energy spans several steps of the counter, which makes a playoff too slow to be of use.
-_ENERGY = TimingMode(0.004, 0.32, 0.52, heating_s=1.0, finals_s=12.0, finalists=3, least_rounds=6, playoff=0)
+_ENERGY = TimingMode(
+    0.004, 0.32, 0.52, heating_s=1.0, finals_s=12.0, finalists=3, least_rounds=6, playoff=0, noise=0.025
+)
 
 
 @dataclass(frozen=True)

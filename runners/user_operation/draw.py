@@ -5,7 +5,9 @@ needs them, and then serve every later config. The verdict is the same as if all
 """
 
 import math
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from typing import Any, NoReturn, Protocol
 
@@ -32,6 +34,8 @@ from tilewright.runners.user_operation.tolerance import (
 _TF32_ROUNDOFF = 2.0**-11
 # Roundoffs for each term of a sum. Errors do not cancel among nearly equal terms, nor where matrix units truncate.
 _DRIFT, _DRIFT_OF_EQUAL_TERMS, _DRIFT_OF_MATRIX_UNITS = 1 / 128, 1 / 6, 1 / 4
+_PLAIN_ROUNDS = 12
+_THREADED_ELEMENTS = range(2**19, 2**26)  # of one run at the least, and of all at once at the most
 _PERTURBED_SLOWDOWN = 10
 _NEAR_OVERFLOW = 2.0**-10  # so near a type's largest number, a right result may round to infinity
 _TIE_STEPS = 4  # the most by which two perturbed values move against each other
@@ -168,9 +172,21 @@ class Draw:
     def _plain_rounds(self) -> Iterator[bool]:
         """Perturb only the inputs, which takes one ordinary run a round and settles most draws."""
         scale = max(largest_sampled(self._arguments[name]) for name in self._floats)
-        for seed in range(ROUNDS, 2 * ROUNDS):
-            for name, near in self._attempt(self._copies(Perturbation(SLOPE_STEP, seed).of)).items():
-                self._tolerances[name].add_plain_slope(near, scale)
+
+        def squares(seed: int) -> dict[str, Array]:
+            with np.errstate(all="ignore"):
+                run = self._attempt(self._copies(Perturbation(SLOPE_STEP, seed).of))
+                floats = (name for name, values in run.items() if values.dtype.kind == "f")
+                return {name: self._tolerances[name].plain_squares(run[name], scale) for name in floats}
+
+        seeds, width = range(ROUNDS, ROUNDS + _PLAIN_ROUNDS), _threads(self._problem)
+        for start in range(0, len(seeds), width):
+            first, *others = seeds[start : start + width]
+            with ThreadPoolExecutor(width) as pool:
+                beside = pool.map(squares, others)
+                for found in (squares(first), *beside):
+                    for name in found:
+                        self._tolerances[name].add_squares(found[name])
             yield True
         for each in self._tolerances.values():
             each.start_series()
@@ -274,6 +290,17 @@ class Draw:
 def empty_outputs(expected: Mapping[str, Expected]) -> list[str]:
     """Return the names of the outputs that have no element with a value to compare with."""
     return [name for name, each in expected.items() if each.undefined is not None and not anywhere(~each.undefined)]
+
+
+def _threads(problem: UserProblem) -> int:
+    """Return how many plain rounds run at once. NumPy leaves other cores idle, and a large draw needs several rounds.
+
+    Should a reference not bear threads, its results differ by so much that their slopes are dropped.
+    """
+    elements = sum(math.prod(each.shape) for each in problem.operands())
+    if elements < _THREADED_ELEMENTS.start:
+        return 1
+    return max(1, min(_PLAIN_ROUNDS // 2, len(os.sched_getaffinity(0)) // 2, _THREADED_ELEMENTS.stop // elements))
 
 
 def _held(xp: ArrayModule, values: Array, operand: Operand) -> Array:

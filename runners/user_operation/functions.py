@@ -60,7 +60,11 @@ class UserFunction:
 
     @contextmanager
     def _guarded(self, where: str, deadline_s: float) -> Iterator[None]:
+        """Set a deadline and take the blame. A call on another thread runs beside one that has the deadline."""
         try:
+            if threading.current_thread() is not threading.main_thread():
+                yield
+                return
             with nested_step(Step(deadline_s + _GRACE_S, self._check, f"{self._title} {where}")), _alarm(deadline_s):
                 yield
         except BaseException as error:  # even `sys.exit()`
@@ -74,9 +78,6 @@ def _alarm(deadline_s: float) -> Iterator[None]:
     def ring(*_: object) -> None:
         raise TimeoutError(f"it did not end within {deadline_s:.3g} s; --kernel-timeout sets another limit")
 
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
     before = signal.signal(signal.SIGALRM, ring)
     signal.setitimer(signal.ITIMER_REAL, deadline_s)
     try:

@@ -19,7 +19,8 @@ LEAST_TERMS = 16  # stands for the few roundings and the fast `exp` of even an e
 _UNDERFLOW = 2.0**46  # an intermediate that underflows may still be multiplied by a large input
 _BLOCK = 2**14  # elements, whose temporaries stay in the cache
 _CURVATURE = 4.0  # a wave, such as the sine of a large number, changes less over a long step than its slope says
-_STEEPEST = 4.0
+_STEEPEST = 16.0  # times the largest value
+_LARGEST_SLOPE = 1e150  # whose square float64 can hold
 _STEEP_SHARE = 1 / 64  # of its value: an element with such a bound, and a jump too, is a wave's crest
 _JUMP_TERMS = 1024
 _LEAST_STEP = 2.0**-36  # in f64, where a kernel's own error is below `SLOPE_STEP`
@@ -95,16 +96,25 @@ class Tolerance:
         bound[~np.isfinite(exact)] = 0.0
         return bound
 
-    def add_plain_slope(self, near: Array, scale: float) -> None:
-        """Take in one run of the size `SLOPE_STEP`, given the size of the inputs.
+    def plain_squares(self, near: Array, scale: float) -> Array:
+        """Return the squared slopes from one run of the size `SLOPE_STEP`, given the size of the inputs.
 
         So small a step crosses only an exact tie, and a jump there looks like a slope far above any value. Such slopes
         are left to `add_slope`.
         """
-        exact = self.exact.ravel()
-        limit = _STEEPEST * max(scale, largest_sampled(exact))
-        for block in _blocks(exact.size if self._dtype not in INTEGERS else 0):
-            self._add(block, np.abs(near.ravel()[block] - exact[block]) / SLOPE_STEP, limit)
+        squares = np.subtract(near, self.exact).ravel()
+        limit = min(_STEEPEST * max(scale, largest_sampled(self.exact)), _LARGEST_SLOPE)
+        squares *= 1 / SLOPE_STEP
+        squares *= squares
+        squares[~(squares < limit**2)] = 0.0
+        return squares
+
+    def add_squares(self, squares: Array) -> None:
+        """Take in one round's squared slopes, as a flat array that it may keep."""
+        if self._squared_slopes is None:
+            self._squared_slopes = squares
+        else:
+            self._squared_slopes += squares
 
     def start_series(self) -> None:
         """Start a second series of rounds. The larger of the two estimates counts."""
@@ -122,14 +132,9 @@ class Tolerance:
         slope = np.abs(far - (self.exact if near is None else near)) / step
         if near is not None:
             slope = np.fmin(_CURVATURE * slope, np.abs(near - self.exact) / SLOPE_STEP)
-        self._add(slice(None), flat := slope.ravel(), math.inf)
-        return flat.reshape(slope.shape)
-
-    def _add(self, block: slice, slope: Array, limit: float) -> None:
-        if self._squared_slopes is None:
-            self._squared_slopes = np.zeros(self.exact.size)
-        slope[~(slope < min(limit, 1e150))] = 0.0
-        self._squared_slopes[block] += slope * slope
+        slope[~(slope < _LARGEST_SLOPE)] = 0.0
+        self.add_squares((slope * slope).ravel())
+        return slope
 
     def add_jumps(self, values: Array, smooth: Array = 0.0) -> None:
         """Take in the values of a perturbed run that lie further off than the bound and its `smooth` change."""
