@@ -55,7 +55,7 @@ def print_best(problem: Problem, best: Best) -> None:
     if best.vendor_faster:
         facts.append(("note", f"{best.baseline} was faster"))
     if best.check_only:
-        facts.append(("note", "from a job that only checked, so the time is rough and other configs may be faster"))
+        facts.append(("note", "from a few samples and no finals, so the time is rough and other configs may be faster"))
     where = f"environment {best.environment_id} (driver {best.environment.driver}, {best.environment.compiler})"
     facts.append(("measured", f"{figures.age(datetime.now(UTC) - best.measured_at)} ago in {where}"))
     if best.stale:

@@ -50,7 +50,9 @@ class Best(Winner):
     verified: bool = Field(description="Whether it was checked on this very problem.")
     stale: bool = Field(description="Whether the kernel's source or the device's environment has changed since.")
     stale_reason: str | None = None
-    check_only: bool = Field(False, description="Whether its time comes from the few samples of a check-only job.")
+    check_only: bool = Field(
+        False, description="Whether its time comes from few samples: a check-only job's, or screening."
+    )
     expected_slowdown: float | None = Field(
         description="For a nearest match, its likely time over that of a tuned config; null without enough data."
     )

@@ -13,7 +13,6 @@ from tilewright.protocol.fleet import Claim, Environment, Finish, Outcome, Runne
 from tilewright.protocol.jobs import SweepRequest
 from tilewright.protocol.results import Trial
 from tilewright.service.auth.scopes import OWNER
-from tilewright.service.db import invalidation
 from tilewright.service.db.engine import Database, continue_ids
 from tilewright.service.db.tables import Row
 from tilewright.service.queue import leases, submission
@@ -90,7 +89,8 @@ def fill(database: Database, problems: int, trials_in_job: int = TRIALS_IN_JOB) 
     outcome = Outcome(state="done", winner=first_final, ties=[first_final + 1])
     finish = Finish(runner_id=registration.id, attempt=lease.attempt, first=0, trials=trials, outcome=outcome)
     database.write(leases.finish, lease.job_id, None, finish, 60)
-    database.write(_multiply, [problem(number) for number in range(1, problems)], trials_in_job)
+    with Session(database.engine) as session, session.begin():  # `write` would limit how long it may take
+        _multiply(session, [problem(number) for number in range(1, problems)], trials_in_job)
     if database.engine.dialect.name == "postgresql":  # or its autovacuum would, in the middle of a measurement
         with database.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
             connection.exec_driver_sql("VACUUM ANALYZE")
@@ -120,4 +120,3 @@ def _multiply(session: Session, problems: list[AnyProblem], trials_in_job: int) 
     copy_for_each_job(results, problem_key=jobs.c.problem_key, **moved)
     for table in (sweeps, jobs, trials, results):
         continue_ids(connection, table)
-    invalidation.touch(session, invalidation.DEVICES)

@@ -29,9 +29,9 @@ class ProblemPoint:
                 kind.append(repr(value))
                 continue
             # A leading dimension that only follows `k` must not count `k` twice.
-            origin = _coordinate(problem.follows(name)) if name in problem.derived else 0.0
+            origin = doublings(problem.follows(name)) if name in problem.derived else 0.0
             kind.append(f"{len(numbers)} numbers")
-            coordinates.extend(_coordinate(number) - origin for number in numbers)
+            coordinates.extend(doublings(number) - origin for number in numbers)
         return cls(problem, problem.key, tuple(kind), tuple(coordinates))
 
     def distance(self, other: "ProblemPoint", other_kind: float = math.inf) -> float:
@@ -56,9 +56,9 @@ def _parsed_point(fields_json: str) -> ProblemPoint:
 
 def sizes_apart(own: Sequence[float], other: Sequence[float]) -> float:
     """Return the distance between two lists of sizes, in doublings."""
-    return math.dist(list(map(_coordinate, own)), list(map(_coordinate, other)))
+    return math.dist(list(map(doublings, own)), list(map(doublings, other)))
 
 
-def _coordinate(number: Any) -> float:
+def doublings(number: Any) -> float:
     """Return a number on a log2 scale, on which switching an option on counts as much as doubling a size."""
     return math.copysign(1 + math.log2(max(abs(number), 1)), number) if number else 0.0

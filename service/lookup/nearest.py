@@ -11,7 +11,7 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.legality import objection
 from tilewright.service.lookup import neighbours, prediction
 from tilewright.service.lookup.distance import ProblemPoint
-from tilewright.service.lookup.neighbours import Finalist, Neighbour, Variant
+from tilewright.service.lookup.neighbours import Neighbour, Timing, Variant
 from tilewright.service.lookup.reader import ResultReader
 from tilewright.service.results import faults
 
@@ -23,12 +23,16 @@ _MOST_SEARCHED = 200  # problems, if the nearest have nothing legal to offer
 _MOST_FOLDS = 24
 _EXTRAPOLATION = 1.0  # a slowdown is predicted up to so many doublings beyond the furthest fold
 _REACH = 4.0  # a config comes from at most so many doublings beyond the nearest legal one
-_DOUBT = 0.02  # the slowdown that is assumed for each doubling of distance
+_DOUBT = 0.005  # the slowdown that is assumed for each doubling of distance
+_SCREENED_DOUBT = 0.01  # and for a config that was only screened
+_LEAST_FOR_SCREENED = 5  # neighbours
+_SLOWEST_SCREENED = 1.25
+_OUTCLASSED = 0.25  # by its estimate, a screened config is so far behind another that it is not considered
 
 
 @dataclass(frozen=True)
 class Borrowed:
-    finalist: Finalist
+    timing: Timing
     distance: float
     expected_slowdown: float | None
     slowdown_bound: float | None
@@ -43,36 +47,43 @@ class _Fold:
 
 
 def borrow(reader: ResultReader, target: ProblemPoint) -> Borrowed | None:
-    """Return the most promising finalist of the tuned problems nearby that is legal on the target, if there is one."""
+    """Return the most promising config of the tuned problems nearby that is legal on the target, if there is one."""
     points, device = [point for _, point in reader.around(target, _MOST_SEARCHED)], reader.current.device
     for start in range(0, len(points), _MOST_NEIGHBOURS):
         nearby = neighbours.read(reader, points[start : start + _MOST_NEIGHBOURS])
-        offered = _legal(nearby, target, device)
+        offered = _legal(nearby, target, device, not reader.question.deterministic)
         # A config that failed on any problem is not lent, since nobody has checked it on this one.
-        failed = faults.failed_anywhere(
-            reader.session, reader.current.model, {each.result.candidate for each in offered}
-        )
-        offered = _within_reach([each for each in offered if each.result.candidate not in failed], target)
+        failed = faults.failed_anywhere(reader.session, reader.current.model, {each.candidate for each in offered})
+        offered = _within_reach([each for each in offered if each.candidate not in failed], target)
         fresh = [each for each in offered if not reader.current.stale_reason(each.result)]
-        for finalist in _ranked(fresh or offered, target, nearby, device):
+        for timing in _ranked(fresh or offered, target, nearby, device):
             # A family's parameters may depend on a problem's options, but not on its sizes.
-            if _well_formed(
-                finalist.variant, finalist.point if _same_options(finalist.point, target) else target, device
-            ):
-                distance = target.distance(finalist.point)
+            if _well_formed(timing.variant, timing.point if _same_options(timing.point, target) else target, device):
+                distance = target.distance(timing.point)
                 timed = [each for each in nearby if each.searched and reader.question.objective == "time"]
-                return Borrowed(finalist, distance, *_slowdowns(target, timed, device))
+                return Borrowed(timing, distance, *_slowdowns(target, timed, device))
     return None
 
 
-def _legal(nearby: Collection[Neighbour], target: ProblemPoint, device: Device) -> list[Finalist]:
-    return [
-        each
-        for neighbour in nearby
-        for each in neighbour.finalists
-        if (not each.result.uploaded or _same_options(neighbour.point, target))
-        and neighbours.estimate_us(each.variant, target, device) is not None
-    ]
+def _legal(nearby: Sequence[Neighbour], target: ProblemPoint, device: Device, screened_too: bool) -> list[Timing]:
+    """Return the configs that the neighbours, given nearest first, can lend to the target. Each comes from the nearest.
+
+    A few finalists seldom include a tile that fills another shape's waves. So a built-in family with an estimate also
+    lends configs that were only screened, once there are enough neighbours to correct that estimate.
+    """
+    offered: dict[tuple[str, int], Timing] = {}
+    screened_too = screened_too and sum(each.searched for each in nearby) >= _LEAST_FOR_SCREENED
+    for neighbour in nearby:
+        for each in neighbour.timings.values():
+            if each.screened_in and not (screened_too and each.slowdown < _SLOWEST_SCREENED):
+                continue
+            if each.result.uploaded and (each.screened_in or not _same_options(neighbour.point, target)):
+                continue
+            known = offered.setdefault(key := (each.candidate, each.result.environment_id), each)
+            if known.screened_in and not each.screened_in:
+                offered[key] = each
+    estimates_us = {each: neighbours.estimate_us(each.variant, target, device) for each in offered.values()}
+    return [each for each, time_us in estimates_us.items() if time_us or (time_us == 0 and not each.screened_in)]
 
 
 @lru_cache(maxsize=4096)
@@ -90,24 +101,25 @@ def _well_formed(variant: Variant, point: ProblemPoint, device: Device) -> bool:
     return not objection(variant.family, point.problem, variant.config, device)
 
 
-def _within_reach(offered: Sequence[Finalist], target: ProblemPoint) -> list[Finalist]:
+def _within_reach(offered: Sequence[Timing], target: ProblemPoint) -> list[Timing]:
     distances = {point: target.distance(point) for point in {each.point for each in offered}}
     return [each for each in offered if distances[each.point] <= min(distances.values()) + _REACH]
 
 
 def _ranked(
-    offered: Sequence[Finalist], target: ProblemPoint, nearby: Collection[Neighbour], device: Device
-) -> list[Finalist]:
+    offered: Sequence[Timing], target: ProblemPoint, nearby: Collection[Neighbour], device: Device
+) -> list[Timing]:
     """Sort by predicted time on the target. A config that several neighbours offer counts by the nearest of them."""
     distances = {each: target.distance(each.point) for each in offered}
     unique = {each.variant: each for each in sorted(offered, key=distances.__getitem__, reverse=True)}
     if not unique:
         return []
     handicaps = prediction.handicaps(list(unique), target, device)
-    corrections = prediction.corrections(list(unique), target, list(nearby), device)
+    kept = [each for variant, each in unique.items() if not each.screened_in or handicaps[variant] < _OUTCLASSED]
+    corrections = prediction.corrections([each.variant for each in kept], target, list(nearby), device)
     scores = {
-        each: handicaps[variant] + correction + _DOUBT * distances[each]
-        for (variant, each), correction in zip(unique.items(), corrections, strict=True)
+        each: handicaps[each.variant] + correction + _DOUBT * distances[each] + _SCREENED_DOUBT * bool(each.screened_in)
+        for each, correction in zip(kept, corrections, strict=True)
     }
     return sorted(scores, key=lambda each: (scores[each], each.result.id))
 
@@ -127,16 +139,19 @@ def _slowdowns(target: ProblemPoint, nearby: Sequence[Neighbour], device: Device
 
 @lru_cache(maxsize=1024)
 def _leave_out(tuned: Neighbour, region: frozenset[Neighbour], device: Device) -> _Fold | None:
-    point, others = tuned.point, sorted(region - {tuned}, key=lambda each: each.point.key)
-    if not (ranked := _ranked(_within_reach(_legal(others, point, device), point), point, others, device)):
+    point, others = (
+        tuned.point,
+        sorted(region - {tuned}, key=lambda each: (tuned.point.distance(each.point), each.point.key)),
+    )
+    if not (ranked := _ranked(_within_reach(_legal(others, point, device, True), point), point, others, device)):
         return None
     variant, distance = ranked[0].variant, min(point.distance(each.point) for each in others)
-    if variant in tuned.slowdowns:
-        return _Fold(distance, tuned.slowdowns[variant])
+    if variant in tuned.timings:
+        return _Fold(distance, tuned.timings[variant].slowdown)
     if not neighbours.estimate_us(variant, point, device):
-        timed = (tuned.slowdowns[each.variant] for each in ranked if each.variant in tuned.slowdowns)
+        timed = (tuned.timings[each.variant].slowdown for each in ranked if each.variant in tuned.timings)
         return next((_Fold(distance, slowdown) for slowdown in timed), None)
     # Its job passed this config over. Leaving such folds out would leave out the worst.
-    handicap = prediction.handicaps([variant, *tuned.slowdowns], point, device)[variant]
+    handicap = prediction.handicaps([variant, *tuned.timings], point, device)[variant]
     (correction,) = prediction.corrections([variant], point, [tuned], device)
     return _Fold(distance, max(1.0, math.exp(handicap + correction)))

@@ -1,18 +1,17 @@
-"""Reads what a tuned problem offers to others: its finalists, and how its job's timings compared with the estimates.
+"""Reads what a tuned problem offers to others: the configs that were timed on it, with their times.
 
 A process keeps that until the problem's results change, since many lookups share the same neighbours.
 """
 
-import math
+import statistics
 import threading
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Self
 
 from cachetools import LRUCache
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from tilewright.kernels.catalog import by_name
 from tilewright.kernels.device import Device
@@ -27,7 +26,18 @@ from tilewright.service.results.stored import Result
 from tilewright.service.results.uploads import Upload
 
 _MOST_JOBS = 3  # of one problem, whose trials are read
-_MOST_TIMINGS = 200  # of one problem
+_MOST_TIMINGS = 200  # of one job
+_OF_JOB = TrialRow.job_id == bindparam("job")
+_SCREENED = (
+    select(TrialRow.id, TrialRow.candidate, TrialRow.kernel, TrialRow.config, TrialRow.median_us)
+    .where(_OF_JOB, TrialRow.stage == "screen", TrialRow.median_us.is_not(None))
+    .where(TrialRow.attempt == select(JobRow.attempt).where(JobRow.id == bindparam("job")).scalar_subquery())
+    .where(
+        TrialRow.candidate.not_in(select(TrialRow.candidate).where(_OF_JOB, TrialRow.status != "ok").correlate(None))
+    )
+    .order_by(TrialRow.median_us, TrialRow.id)
+    .limit(_MOST_TIMINGS)
+)
 
 _lock = threading.Lock()
 _neighbours: LRUCache[Hashable, "Neighbour | None"] = LRUCache(512)
@@ -56,12 +66,16 @@ class Variant:
         return dict(self.values)
 
 
-@dataclass(frozen=True, eq=False)
-class Finalist:
-    result: Result
+@dataclass(frozen=True, eq=False, slots=True)
+class Timing:
+    """A config that passed its checks on a tuned problem, and its time there."""
+
     variant: Variant
-    point: ProblemPoint  # on which it was measured
+    candidate: str
+    point: ProblemPoint
     slowdown: float  # its score over the winner's
+    result: Result  # its own or, if it was only screened, that of a finalist of the same kernel and job
+    screened_in: int | None = None  # the trial, if it was only screened
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +83,12 @@ class Neighbour:
     """A tuned problem. Objects are compared by identity, so that one stands for one state of its results."""
 
     point: ProblemPoint
-    finalists: list[Finalist]
-    slowdowns: dict[Variant, float] = field(repr=False)  # of every config that was timed, against the winner
+    timings: dict[Variant, Timing] = field(repr=False)
 
     @property
     def searched(self) -> bool:
         """False if a config was only checked here, so that nothing is known of how good it is."""
-        return len(self.slowdowns) > 1 or not all(each.result.check_only for each in self.finalists)
+        return len(self.timings) > 1 or not all(each.result.check_only for each in self.timings.values())
 
 
 @lru_cache(maxsize=50_000)
@@ -109,36 +122,30 @@ def read(reader: ResultReader, points: Sequence[ProblemPoint]) -> list[Neighbour
 
 
 def _neighbour(reader: ResultReader, point: ProblemPoint, ranking: Ranking) -> Neighbour:
-    finalists, families = [], dict(by_name(point.problem.op))
+    finalists, built_in = [], by_name(point.problem.op)
     for result in ranking.contenders:
-        if result.uploaded:
-            families[result.kernel] = _user_family(reader, result, point)
-        if family := families.get(result.kernel):
+        if family := _user_family(reader, result, point) if result.uploaded else built_in.get(result.kernel):
             variant = Variant.of(family, result.summary["config"])
-            finalists.append(Finalist(result, variant, point, ranking.behind(result)))
-    slowdowns: dict[Variant, float] = {}
-    if reader.question.objective == "time":  # screening measures no energy
-        for kernel, config, slowdown in _screened(reader, finalists):
-            if kernel in families:
-                slowdowns.setdefault(Variant.of(families[kernel], config), slowdown)
-    return Neighbour(point, finalists, slowdowns | {each.variant: each.slowdown for each in finalists})
+            finalists.append(Timing(variant, result.candidate, point, ranking.behind(result), result))
+    screened = _screened(reader, finalists) if reader.question.objective == "time" else []  # which measures no energy
+    return Neighbour(point, {each.variant: each for each in (*screened, *finalists)})
 
 
-def _screened(reader: ResultReader, finalists: Sequence[Finalist]) -> Iterable[tuple[str, dict[str, Any], float]]:
-    """Return screened configs with their slowdowns. The finalists that an attempt screened too give its scale."""
-    known = {each.result.candidate: each.slowdown for each in finalists}
-    job_ids = sorted({each.result.job_id for each in finalists})[-_MOST_JOBS:]
-    columns = (TrialRow.job_id, TrialRow.attempt, TrialRow.candidate, TrialRow.kernel, TrialRow.config)
-    query = select(*columns, TrialRow.median_us).where(
-        TrialRow.job_id.in_(job_ids), TrialRow.stage == "screen", TrialRow.median_us.is_not(None)
-    )
-    attempts = defaultdict(list)
-    for row in reader.session.connection().execute(query.order_by(TrialRow.median_us).limit(_MOST_TIMINGS)).all():
-        attempts[row.job_id, row.attempt].append(row)
-    for _, rows in sorted(attempts.items(), reverse=True):
-        if scales_us := [row.median_us / known[row.candidate] for row in rows if row.candidate in known]:
-            winner_us = math.prod(scales_us) ** (1 / len(scales_us))
-            yield from ((row.kernel, row.config, max(1.0, row.median_us / winner_us)) for row in rows)
+def _screened(reader: ResultReader, finalists: Sequence[Timing]) -> Iterator[Timing]:
+    """Yield the screened configs of the finalists' jobs and kernels, oldest job first. The finalists give the scale."""
+    for job_id in sorted({each.result.job_id for each in finalists})[-_MOST_JOBS:]:
+        own = {each.candidate: each for each in finalists if each.result.job_id == job_id}
+        by_kernel = {each.result.kernel: each for each in own.values()}
+        rows = reader.session.connection().execute(_SCREENED, {"job": job_id}).all()
+        if scales_us := [row.median_us / own[row.candidate].slowdown for row in rows if row.candidate in own]:
+            winner_us = statistics.geometric_mean(scales_us)
+            for row in rows:
+                if finalist := by_kernel.get(row.kernel):
+                    variant, slowdown = (
+                        Variant.of(finalist.variant.family, row.config),
+                        max(1.0, row.median_us / winner_us),
+                    )
+                    yield Timing(variant, row.candidate, finalist.point, slowdown, finalist.result, row.id)
 
 
 def _user_family(reader: ResultReader, result: Result, point: ProblemPoint) -> Family[Any]:

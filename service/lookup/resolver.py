@@ -1,6 +1,8 @@
 """Finds the best known config for a problem on a device model. An exact match never reads the trials."""
 
+import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from pydantic import SkipValidation
 from sqlalchemy import select
@@ -10,12 +12,13 @@ from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.protocol.jobs import TIMED_WITH
 from tilewright.protocol.lookups import Answer, Best, Lookups, Question
 from tilewright.service.db.rows import find
-from tilewright.service.db.tables import JobRow, ResultRow, SweepRow
+from tilewright.service.db.tables import JobRow, ResultRow, SweepRow, TrialRow
 from tilewright.service.errors import NotFound
 from tilewright.service.lookup import nearest
 from tilewright.service.lookup.distance import ProblemPoint
+from tilewright.service.lookup.neighbours import Timing
 from tilewright.service.lookup.reader import ResultReader
-from tilewright.service.results import faults
+from tilewright.service.results import faults, trials
 from tilewright.service.results.stored import Result
 
 
@@ -92,7 +95,7 @@ class _Resolver:
         if not (found := nearest.borrow(self._reader, ProblemPoint.of(problem))):
             return None
         borrowed = {name: getattr(found, name) for name in ("distance", "expected_slowdown", "slowdown_bound")}
-        best = _evidence(self._reader, found.finalist.result, found.finalist.point.problem, [])
+        best = _evidence(self._reader, _result_of(self._reader.session, found.timing), found.timing.point.problem, [])
         return best.model_copy(update=borrowed | {"match": "nearest", "verified": False})
 
     def _miss(self, problem: AnyProblem) -> str:
@@ -117,6 +120,18 @@ class _Resolver:
             return f"no result for {what} with a {TIMED_WITH[question.cache]}; job {latest.id} has one for {where}"
         cause = f" ({latest.reason})" if latest.reason else ""
         return f"no result for {what}: job {latest.id} is {latest.state}{cause}"
+
+
+def _result_of(session: Session, timing: Timing) -> Result:
+    """Return a timing's result. A screened config gets one from its trial, with the baseline of its job's finals."""
+    if timing.screened_in is None:
+        return timing.result
+    trial, beside = trials.message(session.get_one(TrialRow, timing.screened_in)), timing.result.summary
+    own = trial.model_dump(include={"config", "median_us", "checks", "repeatable", "max_error"})
+    own["interval_us"] = trial.interval_us or (trial.median_us, trial.median_us)
+    own["speedup"] = beside["baseline_us"] and beside["baseline_us"] / trial.median_us
+    summary_json = json.dumps(beside | own | {"roofline": None, "energy": None})
+    return replace(timing.result, candidate=timing.candidate, check_only=True, summary_json=summary_json)
 
 
 def _evidence(reader: ResultReader, result: Result, measured_on: AnyProblem, ties: Sequence[Result]) -> Best:

@@ -1,4 +1,4 @@
-"""Drops the losing trials and the raw samples of old jobs. No result goes, so no lookup's config or time changes.
+"""Drops the losing trials and the raw samples of old jobs. No result goes, so no exact match changes.
 
 A job keeps its finalists, and the trials that bar a config. While a lookup could be given one of its results, it also
 keeps their samples, their screening trials and the baselines' samples. Imports are left whole.
@@ -133,5 +133,5 @@ def _mark(session: Session, trials: dict[int, int], cutoff: datetime) -> Sequenc
     jobs = batches.lock_jobs(session, set(trials.values()), JobRow.finished_at < cutoff)
     for job in jobs:
         job.pruned_at = now()
-        invalidation.touch(session, invalidation.of_problem(job.problem_key))  # `expected_slowdown` reads trials
+        invalidation.touch(session, invalidation.of_problem(job.problem_key))  # a nearest match reads trials
     return jobs

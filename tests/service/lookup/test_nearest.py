@@ -174,3 +174,26 @@ def test_a_config_that_the_estimate_flatters_gives_way_once_a_neighbour_has_time
     assert service.api.best(wanted).config == small
     runner.tune(timed(final, large, 20), timed(trial, large, 20), timed(trial, small, 26), problem=near)
     assert service.api.best(wanted).config == large
+
+
+def test_a_screened_config_is_lent_only_among_enough_neighbours_and_never_after_a_failure(service):
+    family = catalog.named("gemm", "gemm_wgmma")
+    runner = service.runner(H100, digests={family.name: family.digest})
+    own = {"kernel": family.name, "kernel_digest": family.digest}
+    wanted = gemm(260, 4096, k=4096, dtype="bf16", layout="nt")
+    small, large = (dict(family.safe(wanted, H100)) | {"TILE_M": tile_m, "EPILOGUE": 3} for tile_m in (64, 128))
+
+    def tune_at(m, *more):
+        trials = [final(0, 20, config=small, **own), trial(0, 20, config=small, **own)]
+        trials += [trial(0, 22, config=large, checks=["float64 reference"], **own), *more]
+        return runner.tune(*trials, problem=gemm(m, 4096, k=4096, dtype="bf16", layout="nt"))
+
+    for m in (130, 140, 150, 160, 170):  # where the small tiles fit one wave, as they do not at m=260
+        assert m == 130 or service.api.best(wanted).config == small
+        tune_at(m)
+    best = service.api.best(wanted)
+    assert (best.config, best.median_us, best.measured_on.m) == (large, 22, 170)
+    assert (best.verified, best.check_only, best.checks) == (False, True, ["float64 reference"])
+    assert service.http.get("/api/v1/source", params=wanted.own_fields()).status_code == 404
+    tune_at(180, final(0, status="wrong", config=large, **own))
+    assert service.api.best(wanted).config == small
