@@ -3,7 +3,7 @@
     python -m benchmarks.fleet.scale [--trials 10000000] [--sqlite]
 
 Two service processes, one on a store of a tenth of the size, are asked in turns. The stores are made up, with a problem
-for each job. Ten million trials take 12 GB of disk. It exits with 1 if anything takes more than twice as long.
+for each job, and no samples for the losers. It needs 12 GB of disk, and exits with 1 if a ratio is over 2.
 """
 
 import argparse
@@ -65,7 +65,7 @@ def main() -> int:
             print(f"storing {trials:,} trials", file=sys.stderr)
             url = postgres.new_database() if postgres else f"sqlite:///{folder}/{trials}.db"
             with closing(Database(url)) as database:
-                stock.fill(database, jobs := trials // options.trials_in_job, options.trials_in_job)
+                stock.fill(database, jobs := trials // options.trials_in_job, options.trials_in_job, lean=True)
             service = stack.enter_context(closing(Service(folder / f"{trials}.log", url)))
             service.wait_until_up()
             clients[jobs] = stack.enter_context(httpx.Client(base_url=service.url, trust_env=False, timeout=600))

@@ -40,6 +40,7 @@ _DEVICE = Device(
     features=("fp16", "fp64"),
 )
 _CONFIG = dict(_FAMILY.safe(parse_problem(_FIELDS), _DEVICE) or {})
+_LEAN_FIELDS = {"kernel", "kernel_digest", "config", "status", "median_us"}
 _CHECKS = ["float64 reference", "poisoned outputs", "NaN halos", "canaries", "inputs unchanged", "timed runs"]
 
 
@@ -79,13 +80,15 @@ def trial(number: int, final: bool = False) -> Trial:
     )
 
 
-def fill(database: Database, problems: int, trials_in_job: int = TRIALS_IN_JOB) -> None:
-    """Store one job in the usual way, and copies of its rows for the other problems."""
+def fill(database: Database, problems: int, trials_in_job: int = TRIALS_IN_JOB, lean: bool = False) -> None:
+    """Store one job in the usual way, and copies of its rows for the other problems. `lean` shortens the losers."""
     submission.submit_sweep(database, SweepRequest(name="made-up", problems=[problem(0)]), OWNER)
     registration, first_final = runner("stock"), trials_in_job - FINALISTS
     lease = Poll(database, Claim.model_validate({"runner": registration}), None, 60).look()
     assert lease
     trials = [trial(number, final=number >= first_final) for number in range(trials_in_job)]
+    if lean:
+        trials[:first_final] = [Trial(**each.model_dump(include=_LEAN_FIELDS)) for each in trials[:first_final]]
     outcome = Outcome(state="done", winner=first_final, ties=[first_final + 1])
     finish = Finish(runner_id=registration.id, attempt=lease.attempt, first=0, trials=trials, outcome=outcome)
     database.write(leases.finish, lease.job_id, None, finish, 60)
