@@ -139,10 +139,8 @@ def _slowdowns(target: ProblemPoint, nearby: Sequence[Neighbour], device: Device
 
 @lru_cache(maxsize=1024)
 def _leave_out(tuned: Neighbour, region: frozenset[Neighbour], device: Device) -> _Fold | None:
-    point, others = (
-        tuned.point,
-        sorted(region - {tuned}, key=lambda each: (tuned.point.distance(each.point), each.point.key)),
-    )
+    point = tuned.point
+    others = sorted(region - {tuned}, key=lambda each: (point.distance(each.point), each.point.key))
     if not (ranked := _ranked(_within_reach(_legal(others, point, device, True), point), point, others, device)):
         return None
     variant, distance = ranked[0].variant, min(point.distance(each.point) for each in others)

@@ -53,8 +53,9 @@ def corrections(
     distances = np.repeat([point.distance(each.point) for each, _ in timed], [len(own) for _, own in timed])
     differences, weights = _differences(variants, known), _PER_DOUBLING**distances
     likeness = _PER_PARAMETER**differences * weights
-    # Next door to a tuned problem, a config's own timing there outweighs all others.
-    likeness *= np.where(differences == 0, np.clip(distances / _NEXT_DOOR, _LEAST_DISTANCE, 1) ** -2, 1)
+    # A config's own timing outweighs all others next door to where it was taken, or anywhere if there is no estimate.
+    estimated = np.array([[bool(estimate_us(each, point, device))] for each in variants])
+    likeness *= np.where(differences == 0, np.clip(estimated * distances / _NEXT_DOOR, _LEAST_DISTANCE, 1) ** -2, 1)
     mean = np.average(errors, weights=weights)
     return np.asarray(((likeness * errors).sum(1) + _PRIOR_WEIGHT * mean) / (likeness.sum(1) + _PRIOR_WEIGHT))
 

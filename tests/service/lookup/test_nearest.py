@@ -197,3 +197,9 @@ def test_a_screened_config_is_lent_only_among_enough_neighbours_and_never_after_
     assert service.http.get("/api/v1/source", params=wanted.own_fields()).status_code == 404
     tune_at(180, final(0, status="wrong", config=large, **own))
     assert service.api.best(wanted).config == small
+
+
+def test_without_an_estimate_a_lone_neighbour_lends_its_winner_however_slow_the_configs_beside_it(service, runner):
+    screened = [trial(x, time_us, **OWN) for x, time_us in {1: 102, 7: 400, 8: 100, 9: 400}.items()]
+    tune(runner, gemm(64), 8, final(1, 102.0, **OWN), *screened)
+    assert [service.api.best(gemm(m)).config for m in (65, 200, 900)] == [{"X": 8}] * 3
