@@ -21,6 +21,7 @@ from tilewright.runners.worker.shapes import Shape, ShapePlanner
 
 _GUESSES = 5
 _LITERAL = re.compile(r"//[^\n]*|/\*.*?\*/|(?<![\w.])([1-9]\d{0,6})[uUlL]*(?![\w.])", re.DOTALL)
+_MODULUS = re.compile(r"%\s*([1-9]\d{0,3})(?![\d.])")
 _PAST = (37, 40, 2)  # the tuned size: the first that is claimed
 _NARROW = (3, 5, 9, 17)
 _PAST_BYTES = 2**27
@@ -115,7 +116,7 @@ class Prober:
         axes = [self._axis(names, limits[name], steps.get(names, 1)) for name, names in groups.items()]
         if axes:
             planner = ShapePlanner(axes, self._cost_model(axes, groups), self._budget, self._seed)
-            for shape in planner.shapes(tiles, () if named else self._literals()):
+            for shape in planner.shapes(tiles) if named else planner.shapes(tiles, self._literals(), self._moduli()):
                 yield claims.nearest({groups[name]: shape[name] for name in groups}, tiles)
         for sizes in reference.probe_sizes(tiles):
             yield claims.nearest({(name,): size for name, size in sizes.items()}, tiles)
@@ -190,6 +191,11 @@ class Prober:
         texts = (source.text, *(text for _, text in source.headers))
         numbers = {int(found) for text in texts for found in _LITERAL.findall(text) if found}
         return sorted(number for number in numbers if number > 8)[-2 * _GUESSES :]
+
+    def _moduli(self) -> list[int]:
+        """Return the numbers by which a source takes remainders. The alignments cover the powers of two."""
+        numbers = {int(found) for found in _MODULUS.findall(self._candidate.family.source.text)}
+        return sorted(number for number in numbers if number & (number - 1))[:_GUESSES]
 
     def _guess_tiles(self, size: str) -> list[int]:
         launch = plan_for(self._candidate, self._problem, self._device).launches[0]

@@ -27,8 +27,12 @@ class ShapePlanner:
         self._budget = max(budget, 16 * cost(self._least))
         self._covered: dict[str, set[int]] = {axis.name: set() for axis in axes}
 
-    def shapes(self, tiles: Mapping[str, Sequence[int]], marks: Sequence[int] = ()) -> list[Shape]:
+    def shapes(
+        self, tiles: Mapping[str, Sequence[int]], marks: Sequence[int] = (), moduli: Sequence[int] = ()
+    ) -> list[Shape]:
         """Return the shapes for a kernel with these tiles along each axis. `marks` are lengths that its source names.
+
+        `moduli` are numbers by which it takes remainders, other than powers of two.
 
         The kinds of shape take turns, so that any first part of the list has some of each. Those that do not depend
         on the tiles are drawn first, so that all of a job's finalists share them and their references.
@@ -40,6 +44,7 @@ class ShapePlanner:
         kinds.append(list(self._unequally_aligned([shape for kind in kinds for shape in kind])))
         kinds.append(list(self._whole_tiles(tiles)))
         kinds.append(self._cover({axis.name: self._around(axis, tiles[axis.name], marks) for axis in self._axes}))
+        kinds.append([shape for modulus in moduli for shape in self._beside_whole(modulus)])
         return [shape for turn in itertools.zip_longest(*kinds) for shape in turn if shape]
 
     def _usual(self, axis: Axis, modulus: int) -> list[int]:
@@ -80,16 +85,25 @@ class ShapePlanner:
 
     def _one_ragged(self) -> Iterator[Shape]:
         """Yield shapes with one size ragged, or tiny, and whole tiles in the others."""
-        whole = {
-            axis.name: axis.tuned if axis.tuned % 32 == 0 and axis.tuned <= _WHOLE else math.lcm(_WHOLE, axis.step)
-            for axis in self._axes
-        }
+        whole = self._whole()
         for alignment, axis in itertools.product(ALIGNMENTS, self._axes if len(self._axes) > 1 else ()):
             if axis.step <= alignment:
                 yield self._shrunk(whole | {axis.name: axis.aligned(alignment, self._random)}, keep=axis.name)
         for axis in self._axes if len(self._axes) > 1 else ():
             for steps in (1, self._random.randint(2, 7)):
                 yield self._shrunk(whole | {axis.name: steps * axis.step}, keep=axis.name)
+
+    def _beside_whole(self, length: int) -> Iterator[Shape]:
+        """Yield shapes with this length in one size, and whole tiles in the others."""
+        for axis in self._axes:
+            for admitted in axis.admitted([length]):
+                yield self._shrunk(self._whole() | {axis.name: admitted}, keep=axis.name)
+
+    def _whole(self) -> Shape:
+        return {
+            axis.name: axis.tuned if axis.tuned % 32 == 0 and axis.tuned <= _WHOLE else math.lcm(_WHOLE, axis.step)
+            for axis in self._axes
+        }
 
     def _long(self) -> Iterator[Shape]:
         """Yield a ragged length in each octave, and every alignment in the last cheap one."""

@@ -120,3 +120,12 @@ def test_a_kernel_for_square_matrices_gets_no_probe_that_dwarfs_the_others():
     sides = {each.m for each in probed(gemm("", "PLAIN", "", {"where": ["m == n and n == k"]}))}
     assert len(sides) > 50
     assert 256 < max(sides) <= 2048
+
+
+def test_a_modulus_in_the_source_is_a_length_beside_whole_tiles():
+    specimen = gemm("", "PLAIN", "")
+    spec = specimen.spec("cuda")
+    spec = spec.model_copy(update={"code": spec.code + "FUNCTION bool fast(int k) { return k % 17 == 0; }"})
+    candidate = Candidate(UserFamily(spec, specimen.problem), {name: own[0] for name, own in spec.params.items()})
+    problems = [probe.problem for probe in Prober(candidate, specimen.problem, H100).probes()]
+    assert (64, 64, 17) in {(each.m, each.n, each.k) for each in problems}
