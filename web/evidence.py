@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from tilewright.protocol.jobs import Demands, Job, Tie, Winner
 from tilewright.protocol.results import StoredTrial
-from tilewright.protocol.reviews import Verdict
+from tilewright.protocol.reviews import Change, Verdict
 from tilewright.service.db.tables import TrialRow
 from tilewright.service.results import verdicts
 
@@ -40,6 +40,11 @@ def outcome(job: Job) -> str:
     if job.problem.op == "imported":
         return "imported"
     return "barred" if job.barred else "no_winner" if not job.best else "checked_only" if job.check_only else "done"
+
+
+def verdict(change: Change) -> str:
+    """Return the word on a comparison's row. The API calls a problem that lacks a side `inconclusive` too."""
+    return change.verdict if change.ratio or change.verdict == "failed" else "not_compared"
 
 
 def role(job: Job, trial: StoredTrial) -> str:
@@ -75,4 +80,4 @@ def same_config(config: Tie, trial: StoredTrial | Row[int, str, Any]) -> bool:
     return (config.kernel, config.config) == (trial.kernel, trial.config)
 
 
-FILTERS = {each.__name__: each for each in (against_vendor, tone, demands, outcome)}
+FILTERS = {each.__name__: each for each in (against_vendor, tone, demands, outcome, verdict)}

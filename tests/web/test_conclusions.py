@@ -47,6 +47,7 @@ def test_a_comparison_is_green_only_once_everything_was_compared(tab, service):
     verdict = tile(tab, "Verdict").locator(".value")
     tab.goto("/compare")
     expect(verdict).to_have_text("Nothing compared")
+    expect(tab.locator("#changes .chip")).to_have_text(["all 2", "not compared 2"])
     service.api.cancel_sweep(service.api.retest(RetestRequest()).id)
     tab.goto("/compare")
     expect(verdict).to_have_text("Nothing compared")
@@ -169,6 +170,7 @@ def test_the_export_holds_what_is_listed_and_the_snippet_says_when_it_borrows(ta
     runner = service.runner(uploads=True)
     runner.tune(final(1, kernel="mine", kernel_digest=KernelSpec(**kernel).digest()), options={"kernel": kernel})
     tab.goto("/best?op=gemm&m=64&n=64&k=32")
+    expect(tab.locator("#answer")).to_contain_text(f"Measured on {GEMM}, not on this shape")
     exec(tab.locator(".snippet", has_text="Python").locator("pre").inner_text(), {})
     assert capsys.readouterr().out.startswith(f"Borrowed from {GEMM}, and not checked")
 

@@ -45,7 +45,11 @@ def axis(title: str, **more: Any) -> dict[str, Any]:
 def log_axis(title: str, values: Sequence[float], **more: Any) -> dict[str, Any]:
     """Return a logarithmic axis with few enough ticks that their labels do not overlap."""
     decades = math.log10(max(values) / min(values))
-    ticks = {"nticks": 7} if decades < 0.8 else {"dtick": "D2" if decades < 2.5 else math.ceil(decades / 7)}
+    ticks: dict[str, Any] = (
+        {"nticks": 7} if decades < 0.8 else {"dtick": "D2" if decades < 2.5 else math.ceil(decades / 7)}
+    )
+    if not decades:  # around a single value, Plotly would span two decades
+        ticks["range"] = [math.log10(values[0]) + side for side in (-0.05, 0.05)]
     return axis(title, **{"type": "log", "tickformat": ",~r", **ticks, **more})
 
 

@@ -55,7 +55,17 @@ def progress(job: Job, table: TrialTable) -> Figure | None:
     if len(eligible := table.eligible):
         steps = eligible.assign(best_us=eligible["screen_us"].cummin()).drop_duplicates("best_us")
         best_us = steps["best_us"].tolist()
-        traces.insert(1, line("best so far", [*steps[x], last], [*best_us, best_us[-1]], ACCENT, shape="hv", width=2))
+        traces.insert(
+            1,
+            line(
+                "best so far" if job.objective == "time" else "fastest so far",
+                [*steps[x], last],
+                [*best_us, best_us[-1]],
+                ACCENT,
+                shape="hv",
+                width=2,
+            ),
+        )
     for baseline, dash in zip(job.baselines, cycle(("dash", "dot", "dashdot"))):
         traces.append(line(as_text(baseline.name), (first, last), [baseline.median_us] * 2, TEXT, dash=dash))
     times_us = [*timed["median_us"].agg(["min", "max"]), *(baseline.median_us for baseline in job.baselines)]

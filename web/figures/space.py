@@ -36,7 +36,11 @@ _WORST_SHOWN = 8.0  # times the fastest; the colours would otherwise be spent on
 
 def heat_map(job_id: int, rows: pd.DataFrame, params: pd.DataFrame, x: str, y: str) -> Figure:
     """Draw the fastest eligible config for each pair of values. `rows` are one kernel's, and some are timed."""
-    cells = rows.assign(x=params[x], y=params[y], median_us=rows["screen_us"].where(rows["eligible"]))
+    cells = rows.assign(
+        x=params[x],
+        y=params[y] if y != x else pd.Categorical([""] * len(rows)),
+        median_us=rows["screen_us"].where(rows["eligible"]),
+    )
     cells = cells.sort_values("median_us").drop_duplicates(["x", "y"])
     for side in ("x", "y"):
         cells = cells[cells[side].isin(cells[side].drop_duplicates().head(MAX_SIDE))]
@@ -53,6 +57,7 @@ def heat_map(job_id: int, rows: pd.DataFrame, params: pd.DataFrame, x: str, y: s
     high = min(max(float(logs.max()), low + 0.05), low + math.log(_WORST_SHOWN))
     ticks = np.linspace(low, high, 4).tolist()
     shown = [wording.digits(math.exp(tick)) for tick in ticks]
+    pair = f"{as_text(x)}=%{{x}}" + f" {as_text(y)}=%{{y}}" * (y != x)
     heat = {
         "type": "heatmap",
         "z": grid(logs.tolist()),
@@ -61,7 +66,7 @@ def heat_map(job_id: int, rows: pd.DataFrame, params: pd.DataFrame, x: str, y: s
         "text": grid([wording.digits(each) for each in timed["median_us"]], ""),
         "texttemplate": "%{text}" if len(across.categories) * len(up.categories) <= _LABELLED_CELLS else "",
         "customdata": grid([f"/jobs/{job_id}/trials/{each}" for each in timed["id"]]),
-        "hovertemplate": f"{as_text(x)}=%{{x}} {as_text(y)}=%{{y}}<br><b>%{{text}} µs</b><extra></extra>",
+        "hovertemplate": f"{pair}<br><b>%{{text}} µs</b><extra></extra>",
         "hoverongaps": False,
         "colorscale": _FAST_TO_SLOW,
         "textfont": {"color": "black"},
@@ -73,7 +78,7 @@ def heat_map(job_id: int, rows: pd.DataFrame, params: pd.DataFrame, x: str, y: s
         "failed", failed["column"], failed["row"], "all failed or were ruled out", marker={"color": BAD, "symbol": "x"}
     )
     crosses["customdata"] = [f"/jobs/{job_id}/trials/{each}" for each in failed["id"]]
-    sides = {"xaxis": _side(x, across.categories.tolist()), "yaxis": _side(y, up.categories.tolist())}
+    sides = {"xaxis": _side(x, across.categories.tolist()), "yaxis": _side(y if y != x else "", up.categories.tolist())}
     return figure([heat, crosses], f"{rows['kernel'].iloc[0]} {x} {y}", showlegend=False, **sides)
 
 

@@ -1,7 +1,8 @@
 """The comparison of two sweeps, environments or devices, and one problem's history."""
 
+from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
 from sqlalchemy import select
@@ -18,6 +19,7 @@ from tilewright.service.fleet import registry
 from tilewright.service.http.context import Service
 from tilewright.service.queue import views
 from tilewright.service.results import comparison, faults
+from tilewright.web import evidence
 from tilewright.web.error_pages import page_router
 from tilewright.web.figures import results
 from tilewright.web.rendering import Paged, PageNumber, render
@@ -35,7 +37,7 @@ def compare_page(
     before: Label | None = None,
     after: Label | None = None,
     tolerance: Annotated[float, Query(ge=0, le=10)] = DEFAULT_TOLERANCE,
-    verdict: Verdict | None = None,
+    verdict: Literal[Verdict, "not_compared"] | None = None,
     page: PageNumber = 1,
 ) -> Response:
     sides = service.database.read(_sides)
@@ -44,8 +46,9 @@ def compare_page(
     try:
         if after:
             found = service.database.read(comparison.compare, before, after, tolerance)
-            verdict = verdict if verdict and found.verdicts[verdict] else None
-            rows = Paged.of([each for each in found.changes if verdict in (None, each.verdict)], page)
+            values["counts"] = counts = Counter(map(evidence.verdict, found.changes))
+            verdict = verdict if verdict in counts else None
+            rows = Paged.of([each for each in found.changes if verdict in (None, evidence.verdict(each))], page)
             jobs = service.database.read(views.jobs_by_id, job_ids(rows.rows))
             values |= {"comparison": found, "figure": results.changes(found), "page": rows, "jobs": jobs}
     except (InvalidInput, Refusal) as error:

@@ -64,7 +64,8 @@ def _device(session: Session, device_id: int, page: int) -> dict[str, Any]:
 def _peaks(tflop_s: Mapping[str, float]) -> dict[str, float]:
     """Return the arithmetic ceilings, the highest first, without the types that only borrow the rate of f32."""
     own = {kind: rate for kind, rate in tflop_s.items() if kind in ("f32", "f64") or rate != tflop_s.get("f32")}
-    return dict(sorted(own.items(), key=lambda pair: -pair[1]))
+    rates = sorted(set(own.values()), reverse=True)
+    return {" and ".join(kind for kind in own if own[kind] == rate): rate for rate in rates}
 
 
 def _winners(session: Session, device: DeviceStatus) -> tuple[list[RooflinePoint], int]:
