@@ -5,11 +5,12 @@ from fastapi.staticfiles import StaticFiles
 
 from tilewright.web import login, pages
 from tilewright.web.error_pages import unknown_address
-from tilewright.web.rendering import FOLDER
+from tilewright.web.rendering import FOLDER, compile_job_templates
 
 
 def mount(app: FastAPI) -> None:
     """Add the dashboard to an application from `tilewright.service.http.app.create_app`."""
+    compile_job_templates()
     app.include_router(pages.router, include_in_schema=False)
     app.include_router(login.router, include_in_schema=False)
     for status in (404, 405):

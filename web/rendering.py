@@ -50,6 +50,12 @@ class Paged(Generic[T]):
         return cls(rows[(number - 1) * PAGE_ROWS : number * PAGE_ROWS], number, pages, len(rows))
 
 
+def compile_job_templates() -> None:
+    """Compile the templates of the largest page now, which its first visitor would otherwise wait for."""
+    for name in _templates.list_templates(filter_func=lambda name: name.startswith(("job", "parts", "base", "fields"))):
+        _templates.get_template(name)
+
+
 def server_of(request: Request) -> str:
     return str(request.base_url).rstrip("/")
 

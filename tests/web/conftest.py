@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.service.harness import serving
 
-PATIENCE_MS = 25_000
+PATIENCE_MS = 90_000
 
 expect.set_options(timeout=PATIENCE_MS)
 

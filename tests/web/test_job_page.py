@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from tests.service.harness import final, serving, trial
+from tests.service.harness import GEMM, final, serving, trial
 from tests.support.postgres import running_postgres
 from tests.web.reading import BLAS, figure, page, section, traces
-from tilewright.protocol.jobs import ImportedProblem
+from tilewright.protocol.jobs import ImportedProblem, Layer, SweepRequest
 from tilewright.protocol.results import Conditions, Progress, TimeSplit
 from tilewright.protocol.reviews import ImportBatch
 from tilewright.web import wording
@@ -127,6 +127,11 @@ def test_the_pages_read_postgresql_too():
         assert rows(text)[:2] == [3, 4]
         for path in ("/", "/best", "/devices/1", traces(text, "progress")["finalist"]["customdata"][0]):
             assert "104.0 µs" in page(service, path)
+        layers = [[Layer(name="lm_head", tokens=1, count=1)], []]
+        service.api.submit_sweep(SweepRequest(name="model", problems=[GEMM] * 2, layers=layers))
+        (runner := service.runner()).finish(runner.claim())
+        assert "1 without a winner" in page(service, "/sweeps")
+        assert service.api.sweep_summary(1).lines[0].layers == layers[0]
 
 
 def test_a_log_is_headed_by_its_first_error():

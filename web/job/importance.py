@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 _MOST_LEVELS = 24  # a parameter with more values is fitted by ranges of them
 _LEAST_SPARE = 3  # configs beyond the number of effects, from which the noise is judged
 _PENALTIES = np.logspace(-9, 3, 49)
 _Z_95 = 1.645
+_BLAS = ThreadpoolController()
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,17 @@ class _Factor:
 
 def importance(params: pd.DataFrame, times_us: "pd.Series[float]") -> Importance:
     """Fit the times of some rows of `params`, whose columns are ordered categories."""
-    factors, count = _factors(params.loc[times_us.index]), len(times_us)
+    factors = _factors(params.loc[times_us.index])
     if not factors:
         return Importance(why_none="No parameter took two values among the timed configs.")
     if times_us.nunique() == 1:
         return Importance(why_none="Every config took the same time.")
-    logs = np.log(times_us.to_numpy())
-    logs -= logs.mean()
+    with _BLAS.limit(limits=1):  # on a busy machine its threads wait for each other, and they disturb a CPU's runner
+        return _fit(factors, np.log(times_us.to_numpy()))
+
+
+def _fit(factors: list[_Factor], logs: NDArray[np.float64]) -> Importance:
+    logs, count = logs - logs.mean(), len(logs)
     scales, axes = np.linalg.eigh(_centred_gram(factors, count))
     scales, axes = scales[kept := scales > 1e-9 * count], axes[:, kept]
     if (spare := count - 1 - len(scales)) < _LEAST_SPARE:
