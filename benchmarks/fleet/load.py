@@ -32,7 +32,7 @@ from tilewright.service.db.engine import Database
 
 from . import stock, traffic
 from .postgres import running_postgres
-from .processes import Program, Service, free_port, new_token, wait_for
+from .processes import Program, Service, free_port, new_token
 
 ROUNDS = 5
 RAMP_S = 45.0
@@ -59,7 +59,7 @@ class Store:
         self.target = traffic.Target(self.service.port, new_token(url, "admin"))
         self.service.wait_until_up()
         asyncio.run(traffic.ask_all(self.target, self.queries))
-        wait_for(lambda: self.service.process.cpu_percent(3) < 2, "the service to preload its answers")
+        self.service.wait_until_idle()
 
     def wrk(self, connections: int, kind: str, padding: int = 0, port: int | None = None) -> dict[str, float]:
         command = ["wrk", "-t1", f"-c{connections}", "-d1s", "-H", f"Authorization: Bearer {self.target.token}"]

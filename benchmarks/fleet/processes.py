@@ -79,3 +79,7 @@ class Service(Program):
 
         with Api(self.url) as api:
             wait_for(is_up, f"the service that logs to {self.log}")
+
+    def wait_until_idle(self) -> None:
+        """Wait until it has preloaded its answers."""
+        wait_for(lambda: self.process.cpu_percent(3) < 2, "the service to preload its answers", 900)

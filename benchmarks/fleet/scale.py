@@ -29,6 +29,7 @@ ROUNDS = 21
 # Each makes a path from the number of a stored job, which is another in every round, so no answer is cached.
 PATHS: dict[str, Callable[[int], str]] = {
     "Exact lookup": lambda job: f"/api/v1/best?{stock.query(job)}",
+    "Exact lookup, not preloaded": lambda job: f"/api/v1/best?{stock.query(job)}&cache=cold",
     "Nearest lookup": lambda job: f"/api/v1/best?{stock.query(job).replace('k=4096', 'k=4160')}",
     "Jobs": lambda job: "/api/v1/jobs",
     "Jobs, a later page": lambda job: f"/api/v1/jobs?state=done&cursor={job}",
@@ -60,7 +61,7 @@ def main() -> int:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         postgres = None if options.sqlite else stack.enter_context(running_postgres())
-        clients = {}
+        clients, services = {}, []
         for trials in (options.trials // 10, options.trials):
             print(f"storing {trials:,} trials", file=sys.stderr)
             url = postgres.new_database() if postgres else f"sqlite:///{folder}/{trials}.db"
@@ -68,7 +69,10 @@ def main() -> int:
                 stock.fill(database, jobs := trials // options.trials_in_job, options.trials_in_job, lean=True)
             service = stack.enter_context(closing(Service(folder / f"{trials}.log", url)))
             service.wait_until_up()
+            services.append(service)
             clients[jobs] = stack.enter_context(httpx.Client(base_url=service.url, trust_env=False, timeout=600))
+        for service in services:
+            service.wait_until_idle()
         print("| Request | Small, ms | Large, ms | Ratio | First on the large, ms |\n|---|--:|--:|--:|--:|")
         for name, path in PATHS.items():
             rounds = [

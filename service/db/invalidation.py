@@ -59,6 +59,9 @@ class Changes:
     def since(self, moment: float, *topics: str) -> bool:
         return any(self._noticed_at.get(topic, -math.inf) >= moment for topic in topics)
 
+    def topics_since(self, moment: float) -> set[str]:
+        return {topic for topic, noticed_at in self._noticed_at.copy().items() if noticed_at >= moment}
+
     def notice(self, topics: Iterable[str]) -> None:
         for topic in topics:
             self._noticed_at[topic] = self._noticed_at[topic.partition("/")[0]] = time.monotonic()

@@ -36,6 +36,7 @@ class TunedProblem:
     dtype: str
     first_job_id: int
     last_job_id: int
+    topic: str  # whose change says that its results have changed
 
 
 class Neighbourhood:
@@ -89,7 +90,8 @@ class ProblemIndex:
 
     def _add(self, key: str, op: str, dtype: str, job_id: int) -> None:
         known = self._problems.pop(key, None)
-        self._problems[key] = TunedProblem(key, op, dtype, known.first_job_id if known else job_id, job_id)
+        first_job_id = known.first_job_id if known else job_id
+        self._problems[key] = TunedProblem(key, op, dtype, first_job_id, job_id, invalidation.of_problem(key))
         self._latest_jobs.clear()
         if not known:
             self._unplaced.setdefault((op, dtype), []).append(self._problems[key])

@@ -22,7 +22,7 @@ from tilewright.service.lookup import resolver
 from tilewright.service.lookup.index import TunedProblem
 from tilewright.service.lookup.reader import ResultReader
 
-MOST_PROBLEMS = 10_000  # shared among the device models
+MOST_PROBLEMS = 50_000  # shared among the device models
 PAUSE_S = 1.0
 _AT_ONCE = 50
 _REST_FACTOR = 3  # so that it takes at most a quarter of the process's time
@@ -67,7 +67,7 @@ class Preloader:
                 await asyncio.to_thread(self._database.read, self._changes.check)
                 if self._changes.since(began, invalidation.RESULTS, invalidation.LOOKUPS):
                     moment = time.monotonic()
-                    await self._refresh()
+                    await self._refresh(began)
                     began = moment
             except (*AWAY, Refusal):
                 pass  # requests meet the error too, and it is tried again
@@ -80,12 +80,13 @@ class Preloader:
         read_at, _ = self._answers.get(key, (-math.inf, None))
         return not self._changes.since(read_at, invalidation.of_problem(key[1]), invalidation.LOOKUPS)
 
-    async def _refresh(self) -> None:
-        wanted = await asyncio.to_thread(self._database.read, _latest)
-        keys = {(version, each.key) for (_, version), problems in wanted.items() for each in problems}
-        self._answers = {key: self._answers[key] for key in keys & self._answers.keys()}
-        for (model, version), problems in wanted.items():
-            missing = [each for each in problems if not self._is_current((version, each.key))]
+    async def _refresh(self, since: float) -> None:
+        """Read the answers again whose topics have changed since the last complete pass began."""
+        if everything := self._changes.since(since, invalidation.LOOKUPS) or len(self._answers) > 1.1 * MOST_PROBLEMS:
+            self._answers.clear()
+        changed = self._changes.topics_since(since)
+        for model, problems in (await asyncio.to_thread(self._database.read, _latest)).items():
+            missing = [each for each in problems if everything or each.topic in changed]
             for start in range(0, len(missing), _AT_ONCE):
                 read_at, some = time.monotonic(), missing[start : start + _AT_ONCE]
                 found = await asyncio.to_thread(self._database.read, _encoded, model, some)
@@ -93,12 +94,11 @@ class Preloader:
                 await asyncio.sleep(_REST_FACTOR * (time.monotonic() - read_at))
 
 
-def _latest(session: Session) -> dict[tuple[str, str], list[TunedProblem]]:
-    """Return the latest tuned problems of each device model in the fleet, by the model and its version."""
+def _latest(session: Session) -> dict[str, list[TunedProblem]]:
+    """Return the latest tuned problems of each device model in the fleet."""
     models = {each.environment.device_model for each in registry.of(session).devices}
-    readers = {model: ResultReader(session, Question(device=model)) for model in models}
     most = MOST_PROBLEMS // max(1, len(models))
-    return {(model, each.current.version): each.index.newest_first()[:most] for model, each in readers.items()}
+    return {model: ResultReader(session, Question(device=model)).index.newest_first()[:most] for model in models}
 
 
 def _encoded(session: Session, model: str, tuned: list[TunedProblem]) -> dict[tuple[str, str], EncodedAnswer | None]:
