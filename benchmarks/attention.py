@@ -110,8 +110,15 @@ def medians_us(calls: Calls, samples: int) -> dict[Any, float]:
     graphs = {name: call.in_graph() for name, call in calls.items()}
     for graph in graphs.values():
         graph.run()
-    rounds = [[graph.time_us(cold=True) for graph in graphs.values()] for _ in range(samples)]
+    rounds = [[rested_us(graph) for graph in graphs.values()] for _ in range(samples)]
     return dict(zip(graphs, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+
+def rested_us(call: Any) -> float:
+    """Time one run, and then pause, since runs back to back reach the power limit and slow whatever comes next."""
+    time_us: float = call.time_us(cold=True)
+    time.sleep(min(2 * time_us, 2000) / 1e6)
+    return time_us
 
 
 def floor_of(problem: Attention) -> float:
@@ -156,7 +163,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="+", type=Path)
     parser.add_argument("--winners", type=Path, required=True, help="a file of results, whose configs run again")
-    parser.add_argument("--top", type=int, default=24, help="the configs to try of each family")
+    parser.add_argument("--top", type=int, default=48, help="the configs to try of each family")
     parser.add_argument("--samples", type=int, default=25)
     parser.add_argument("--check", action="store_true", help="give the winners all the checks")
     options = parser.parse_args()

@@ -8,7 +8,8 @@ from tilewright.kernels.attention.lengths import Lengths
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Family
-from tilewright.kernels.plan import Argument, Pointer, Scalar, ceil_div, round_up
+from tilewright.kernels.plan import Argument, Pointer, Scalar, TensorMap, ceil_div, round_up
+from tilewright.kernels.problem import Operand
 from tilewright.kernels.space import ConfigSpace
 
 HALVES = ("f16", "bf16")
@@ -81,12 +82,18 @@ def problem_arguments(problem: Attention) -> tuple[Argument, ...]:
     )
 
 
+def tensor_map(operand: Operand, outer_box: tuple[int, ...]) -> TensorMap:
+    """The descriptor by which TMA loads boxes of 64 columns of a 16-bit operand."""
+    strides_bytes = tuple(2 * stride for stride in operand.strides[-2::-1])
+    return TensorMap(operand.name, operand.dtype, operand.shape[::-1], strides_bytes, (64, *outer_box))
+
+
 def needs_balancing(problem: Attention) -> str | None:
     """Why a family that cannot split a long sequence by its length on the device must leave the problem alone.
 
     Such a family may tie on the even lengths that are timed, and then take ten times as long on uneven ones.
     """
-    decoding = problem.ragged and problem.batch > 1 and problem.q_len * problem.group <= 16
+    decoding = problem.ragged and problem.batch > 1 and problem.q_len * min(problem.group, 8) <= 32
     return "leaves decoding in a ragged batch to attention_stream_k" if decoding else None
 
 

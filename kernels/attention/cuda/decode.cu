@@ -3,10 +3,9 @@
 // K and V through a ring of its own, so the main loop has no barrier. The warps' partial results merge in shared
 // memory. The blocks' are merged by the last of them to finish or, where they are many, by a second launch.
 #include "partials.cuh"
-#include "warp_tiles.cuh"
+#include "warp_tma.cuh"
 
 constexpr int THREADS = 32 * WARPS;
-constexpr int STAGE_BYTES = KEYS * (QK_PITCH + V_PITCH), RING_BYTES = STAGES * STAGE_BYTES;
 static_assert(ROWS * PARTIAL_FLOATS * 4 <= RING_BYTES, "a warp leaves its partial results in its ring");
 
 // Whether every other block of the tile has written its partial results. The last leaves the counter at zero.
@@ -21,15 +20,18 @@ __device__ __forceinline__ bool arrives_last(u32* counter, u32 blocks) {
 
 // Without `arrivals`, the partial results of several splits are left for merge_splits.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    attention_decode(PROBLEM_PARAMETERS, int splits, float* partials, u32* arrivals) {
+    attention_decode(MAP_PARAMETERS PROBLEM_PARAMETERS, int splits, float* partials, u32* arrivals) {
   const Problem p{PROBLEM_ARGUMENTS};
-  extern __shared__ uint4 shared[];
-  const int warp = threadIdx.x / 32;
+  extern __shared__ __align__(1024) uint4 shared[];
+  const int warp = TMA ? __shfl_sync(ALL_LANES, threadIdx.x / 32, 0) : threadIdx.x / 32;
   const u32 ring = shared_address(shared) + warp * RING_BYTES, q_tile = shared_address(shared) + WARPS * RING_BYTES;
+  TmaRing tma{MAP_ARGUMENTS, ring, q_tile + ROWS * QK_PITCH + warp * STAGES * 8};
+  if constexpr (TMA) tma.init();
 
   const int split = blockIdx.x % splits, tile = blockIdx.x / splits;
-  const auto [kv_head, first_row, first_column] = OutputTile::at(p, tile);
-  const GroupedRows rows = GroupedRows::at(p, kv_head);
+  const OutputTile place = OutputTile::at(p, tile);
+  const int first_row = place.first_row, first_column = place.first_column;
+  const GroupedRows rows = GroupedRows::at(p, place.kv_head);
   if (PACKED && first_row >= rows.count()) return;
   const KeyRows<QK_WIDTH> keys(p, rows, k, head_dim);
   const KeyRows<V_WIDTH> values(p, rows, v, v_dim, first_column);
@@ -40,9 +42,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const int end = seen.begin + (first_step + share + (split < extra)) * KEYS;
 
   const auto load = [&](int key, int stage) {
-    if (key < end) {
+    if constexpr (TMA) {
+      if (key < end) tma.load(p, rows.sequence, rows.kv_head, first_column, key, 0, stage);
+    } else if (key < end) {
       keys.load<KEYS, 32>(ring + stage * STAGE_BYTES, key);
-      values.load<KEYS, 32>(ring + stage * STAGE_BYTES + KEYS * QK_PITCH, key);
+      values.load<KEYS, 32>(ring + stage * STAGE_BYTES + K_BYTES, key);
     }
     cp_async_commit();
   };
@@ -62,6 +66,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #pragma unroll 1
   for (int key = begin, stage = 0; key < end; key += WARPS * KEYS, stage = stage + 1 == STAGES ? 0 : stage + 1) {
     cp_async_wait<STAGES - 1>();
+    if constexpr (TMA) tma.wait(stage, rows.sequence.kv_len - key);
     __syncwarp();
     float s[1][KEYS / 2];
     u32 weights[1][KEYS / 16][4];
@@ -70,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     softmax.exponentiate(s[0]);
     softmax.rescale(accum[0]);
     pack_weights(weights[0], s[0]);
-    multiply_values(accum, weights, ring + stage * STAGE_BYTES + KEYS * QK_PITCH);
+    multiply_values(accum, weights, ring + stage * STAGE_BYTES + K_BYTES);
     __syncwarp();
     load(key + STAGES * WARPS * KEYS, stage);
   }

@@ -5,15 +5,17 @@ from tilewright.kernels.attention.cuda.mma import slice_choices, slice_width, ti
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Params
-from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, ceil_div
+from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, TensorMap, ceil_div, round_up
 from tilewright.kernels.source import Source
 
 ROWS = 16
+BOX_KEYS = 16
 
 
 class Decode(base.TensorCoreAttention):
     name = "attention_decode"
     source = Source.beside(__file__, "decode.cu")
+    optional_params = ("tma",)
 
     def unfit(self, problem: Attention, device: Device) -> str | None:
         return super().unfit(problem, device) or base.needs_balancing(problem)
@@ -26,10 +28,13 @@ class Decode(base.TensorCoreAttention):
             "v_slice": slice_choices(problem),
             "blocks_per_sm": (0, 1, 2, 4),
             "merge_launch": (0, 1),
+            "tma": (1, 0) if takes_tma(problem, device) and not problem.page_size else (0,),
         }
 
     def legal(self, problem: Attention, config: Config, device: Device) -> bool:
-        partials_fit = _ring_bytes(problem, config) >= ROWS * partial_bytes(problem, config)
+        if config.get("tma") and (problem.page_size or not takes_tma(problem, device)):
+            return False
+        partials_fit = ring_bytes(problem, config) >= ROWS * partial_bytes(problem, config)
         return partials_fit and _shared_bytes(problem, config) <= device.shared_bytes
 
     def defines(self, problem: Attention, config: Config, device: Device) -> Config:
@@ -52,7 +57,9 @@ class Decode(base.TensorCoreAttention):
             arrivals = Pointer("arrivals")
             scratch.append(Scratch("arrivals", 4 * tiles, counter=True))
         threads, shared_bytes = 32 * config["warps"], _shared_bytes(problem, config)
-        launch = Launch(self.name, (tiles * splits,), (threads,), (*arguments, arrivals), shared_bytes)
+        launch = Launch(
+            self.name, (tiles * splits,), (threads,), (*key_maps(problem, config), *arguments, arrivals), shared_bytes
+        )
         return Plan((launch, *merging), tuple(scratch))
 
     def cost_us(self, problem: Attention, config: Config, device: Device) -> float:
@@ -68,7 +75,9 @@ class Decode(base.TensorCoreAttention):
         by_sm_us = blocks_per_sm * warps * steps * step_bytes / 39_000
         # Memory runs a little slower with more in flight than its latency needs.
         in_flight_bytes = min(resident, blocks_per_sm) * warps * config["stages"] * step_bytes
-        memory_us = machine.memory_us(problem.moved_bytes, device) * (0.985 + in_flight_bytes / 1e7)
+        memory_us = machine.memory_us(problem.moved_bytes, device) * (
+            0.985 - 0.012 * config.get("tma", 0) + in_flight_bytes / 1e7
+        )
         stream_us = machine.overlapped(5.5, by_warp_us, by_sm_us, memory_us) + blocks / device.compute_units
         return machine.LAUNCH_US + stream_us + _merge_us(problem, config, splits)
 
@@ -91,15 +100,36 @@ def _splits(problem: Attention, config: Config, device: Device) -> int:
     return max(1, min(wanted, ceil_div(base.most_keys(problem, 1), config["keys"] * config["warps"])))
 
 
+def key_maps(problem: Attention, config: Config) -> list[TensorMap]:
+    """The values of MAP_PARAMETERS in warp_tma.cuh."""
+    operands = problem.operands()[1:3] if config.get("tma") else ()
+    return [base.tensor_map(operand, (BOX_KEYS, 1, 1)) for operand in operands]
+
+
+def takes_tma(problem: Attention, device: Device) -> bool:
+    """Whether warp_tma.cuh can load K and V."""
+    return device.has("tma") and base.rows_aligned(problem) and problem.page_size % BOX_KEYS == 0
+
+
+def barrier_bytes(config: Config) -> int:
+    """The size of the barriers in warp_tma.cuh."""
+    return int(8 * config["warps"] * config["stages"] * config.get("tma", 0))
+
+
 def partial_bytes(problem: Attention, config: Config) -> int:
     """The size of one row's partial result in partials.cuh."""
     return 4 * (slice_width(problem, config) + 8)
 
 
-def _ring_bytes(problem: Attention, config: Config) -> int:
-    keys = config["stages"] * config["keys"]
+def ring_bytes(problem: Attention, config: Config) -> int:
+    """The size of one warp's ring in warp_tma.cuh."""
+    keys: int = config["stages"] * config["keys"]
+    if config.get("tma"):
+        return 2 * keys * (round_up(problem.head_dim, 64) + round_up(slice_width(problem, config), 64))
     return tile_bytes(keys, base.qk_width(problem)) + tile_bytes(keys, slice_width(problem, config))
 
 
 def _shared_bytes(problem: Attention, config: Config) -> int:
-    return int(config["warps"] * _ring_bytes(problem, config) + tile_bytes(ROWS, base.qk_width(problem)))
+    return int(
+        config["warps"] * ring_bytes(problem, config) + tile_bytes(ROWS, base.qk_width(problem)) + barrier_bytes(config)
+    )

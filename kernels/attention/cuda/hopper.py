@@ -5,7 +5,7 @@ from tilewright.kernels.attention.cuda.hopper_tiling import Tiling
 from tilewright.kernels.attention.problem import Attention
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Config, Params
-from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, TensorMap, ceil_div, round_up
+from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, Scalar, Scratch, ceil_div, round_up
 from tilewright.kernels.problem import Operand
 from tilewright.kernels.source import Source
 
@@ -68,9 +68,9 @@ class Hopper(base.TensorCoreAttention):
     def launches(self, problem: Attention, config: Config, device: Device) -> Plan:
         tiling, padding = Tiling.of(problem, config, device), _mask_padding(problem)
         operands = {operand.name: operand for operand in problem.operands()}
-        q_map = _tensor_map(operands["q"], (tiling.positions, config["pack"], 1))
-        k_map, v_map = (_tensor_map(operands[name], (tiling.box_keys, 1, 1)) for name in "kv")
-        mask_map = _tensor_map(_aligned_mask(problem), (tiling.mask_rows, 1)) if problem.mask else k_map
+        q_map = base.tensor_map(operands["q"], (tiling.positions, config["pack"], 1))
+        k_map, v_map = (base.tensor_map(operands[name], (tiling.box_keys, 1, 1)) for name in "kv")
+        mask_map = base.tensor_map(_aligned_mask(problem), (tiling.mask_rows, 1)) if problem.mask else k_map
         packs = problem.q_heads // config["pack"] if problem.ragged else tiling.packs
         schedule = (packs, _section(problem, config, packs), config["skip_masked"])
         arguments: tuple[Argument, ...] = (q_map, k_map, v_map, mask_map, *base.problem_arguments(problem))
@@ -86,11 +86,6 @@ class Hopper(base.TensorCoreAttention):
 def _packs(problem: Attention, heads: int) -> bool:
     """Whether this many heads can share a tile: they need the same keys and the same mask."""
     return problem.group % heads == 0 and (heads == 1 or "h" not in problem.mask_dims)
-
-
-def _tensor_map(operand: Operand, outer_box: tuple[int, ...]) -> TensorMap:
-    strides_bytes = tuple(2 * stride for stride in operand.strides[-2::-1])
-    return TensorMap(operand.name, operand.dtype, operand.shape[::-1], strides_bytes, (64, *outer_box))
 
 
 def _aligned_mask(problem: Attention) -> Operand:

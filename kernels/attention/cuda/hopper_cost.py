@@ -1,4 +1,4 @@
-"""A rough time for a config of the Hopper kernel. The constants are fitted to an H100, with head sizes 64 to 256."""
+"""Estimates the time of a config of the Hopper kernel. The constants are fitted to an H100, with head sizes 64 to 256."""
 
 import math
 
@@ -25,10 +25,12 @@ def estimate_us(problem: Attention, config: Config, device: Device) -> float:
         clocks = max(longest * step + between, tiles_per_sm * (mean * step + between) + tail)
     else:
         clocks = math.ceil(tiles_per_sm) * (mean * step + between)
-    # Deeper rings and packed heads seldom gain by themselves, so they come after their plainer twins.
-    extras: float = (
-        1 + 0.01 * (config["stages"] - 2) + 0.015 * (config["pack"] > 1) + 0.05 * (1 - config["skip_masked"])
-    )
+    # Deeper rings and packed heads seldom gain by themselves in a rectangular batch, so plainer configs come first.
+    extras: float = 1 + 0.05 * (1 - config["skip_masked"]) + 0.005 * (config["overlap"] == 2)
+    if not (problem.ragged or problem.window):
+        extras += 0.01 * (config["stages"] - 2) + 0.015 * (config["pack"] > 1)
+    else:
+        extras += 0.002 * abs(config["stages"] - 3) + 0.01 * (config["pack"] < min(4, problem.group))
     busy_us, memory_us = extras * clocks / machine.CLOCKS_PER_US, 0.97 * machine.memory_us(problem.moved_bytes, device)
     if tiling.position_tiles == 1 and config["pack"] == problem.group:  # K and V only stream through, as in decoding
         in_flight_bytes = config["stages"] * keys * 2 * (problem.head_dim + problem.v_dim)

@@ -78,9 +78,6 @@ struct Scheduler {
     if (!RAGGED || threadIdx.x % 32 == 0) ticket = atomicInc(counter, tiles - 1);
   }
 
-  // A ragged batch has many short tiles, so its producer asks earlier, and hides the atomic's latency.
-  __device__ int next() {
-    if constexpr (!RAGGED) request_next();
-    return gridDim.x + (RAGGED ? __shfl_sync(ALL_LANES, ticket, 0) : ticket);
-  }
+  // The producer asks for the ticket during its last loads of a tile, which hides the atomic's latency.
+  __device__ int next() const { return gridDim.x + (RAGGED ? __shfl_sync(ALL_LANES, ticket, 0) : ticket); }
 };

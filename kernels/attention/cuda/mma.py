@@ -21,6 +21,7 @@ def tile_macros(problem: Attention, config: Config) -> Config:
         "WARPS": config["warps"],
         "LAZY": config.get("lazy", 1),
         "EXP_BITS": config.get("exp_bits", 32),
+        "TMA": config.get("tma", 0),
     }
 
 

@@ -4,17 +4,20 @@
 // sequence, so its warps read all the KV heads of the same tokens together, which is how `bshd` and pages store them.
 // A warp streams its share through a ring of its own, which runs on from one sequence into the next, and never waits
 // for another warp. Where a cut falls inside a sequence, the teams leave partial results for a second launch.
+// Macro: EVICT_FIRST (0 or 1), whether L2 is told that TMA will not read K and V again.
 #include "output.cuh"
 #include "partials.cuh"
-#include "warp_tiles.cuh"
+#include "warp_tma.cuh"
 
-constexpr int STAGE_BYTES = KEYS * (QK_PITCH + V_PITCH);
 constexpr int LEAST_SHARE = 2;  // steps
 static_assert(KEYS == 16 || KEYS == 32, "a lane looks up each key, and a stage has room for the queries");
 
+__device__ __forceinline__ int first_key_of(const Problem& p, const Sequence& sequence) {
+  return p.keys_seen(sequence, 0).begin & -(TMA && PAGED ? BOX_KEYS : 1);
+}
+
 __device__ __forceinline__ int steps_of(const Problem& p, const Sequence& sequence) {
-  const KeyRange seen = p.keys_seen(sequence, 0, sequence.q_len - 1);
-  return 1 + (sequence.q_len ? ceil_div(seen.end - seen.begin, KEYS) : 0);
+  return 1 + (sequence.q_len ? ceil_div(sequence.kv_len - first_key_of(p, sequence), KEYS) : 0);
 }
 
 // The steps of this lane's sequence, among the 32 from `first_batch`.
@@ -44,7 +47,7 @@ struct Cursor {
 
   __device__ void enter(const Problem& p, const Share& share, int batch, int step) {
     sequence = p.sequence(batch), first_step = step, steps = steps_of(p, sequence), at_queries = true;
-    const int first_key = p.keys_seen(sequence, 0).begin;
+    const int first_key = first_key_of(p, sequence);
     key = first_key + max(0, share.begin - first_step - 1) * KEYS;
     key_end = first_key + (min(steps, share.end - first_step) - 1) * KEYS;
   }
@@ -60,6 +63,12 @@ struct Cursor {
       }
       before = __shfl_sync(ALL_LANES, after, 31);
     }
+  }
+
+  // The teams that have a part of this sequence.
+  __device__ int first_team(const Share& share) const { return first_step / share.size; }
+  __device__ int teams(const Share& share) const {
+    return (first_step + steps - 1) / share.size - first_team(share) + 1;
   }
 
   // Takes a step, and says whether that was the last one in this sequence.
@@ -103,15 +112,16 @@ struct RegisterQueries {
   }
 };
 
-// `teams_of` receives each sequence's first team and its number of teams.
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
-    attention_stream_k(PROBLEM_PARAMETERS, int tiles, int teams, float* partials, int2* teams_of) {
+    attention_stream_k(MAP_PARAMETERS PROBLEM_PARAMETERS, int tiles, int teams, float* partials) {
   const Problem p{PROBLEM_ARGUMENTS};
-  extern __shared__ uint4 shared[];
+  extern __shared__ __align__(1024) uint4 shared[];
   launch_dependents();
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
   const int team = (blockIdx.x * WARPS + warp) / tiles, tile = (blockIdx.x * WARPS + warp) % tiles;
-  const u32 ring = shared_address(shared) + warp * STAGES * STAGE_BYTES;
+  const u32 ring = shared_address(shared) + warp * RING_BYTES;
+  TmaRing tma{MAP_ARGUMENTS, ring, shared_address(shared) + WARPS * RING_BYTES + warp * STAGES * 8};
+  if constexpr (TMA) tma.init();
   const OutputTile place = OutputTile::at(p, tile);
   const int kv_head = place.kv_head, first_row = place.first_row, first_column = place.first_column;
   const Share share = Share::of(p, team, teams);
@@ -119,9 +129,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
 
   Cursor loading = Cursor::at_start(p, share), computing = loading;
   int page = 0;  // of this lane's key in the next step, fetched a step ahead
-  const auto load = [&](u32 stage) {
+  const auto load = [&](int index) {
+    const u32 stage = ring + index * STAGE_BYTES;
     if (loading.at_queries) {
       load_queries<ROWS, 32>(stage, p, {loading.sequence, kv_head, group}, first_row);
+    } else if constexpr (TMA) {
+      tma.load<EVICT_FIRST ? Evict::first : Evict::normal>(p, loading.sequence, kv_head, first_column, loading.key,
+                                                           page, index);
     } else {
       const u32 own_row = p.kv_row(loading.sequence, kv_head, loading.key + lane % KEYS, page);
       const auto row = [&](int key) { return u64(__shfl_sync(ALL_LANES, own_row, key)); };
@@ -129,7 +143,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
       const auto v_row = [&](int key) { return v + first_column + row(key) * u32(v_dim); };
       const int keys = loading.sequence.kv_len - loading.key;
       load_tile<KEYS, QK_WIDTH, 32>(stage, k_row, keys, head_dim);
-      load_tile<KEYS, V_WIDTH, 32>(stage + KEYS * QK_PITCH, v_row, keys, v_dim - first_column);
+      load_tile<KEYS, V_WIDTH, 32>(stage + K_BYTES, v_row, keys, v_dim - first_column);
     }
     if (loading.step()) {
       loading.next_sequence(p, share);
@@ -145,6 +159,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
   const auto compute = [&](u32 stage) {
     if (computing.at_queries) {
       queries.load(stage);
+      if constexpr (TMA) fence_async_proxy();
       softmax.reset(p);
       scoring.reset(p, {computing.sequence, kv_head, group}, first_row);
 #pragma unroll
@@ -157,17 +172,14 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
       softmax.exponentiate(s[0]);
       softmax.rescale(accum[0]);
       pack_weights(weights[0], s[0]);
-      multiply_values(accum, weights, stage + KEYS * QK_PITCH);
+      multiply_values(accum, weights, stage + K_BYTES);
     }
   };
 
   const auto finish_sequence = [&] {
     const GroupedRows rows{computing.sequence, kv_head, group};
-    const int batch = rows.sequence.batch, first_team = computing.first_step / share.size;
-    const int own_teams = (computing.first_step + computing.steps - 1) / share.size - first_team + 1;
-    if (team == first_team && tile == 0 && lane == 0) teams_of[batch] = {first_team, own_teams};
-    if (own_teams > 1) {
-      write_partials(PartialSlots(p, partials, teams).at(tile, team, batch), accum[0], softmax,
+    if (computing.teams(share) > 1) {
+      write_partials(PartialSlots(p, partials, teams).at(tile, team, rows.sequence.batch), accum[0], softmax,
                      rows.count() - first_row);
       return;
     }
@@ -183,11 +195,14 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
   for (int turn = -STAGES, stage = 0; !computing.done; ++turn, stage = stage + 1 == STAGES ? 0 : stage + 1) {
     if (turn >= 0) {
       cp_async_wait<STAGES - 1>();
+      if constexpr (TMA) {
+        if (!computing.at_queries) tma.wait(stage, computing.sequence.kv_len - computing.key);
+      }
       __syncwarp();
       compute(ring + stage * STAGE_BYTES);
       __syncwarp();
     }
-    if (!loading.done) load(ring + stage * STAGE_BYTES);
+    if (!loading.done) load(stage);
     cp_async_commit();
     if (turn >= 0 && computing.step()) {
       finish_sequence();
@@ -196,18 +211,25 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
   }
 }
 
-// A block for each row. That of a sequence which one team had to itself has nothing to do.
+// A block for each row and each cut. The first cut within a sequence merges it, and the others have nothing to do.
+// That follows from the lengths alone, so it is worked out while the first launch still runs.
 extern "C" __global__ void __launch_bounds__(32 * MOST_MERGING_WARPS, 4)
-    merge_teams(PROBLEM_PARAMETERS, int tiles, int teams, float* partials, const int2* teams_of) {
+    merge_teams(PROBLEM_PARAMETERS, int tiles, int teams, float* partials) {
   const Problem p{PROBLEM_ARGUMENTS};
   const PartialSlots slots(p, partials, teams);
-  const int row = blockIdx.x % slots.rows, tile = blockIdx.x / slots.rows % tiles;
+  const int row = blockIdx.x % slots.rows, tile = blockIdx.x / slots.rows % tiles,
+            team = blockIdx.x / slots.rows / tiles;
   const auto [kv_head, first_row, first_column] = OutputTile::at(p, tile);
-  const GroupedRows rows{p.sequence(blockIdx.x / slots.rows / tiles), kv_head, group};
-  const Query query = rows[first_row + row];
-  wait_for_previous_launch();
-  const auto [first_team, own_teams] = teams_of[rows.sequence.batch];
-  if (own_teams == 1 || query.position >= rows.sequence.q_len) return;
-  const float* own = slots.at(tile, first_team, rows.sequence.batch) + row * PARTIAL_FLOATS;
-  merge_row(p, rows.sequence, query, first_column, own, own_teams, slots.stride(), blockDim.x / 32);
+  const Share next = Share::of(p, team + 1, teams);
+  if (next.begin < next.end) {
+    const Cursor cut = Cursor::at_start(p, next);
+    const Query query = GroupedRows{cut.sequence, kv_head, group}[first_row + row];
+    if (cut.first_team(next) == team && query.position < cut.sequence.q_len) {
+      const float* own = slots.at(tile, team, cut.sequence.batch) + row * PARTIAL_FLOATS;
+      const int splits = cut.teams(next);
+      wait_for_previous_launch();
+      merge_row(p, cut.sequence, query, first_column, own, splits, slots.stride(), blockDim.x / 32);
+    }
+  }
+  if (blockIdx.x == 0) wait_for_previous_launch();  // so that this launch never ends before the first
 }

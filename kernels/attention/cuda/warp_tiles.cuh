@@ -1,5 +1,6 @@
 // Tiles of Q, K and V in shared memory, and a warp's products on them by mma.sync.
-// Macros: QK_WIDTH and V_WIDTH, multiples of 16. Columns past a row's end, and rows past the last, hold zeros.
+// Macros: QK_WIDTH and V_WIDTH, multiples of 16; and TMA (0 or 1), whether K and V are loaded by warp_tma.cuh.
+// Columns past a row's end, and rows past the last, hold zeros.
 #pragma once
 #include "mma.cuh"
 #include "shared.cuh"
@@ -86,11 +87,26 @@ struct SharedQueries {
   __device__ void get(u32 (&to)[4], int row, int column) const { ldmatrix(to, address + row * QK_PITCH + 2 * column); }
 };
 
+// Where a lane points ldmatrix in a tile of keys. With TMA, the tile is a row of panels, each 64 columns wide and
+// swizzled by 128 bytes.
+template <int Pitch>
+struct KeyTileAddress {
+  u32 tile, own;
+
+  __device__ KeyTileAddress(u32 tile, int row, int chunk)
+      : tile(tile), own(TMA ? swizzled(row * 128 + chunk * 16) : row * Pitch + chunk * 16) {}
+
+  __device__ u32 at(int key, int column) const {
+    if constexpr (!TMA) return tile + own + key * Pitch + 2 * column;
+    return tile + (own ^ column % 64 * 2) + (column / 64 * KEYS + key) * 128;
+  }
+};
+
 // s = Q K^T, for Tiles fragments of 16 rows and 2 N keys.
 template <int Tiles, int N, class Queries>
 __device__ __forceinline__ void multiply_keys(float (&s)[Tiles][N], const Queries& queries, u32 k_tile) {
   const int lane = threadIdx.x % 32;
-  k_tile += (lane % 8 + lane / 16 * 8) * QK_PITCH + lane / 8 % 2 * 16;
+  const KeyTileAddress<QK_PITCH> keys(k_tile, lane % 8 + lane / 16 * 8, lane / 8 % 2);
 #pragma unroll
   for (int i = 0; i < Tiles * N; ++i) s[i / N][i % N] = 0;
 #pragma unroll
@@ -100,7 +116,7 @@ __device__ __forceinline__ void multiply_keys(float (&s)[Tiles][N], const Querie
     for (int t = 0; t < Tiles; ++t) queries.get(a[t], 16 * t, column);
 #pragma unroll
     for (int key = 0; key < 2 * N; key += 16) {
-      ldmatrix(b, k_tile + key * QK_PITCH + 2 * column);
+      ldmatrix(b, keys.at(key, column));
 #pragma unroll
       for (int t = 0; t < Tiles; ++t) {
         mma<T>(block_of(s[t], key / 8), a[t], b[0], b[1]);
@@ -115,13 +131,13 @@ template <int Tiles, int Steps>
 __device__ __forceinline__ void multiply_values(float (&accum)[Tiles][V_WIDTH / 2],
                                                 const u32 (&weights)[Tiles][Steps][4], u32 v_tile) {
   const int lane = threadIdx.x % 32;
-  v_tile += lane % 16 * V_PITCH + lane / 16 * 16;
+  const KeyTileAddress<V_PITCH> values(v_tile, lane % 16, lane / 16);
 #pragma unroll
   for (int step = 0; step < Steps; ++step) {
 #pragma unroll
     for (int column = 0; column < V_WIDTH; column += 16) {
       u32 b[4];
-      ldmatrix<true>(b, v_tile + 16 * step * V_PITCH + 2 * column);
+      ldmatrix<true>(b, values.at(16 * step, column));
 #pragma unroll
       for (int t = 0; t < Tiles; ++t) {
         mma<T>(block_of(accum[t], column / 8), weights[t][step], b[0], b[1]);

@@ -8,6 +8,7 @@ import pytest
 from tests.support.kernels import A100, ADA, H100, compile_cuda, sample_configs
 from tilewright.kernels.attention.cuda import FAMILIES
 from tilewright.kernels.attention.problem import Attention
+from tilewright.kernels.legality import objection
 from tilewright.kernels.plan import TensorMap
 
 HOPPER, DECODE, MMA, SIMT, STREAM_K = FAMILIES
@@ -57,6 +58,20 @@ def test_every_head_size_has_a_family_whose_first_config_fits_the_device(device,
 )
 def test_the_estimates_prefer_the_family_made_for_the_problem(fields, device, family):
     assert cheapest(attention(head_dim=128, **fields), device)[0] is family
+
+
+@pytest.mark.parametrize("fields", [{"ragged": 1}, {"ragged": 2, "q_len": 8}, {"page_size": 1, "kv_heads": 1}])
+def test_ragged_decoding_is_left_to_the_family_that_balances_on_the_device(fields):
+    problem = attention(**{"head_dim": 128, "q_len": 1, "batch": 64} | fields)
+    assert [family for family in FAMILIES if not family.unfit(problem, H100)] == [STREAM_K]
+
+
+def test_a_decode_config_stored_before_tma_keeps_its_loads():
+    problem = attention(head_dim=128, q_len=1)
+    config = {"warps": 4, "keys": 16, "stages": 2, "v_slice": 128, "blocks_per_sm": 1, "merge_launch": 0}
+    assert objection(DECODE, problem, config, H100) is None
+    assert DECODE.defines(problem, config, H100)["TMA"] == 0
+    assert objection(DECODE, problem, config | {"tma": 1}, A100)
 
 
 def test_lengths_past_32_bit_positions_are_refused():

@@ -79,6 +79,8 @@ BOOL_KEYS = {"mask": 1, "mask_type": "bool", "mask_dims": "bk"}
         (STREAM_K, {"q_len": 7, "page_size": 1, "window": 99, "head_dim": 72, "dtype": "f16", **EVERY_OPTION}),
         (HOPPER, {"ragged": 1, "mask_dims": "bhqk", "window": 77, "head_dim": 64, "dtype": "f16", **EVERY_OPTION}),
         (STREAM_K, {"q_len": 2, "ragged": 2, "head_dim": 576, "v_dim": 512, "layout": "bhsd", **BOOL_KEYS}),
+        (STREAM_K, {"q_len": 5, "page_size": 48, "window": 99, "head_dim": 192, "v_dim": 72, "sinks": 1}),
+        (DECODE, {"batch": 1, "q_len": 2, "kv_len": 3000, "ragged": 2, "window": 999, "head_dim": 72}),
         (DECODE, {"batch": 1, "q_len": 3, "kv_len": 3000, "page_size": 48, "window": 999, "lse": 1}),
         (MMA, {"ragged": 1, "window": 77, "head_dim": 111, "lse": 1, "mask": 1, "mask_dims": "hqk"}),
         (MMA, {"page_size": 5, "causal": 1, "layout": "mixed"}),
