@@ -115,6 +115,18 @@ def test_pages_in_any_order_and_entries_past_the_end(arrays, page_size, q_len):
     assert_paged(arrays, out, q, pages, table, lengths)
 
 
+@pytest.mark.parametrize("q_len", [1, 40])
+def test_pages_before_the_window_can_be_freed(arrays, q_len):
+    q, pages = arrays.normal(2, q_len, HEADS, WIDTH), arrays.normal(2, 41, 16, KV_HEADS, WIDTH)
+    table, lengths = arrays.ints(torch.arange(1, 41).view(2, 20).tolist()), [320, 201]
+    freed = table.clone()
+    pages[:, 0] = math.nan
+    for row, length in zip(freed, lengths, strict=True):
+        row[: (length - q_len - 49) // 16] = 0
+    out = tilewright.paged_attention(q, *pages, freed, arrays.ints(lengths), window=50)
+    assert_paged(arrays, out, q, pages, table, lengths, window=50)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("q_len", "window"), [(1, 0), (4, 300), (48, 0)])
 def test_one_graph_serves_100_steps_of_changing_lengths_and_pages(q_len, window):

@@ -1,4 +1,4 @@
-"""Estimates the time of a config of the Hopper kernel. The constants are fitted to an H100, with head sizes 64 to 256."""
+"""Estimates the time of a Hopper config. The constants are fitted to an H100, with head sizes 64 to 256."""
 
 import math
 
@@ -39,7 +39,7 @@ def estimate_us(problem: Attention, config: Config, device: Device) -> float:
 
 
 def _step_clocks(problem: Attention, config: Config, tiling: Tiling) -> float:
-    """The tensor cores and the softmax's units serve all consumers; and each consumer has a critical path."""
+    """Estimate one step from three limits: the tensor cores, the softmax's units and one consumer's critical path."""
     consumers, keys, qk_width = config["consumers"], config["keys"], base.qk_width(problem)
     products = (keys * (qk_width + tiling.v_width) + 17 * (1 - config["q_registers"]) * qk_width) / 40.8
     per_score = 8.1 + (0.7, 0.5, 0)[config["lazy"]] + 2.2 * (config["exp_bits"] == 16)
@@ -54,6 +54,6 @@ def _step_clocks(problem: Attention, config: Config, tiling: Tiling) -> float:
 
 
 def _imbalance(problem: Attention, config: Config) -> float:
-    """The share of the longest work tile for which SMs idle at the end. Sections of a few heads sort too little."""
+    """Estimate how long SMs idle at the end, as a share of the longest work tile. Small sections balance worse."""
     heads = config["section_mb"] * 2**20 / base.kv_head_bytes(problem)
     return 0.3 if heads >= 4 else 0.55 if heads >= 2 else 0.8

@@ -13,7 +13,7 @@ def memory_us(moved_bytes: float, device: Device) -> float:
 
 
 def overlapped(sharpness: float, *times: float) -> float:
-    """Things that run at once take as long as the slowest, and longer where others come close."""
+    """Combine the times of concurrent activities by a smooth maximum, the p-norm with p = `sharpness`."""
     return float(sum(time**sharpness for time in times) ** (1 / sharpness))
 
 

@@ -72,7 +72,7 @@ def _real_bytes(problem: Attention) -> int:
 
 
 def _shared_bytes(problem: Attention, config: Config) -> int:
-    """The size of Tiles."""
+    """The size of the struct `Tiles` in simt.cu."""
     rows, depth = _rows(config), config["depth"]
     values = (rows + _KEYS) * depth + rows * _KEYS + depth * config["v_slice"]
     return int(values * _real_bytes(problem) + 16 * (2 * rows + _KEYS) + 8 * rows)

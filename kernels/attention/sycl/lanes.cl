@@ -22,8 +22,8 @@ INLINE void exponentiate(real_t scores[BLOCK_KV]) {
 
 // The head is padded to DEPTH within k_pitch. `span` keys make a split.
 __kernel __attribute__((SHAPE)) void attention_lanes(ATTENTION_ARGUMENTS, __global real_t* records, int splits,
-                                                     long span, __local factor_t* keys, int k_pitch) {
-  __local factor_t values[BLOCK_V * V_PITCH];
+                                                     long span, __local input_t* keys, int k_pitch) {
+  __local input_t values[BLOCK_V * V_PITCH];
   const int slices = ceil_div(v_dim, BLOCK_V), item = get_local_id(0);
   const int first_column = get_group_id(1) % slices * BLOCK_V, split = get_group_id(1) / slices;
   const stack_t stack = STACK(get_group_id(2));
@@ -41,17 +41,17 @@ __kernel __attribute__((SHAPE)) void attention_lanes(ATTENTION_ARGUMENTS, __glob
       const long index = key_index(stack, min(front + key, end - 1));
       const int k_width = front + key < end ? head_dim : 0, v_width = front + key < end ? v_dim - first_column : 0;
       NO_UNROLL for (int at = item; at < k_pitch; at += GROUP) {
-        keys[key * k_pitch + at] = at < k_width ? factor_of(k[index * head_dim + at]) : 0;
+        keys[key * k_pitch + at] = at < k_width ? input_of(k[index * head_dim + at]) : 0;
       }
       NO_UNROLL for (int at = item; at < BLOCK_V; at += GROUP) {
-        values[at * V_PITCH + key] = at < v_width ? factor_of(v[index * v_dim + first_column + at]) : 0;
+        values[at * V_PITCH + key] = at < v_width ? input_of(v[index * v_dim + first_column + at]) : 0;
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     real_t scores[BLOCK_KV] = {0};
     NO_UNROLL for (int at = 0; at < head_dim; at += DEPTH) {
-      factor_t part[DEPTH];
+      input_t part[DEPTH];
       load_query(part, q + query.index * head_dim + at, head_dim - at);
       add_scores(scores, keys + at, k_pitch, part);
     }

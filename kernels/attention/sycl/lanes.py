@@ -26,16 +26,16 @@ _SOFTMAX_FMAS = 16  # what a score costs beside the products
 
 
 def _exp_bits(problem: Attention, device: Device) -> tuple[int, ...]:
-    """An exponent in half precision errs by more than f16 data allow, but by less than bf16 data do.
+    """Return the values of EXP_BITS. A half-precision exponential is exact enough for bf16 data, but not for f16.
 
-    Its range is too short where a sink may outweigh every key.
+    Its range is too short where a sink may outweigh every key, and it is too coarse for an lse.
     """
-    half = problem.dtype == "bf16" and not problem.sinks and device.has("fp16")
+    half = problem.dtype == "bf16" and not (problem.sinks or problem.lse) and device.has("fp16")
     return (full_bits(problem), HALF_BITS) if half else (full_bits(problem),)
 
 
 class LaneAttention(Family[Attention]):
-    """GROUP queries meet BLOCK_KV keys at a time, for BLOCK_V columns of V and one of SPLITS parts of the keys."""
+    """A group computes GROUP queries and BLOCK_V columns over one of SPLITS parts of the keys, BLOCK_KV at a time."""
 
     name = "attention_lanes"
     language = "opencl"
@@ -68,7 +68,7 @@ class LaneAttention(Family[Attention]):
         )
 
     def safe(self, problem: Attention, device: Device) -> Config:
-        """Its K takes at most 18 KiB, and OpenCL promises 32."""
+        """Return a config that fits any device: its tile of K takes at most 18 KiB, and OpenCL guarantees 32."""
         params = self.params(problem, device)
         widths = {"GROUP": min(64, params["GROUP"][-1]), "BLOCK_V": min(32, params["BLOCK_V"][-1])}
         return {**{name: values[0] for name, values in params.items()}, **widths}

@@ -37,7 +37,7 @@ class Splits:
         return Pointer("records"), Scalar(self.count), Scalar(self.span, "i64")
 
     def merged(self, plan: Plan, problem: Attention, device: Device) -> Plan:
-        """The plan with its records, and with the launch that merges them if there are any."""
+        """Add the scratch buffer for partial results to a plan, and the launch that merges them if keys are split."""
         queries = stacks(problem) * stack_rows(problem)
         reals = problem.q_capacity * problem.q_heads * self.count * (problem.v_dim + 2) if self.count > 1 else 1
         scratch = (*plan.scratch, Scratch("records", reals * opencl.real_bytes(problem.dtype)))

@@ -45,17 +45,17 @@ class _Blocks:
 
 
 def _pitch(width: int, tile: RegisterTile) -> int:
-    """An odd number of vectors, which spreads a column over the cache's sets."""
+    """Pad a row to an odd number of vectors, which spreads a column over the cache's sets."""
     return (ceil_div(width, tile.lanes) | 1) * tile.lanes
 
 
 def _exp_bits(problem: Attention) -> tuple[int, ...]:
-    """16-bit data can do with a shorter polynomial."""
+    """Return the values of EXP_BITS. For 16-bit data, a shorter polynomial is exact enough."""
     return (full_bits(problem), HALF_BITS) if problem.dtype in ("f16", "bf16") else (full_bits(problem),)
 
 
 class StripAttention(Family[Attention]):
-    """MR × NV is the register tile. BLOCK_Q rows meet BLOCK_KV keys at a time; both are run-time arguments."""
+    """MR × NV is the register tile. A task takes BLOCK_Q rows, BLOCK_KV keys at a time; both are set at run time."""
 
     name = "attention_strips"
     language = "opencl"

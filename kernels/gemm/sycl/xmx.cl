@@ -13,16 +13,16 @@
 #define FOR_TILE(row, column) \
   UNROLL for (int row = 0; row < DOWN; ++row) UNROLL for (int column = 0; column < ACROSS; ++column)
 
-INLINE void place(__local factor_t* tile, const element_t* fetched, operand_t operand) {
+INLINE void place(__local input_t* tile, const element_t* fetched, operand_t operand) {
   UNROLL for (int index = 0; index < FETCHED(operand.side); ++index) {
     const int2 at = place_of(operand, index);
-    tile[at.x * PITCH + at.y] = factor_of(fetched[index]);
+    tile[at.x * PITCH + at.y] = input_of(fetched[index]);
   }
 }
 
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1), intel_reqd_sub_group_size(SUB_GROUP))) void gemm_xmx(
     INPUT_PARAMETERS, OUTPUT_PARAMETERS) {
-  __local factor_t tile_a[BM * PITCH] __attribute__((aligned(4))), tile_b[BN * PITCH] __attribute__((aligned(4)));
+  __local input_t tile_a[BM * PITCH] __attribute__((aligned(4))), tile_b[BN * PITCH] __attribute__((aligned(4)));
   const block_t block = own_block(INPUT_ARGUMENTS);
   if (GROUPED && block.a.sides_left <= 0) return;
   const int top = get_sub_group_id() / SUB_GROUPS_N * TM, left = get_sub_group_id() % SUB_GROUPS_N * TN;

@@ -85,6 +85,12 @@ def test_serving_options_are_right_on_every_kind_of_input(family, options):
         assert_right_at_its_size(family, problem, config)
 
 
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_the_short_polynomial_is_exact_enough_for_an_lse(dtype):
+    problem = attention(8, 3000, 16, dtype, lse=1)
+    assert_right_at_its_size(STRIPS, problem, STRIPS.safe(problem, local_device("sycl").device) | {"EXP_BITS": 11})
+
+
 @pytest.mark.parametrize("options", SERVING, ids=lambda options: "-".join(options))
 def test_the_baseline_solves_the_same_problem(options):
     worker = shared_worker("sycl")
