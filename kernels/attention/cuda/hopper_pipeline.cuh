@@ -104,17 +104,15 @@ struct Producer {
 
   template <int Panels>
   static __device__ __forceinline__ void load(u32 tile, const TensorMap& map, u32 barrier, const KeyTile& at) {
+    const auto issue = [&](u32 box) {
 #pragma unroll
-    for (int box = 0; box < KEYS / BOX_KEYS; ++box) {
-      // One lane issues every box: TMA takes its operands from uniform registers, so lanes would only take turns.
-      const int row = PAGED ? __shfl_sync(ALL_LANES, at.row, box) : at.row;
-      const int outer = PAGED ? __shfl_sync(ALL_LANES, at.outer, box) : at.outer;
-      once([&] {
-#pragma unroll
-        for (int i = 0; i < Panels; ++i) {
-          tma_load(tile + i * KV_PANEL + box * BOX_KEYS * 128, map, barrier, 64 * i, row, at.head, outer);
-        }
-      });
+      for (int i = 0; i < Panels; ++i) tma_load(box + i * KV_PANEL, map, barrier, 64 * i, at.row, at.head, at.outer);
+    };
+    if constexpr (BOX_KEYS == KEYS && !PAGED) {
+      once([&] { issue(tile); });
+    } else {
+      if (const int lane = threadIdx.x % 32; lane < KEYS / BOX_KEYS) issue(tile + lane * BOX_KEYS * 128);
+      __syncwarp();
     }
   }
 
