@@ -22,7 +22,9 @@ _DEMO = (
 def check_s(command: list[str], problem: str, home: str) -> float:
     """Return the seconds that a job of one config spent on its checks."""
     words = [*command, "tune", *problem.split(), "--trials", "1", "--check-only", "--json"]
-    done = subprocess.run(words, capture_output=True, check=True, env=environ | {"TILEWRIGHT_HOME": home})
+    done = subprocess.run(words, capture_output=True, text=True, env=environ | {"TILEWRIGHT_HOME": home})
+    if done.returncode:
+        raise SystemExit(f"{shlex.join(words)} failed:\n{done.stderr}")
     return float(json.loads(done.stdout)[0]["time_split"]["check_s"])
 
 
