@@ -1,7 +1,10 @@
 """`runner --ray` on a real cluster of two nodes. Each declares a GPU that it lacks, so its runner serves the CPU."""
 
-import os
+import importlib.util
+import json
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -11,8 +14,7 @@ from tilewright.kernels.catalog import parse_problem
 from tilewright.protocol.client import Api
 from tilewright.protocol.jobs import JobRequest, SweepRequest
 
-os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # keeps Ray on loopback
-ray = pytest.importorskip("ray")
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs Ray")
 
 
 def node(node_id, host, alive=True, **resources):
@@ -31,30 +33,48 @@ def test_each_gpu_has_a_slot_and_a_cpu_has_one_only_without_them():
     ]
 
 
-def test_a_bad_address_is_refused_at_once(call):
+def test_a_bad_address_is_refused_at_once(shell):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        code, _, err = call("runner", "--ray", f"127.0.0.1:{unused.getsockname()[1]}")
-    assert (code, "cannot join the Ray cluster" in err) == (2, True)
-    assert "HOST:PORT" in call("runner", "--ray", "head")[2]
-    assert "--name cannot go with --ray" in call("runner", "--ray", "auto", "--name", "a")[2]
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        assert "cannot join the Ray cluster" in shell.run("runner", "--ray", address, code=2).err
+    assert "HOST:PORT" in shell.run("runner", "--ray", "head", code=2).err
+    assert "--name cannot go with --ray" in shell.run("runner", "--ray", "auto", "--name", "a", code=2).err
+
+
+# In a process of its own: one that has imported Ray finds no SYCL device, which other tests need.
+CLUSTER = """
+import json, sys, ray
+from ray.cluster_utils import Cluster
+
+small = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20}
+cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
+for _ in range(2):
+    cluster.add_node(num_cpus=1, num_gpus=1, **small)
+ray.init(cluster.address, log_to_driver=False)
+for device in sys.stdin:
+    for node in list(cluster.worker_nodes):
+        if f"-{node.node_id[:8]}-gpu0/" in device:
+            cluster.remove_node(node, allow_graceful=False)
+    print("state", json.dumps({"address": cluster.address, **ray.available_resources()}), flush=True)
+ray.shutdown()
+cluster.shutdown()
+"""
 
 
 @pytest.fixture
-def cluster(shell, monkeypatch):
-    from ray.cluster_utils import Cluster
+def cluster(shell):
+    """Gives the cluster's address and free resources, after killing the node of a device if one is named."""
+    shell.environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # loopback only
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=shell.environment, **pipes) as process:
 
-    monkeypatch.setenv("TILEWRIGHT_HOME", shell.environment["TILEWRIGHT_HOME"])
-    small = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20}
-    cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
-    try:
-        for _ in range(2):
-            cluster.add_node(num_cpus=1, num_gpus=1, **small)
-        ray.init(cluster.address, log_to_driver=False)
-        yield cluster
-    finally:
-        ray.shutdown()
-        cluster.shutdown()
+        def state(kill=""):
+            print(kill, file=process.stdin, flush=True)
+            return json.loads(next(line for line in process.stdout if line.startswith("state "))[6:])
+
+        yield state
+        process.communicate()
 
 
 @pytest.mark.timeout(600)
@@ -62,9 +82,10 @@ def test_a_sweep_finishes_while_a_node_is_killed_and_the_gpus_go_back(shell, clu
     admin = shell.run("token", "create", "root", "--scope", "admin").out.strip()
     token = shell.run("token", "create", "ray", "--scope", "runner").out.strip()
     _, url = shell.serve("--lease-seconds", 6)
-    placer = shell.start("runner", "--ray", cluster.address, "--server", url, TILEWRIGHT_TOKEN=token)
+    address = cluster()["address"]
+    placer = shell.start("runner", "--ray", address, "--server", url, TILEWRIGHT_TOKEN=token)
     placer.says("Taking jobs")
-    assert ray.available_resources()["GPU"] == 2
+    assert cluster()["GPU"] == 2
 
     with Api(url, admin) as api:
         long = api.submit(JobRequest(problem=parse_problem({"op": "dot", "n": 1000}), budget={"seconds": 300})).id
@@ -72,20 +93,19 @@ def test_a_sweep_finishes_while_a_node_is_killed_and_the_gpus_go_back(shell, clu
         problems = [parse_problem({"op": "dot", "n": n}) for n in (10, 20, 30)]
         sweep = api.submit_sweep(SweepRequest(name="dots", problems=problems, budget={"trials": 1}, check_only=True))
         jobs = [job.id for job in api.jobs(sweep_id=sweep.id).items]
-        [victim] = [each for each in cluster.worker_nodes if f"-{each.node_id[:8]}-gpu0/" in device]
-        cluster.remove_node(victim, allow_graceful=False)
+        cluster(kill=device)
         placer.says("A runner on .* died")
         eventually(lambda: api.job(long).device not in (None, device), 240)
         api.cancel(long)
         eventually(lambda: all(api.job(job).ended for job in jobs), 240)
         assert [api.job(job).state for job in jobs] == ["done"] * 3
         assert api.queue_depth().model_dump() == {"queued": 0, "running": 0, "newest_queued": None}
-    eventually(lambda: ray.available_resources().get("GPU") == 1)
+    eventually(lambda: cluster().get("GPU") == 1)
     assert placer.process.poll() is None
     placer.stop()
     placer.ends()
 
     with Api(url, admin) as api:
         api.submit(JobRequest(problem=problems[0], device="H100"))
-    arguments = "runner", "--ray", cluster.address, "--server", url, "--device", "H100", "--exit-when-idle"
+    arguments = "runner", "--ray", address, "--server", url, "--device", "H100", "--exit-when-idle"
     assert "no device here matches 'H100'" in shell.run(*arguments, code=2, TILEWRIGHT_TOKEN=token).err
