@@ -24,7 +24,8 @@ def test_importing_the_package_loads_nothing():
 
 def test_the_public_names():
     released = ["Client", "InvalidInput", "ServiceError", "__version__", "attention", "dot", "gemm"]
-    assert dir(tilewright) == sorted([*released, "Kernel", "load"])
+    added = ["Kernel", "grouped_gemm", "load", "paged_attention", "ragged_attention"]
+    assert dir(tilewright) == sorted([*released, *added])
 
 
 def test_a_users_kernel_is_tuned_and_looked_up(client, tmp_path):

@@ -25,8 +25,8 @@ def metered(x, time_us, energy_uj):
 
 def test_each_objective_is_served_its_own_winner(service):
     runner = service.runner(METERED)
-    runner.tune(final(1, 100.0), options={"cache": "sustained"})
-    with pytest.raises(NotFound, match="--objective energy; job 1 was for the objective time"):
+    timed = runner.tune(final(1, 100.0), options={"cache": "sustained"})
+    with pytest.raises(NotFound, match=f"--objective energy; job {timed.id} was for the objective time"):
         service.api.best(GEMM, objective="energy")
     job = runner.tune(metered(2, 120.0, 4000.0), metered(3, 110.0, 5000.0), options={"objective": "energy"})
     runner.tune(metered(4, 90.0, 4500.0), options={"objective": "energy"})  # faster, but not by this objective
