@@ -5,6 +5,7 @@ never win is left out of the graph when that is traced, so that the compiler may
 """
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -15,13 +16,14 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from tilewright._dispatch.operation import Names, Options
 from tilewright._dispatch.torch_gradients import through
 from tilewright._dispatch.torch_operator import LIBRARY, autocast, example_size
-from tilewright.torch._decisions import ATTENTION, LINEAR, Decider, attention_call, linear_call
+from tilewright.torch._decisions import ATTENTION, LINEAR, Decider, Decision, attention_call, linear_call
 from tilewright.torch._report import CallCounter
 
 Tensor: TypeAlias = torch.Tensor
 
 # A graph does not know its modules' names: with them, equal layers could not share one compiled graph.
 GRAPHS = CallCounter("(graphs)")
+_counted_at_site = ContextVar("counted_at_site", default=False)
 
 LIBRARY.define("linear(Tensor x, Tensor weight, Tensor? bias=None, bool force=False) -> Tensor")
 LIBRARY.define(
@@ -58,6 +60,15 @@ def attention(
     return None
 
 
+def call_counted(operator: Any, *args: Any) -> Tensor:
+    """Run an operator for a site that has counted the call, so that the report does not show it twice."""
+    token = _counted_at_site.set(True)
+    try:
+        return operator(*args)
+    finally:
+        _counted_at_site.reset(token)
+
+
 def aligned(q: Tensor, k: Tensor, mask: Tensor | None, causal: bool) -> bool:
     """Whether PyTorch's causal mask, which is aligned top-left, is the same as ours."""
     return not causal or (mask is None and not q.is_nested and q.shape[-2:-1] == k.shape[-2:-1])
@@ -78,9 +89,14 @@ def _may_win(decider: Decider, names: Names, tensors: Sequence[Tensor], options:
     return False
 
 
+def _count(decision: Decision) -> None:
+    if not _counted_at_site.get():
+        GRAPHS.count(decision)
+
+
 def _real_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, force: bool = False) -> Tensor:
     names, tensors, options = linear_call(x, weight, bias)
-    GRAPHS.count(decision := LINEAR[force].decide(names, tensors, options))
+    _count(decision := LINEAR[force].decide(names, tensors, options))
     return decision.call(tensors) if decision.call else functional.linear(x, weight, bias).contiguous()
 
 
@@ -118,7 +134,7 @@ def _real_attention(
     names, tensors, options = attention_call(q, k, v, mask, causal, scale, grouped, repeats)
     call = None
     if aligned(q, k, mask, causal):
-        GRAPHS.count(decision := ATTENTION[force].decide(names, tensors, options))
+        _count(decision := ATTENTION[force].decide(names, tensors, options))
         call = decision.call
     out = call(tensors) if call else _pytorch_attention(options, q, k, v, mask)
     # The graph was compiled for the strides that the fake implementation gave.

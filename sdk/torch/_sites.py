@@ -146,7 +146,9 @@ class Site(CallCounter):
             self.count(decision)
             if not decision.call:
                 return _linear(*cast)
-            return torch.ops.tilewright.linear(*cast, self.force) if training else decision.call(tensors)
+            if training:
+                return _operators.call_counted(torch.ops.tilewright.linear, *cast, self.force)
+            return decision.call(tensors)
 
     def _observed_attention(self, given: tuple[Any, ...], options: tuple[Any, ...]) -> Tensor | None:
         if torch.compiler.is_exporting():
@@ -163,7 +165,7 @@ class Site(CallCounter):
             names, tensors, _ = attention_call(*cast, *options)
             self.count(decision := ATTENTION[self.force].decide(names, tensors, options))
             if decision.call and training:
-                return torch.ops.tilewright.attention(*cast, *options, self.force)
+                return _operators.call_counted(torch.ops.tilewright.attention, *cast, *options, self.force)
             return decision.call and decision.call(tensors)
 
 

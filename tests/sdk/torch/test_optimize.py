@@ -82,6 +82,13 @@ def test_copies_stay_optimized_and_no_cycle_holds_the_weights(models):
         gc.enable()
 
 
+def test_a_forward_pass_under_autograd_is_counted_once(models):
+    _, ours, draw = models
+    report(reset=True)
+    assert ours(draw()).requires_grad
+    assert ran(ours) == OURS
+
+
 def test_gradients_match(models):
     plain, ours, draw = models
     x = draw().requires_grad_()
