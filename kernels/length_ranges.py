@@ -10,6 +10,7 @@ from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.problem import MAX_SIZE, Problem
 
 _BOUNDS = re.compile(r"\s*(\d{1,10})\s*\.\.\s*(\d{1,10})\s*", re.ASCII)
+_MISTYPED = re.compile(r"\s*\d+\s*[-\u2013…]\s*\d+\s*")
 # Short problems are bound by memory, and their winners change seldom.
 _GRID = (16, *(1 << power for power in range(6, 31)))
 
@@ -41,7 +42,7 @@ def grid(low: int, high: int) -> list[int]:
 
 def bounds(text: str) -> tuple[int, int] | None:
     """Return the ends of a text such as `1..8192`, or None if it is no range. Raises InvalidInput for a bad one."""
-    if ".." not in text:
+    if ".." not in text and not _MISTYPED.fullmatch(text):
         return None
     if not (match := _BOUNDS.fullmatch(text)) or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SIZE:
         raise InvalidInput(f"a range is LOW..HIGH with 1 ≤ LOW ≤ HIGH ≤ {MAX_SIZE}, such as 1..8192, not {text[:60]!r}")

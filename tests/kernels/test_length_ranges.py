@@ -44,6 +44,7 @@ def test_a_models_problems_are_widened_along_their_tokens():
     ("text", "cause"),
     [
         *((f"gemm m={bad} n=8 k=8", "a range is LOW..HIGH") for bad in ("9..1", "0..5", "1..", "a..b", "1..2..3")),
+        *((f"gemm m={bad} n=8 k=8", "such as 1..8192") for bad in ("1-8", "1…8")),
         ("gemm m=1 n=1..8 k=8", "n cannot be a range: of gemm, only m can"),
     ],
 )
