@@ -95,6 +95,8 @@ def show_job(job_id: int, cancel: bool, server: str | None, as_json: bool) -> No
     """Print a job with its failed trials, after cancelling it if that was asked for."""
     with connect(remote_server(server)) as api:
         job = api.cancel(job_id) if cancel else api.job(job_id)
+        if cancel and job.state in ("done", "failed"):
+            say(f"Job {job_id} had ended already, so nothing was cancelled.", "yellow")
         if as_json:
             failed = [trial for trial in all_trials(api, job_id) if trial.status != "ok"]
             print_json({**dict(job), "failed_trials": failed})

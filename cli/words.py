@@ -59,7 +59,11 @@ def users_operations(
 
 def problem_from(words: Sequence[str]) -> AnyProblem:
     """Return the problem that the words describe. Raises InvalidInput."""
-    return parse_problem(fields_from(words))
+    fields = fields_from(words)
+    for name, value in fields.items():
+        if re.fullmatch(r"\d+\.\.\d+", value):
+            raise InvalidInput(f"only `tilewright tune` takes a range; give {name[:60]} one length")
+    return parse_problem(fields)
 
 
 def fields_from(words: Sequence[str]) -> dict[str, str]:

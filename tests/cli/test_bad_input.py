@@ -28,6 +28,8 @@ from tests.cli.commands import write_dot_kernel
         ("tune dot n=8 --workload absent.csv", "not both"),
         ("tune dot n=8 --server ftp://localhost", "not a service's address"),
         ("best gemm m=banana n=8 k=8", "m=banana"),
+        ("best gemm m=1..8 n=8 k=8", "only `tilewright tune` takes a range"),
+        ("tune --workload absent.csv --tokens 1-8", "such as 1..8192"),
         ("jobs 99", "99"),
         ("jobs --cancel", "name the job"),
     ],

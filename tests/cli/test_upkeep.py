@@ -31,6 +31,7 @@ def test_sweeps_jobs_devices_and_old_trials(call, service, tmp_path):
     assert "Would drop 2 trials" in call("db", "prune", "--older-than", 0, "--dry-run")[1]
     database = f"sqlite:///{tmp_path}/home/tilewright.db"
     assert json.loads(call("db", "prune", "--older-than", 0, "--db", database, "--json")[1])["trials"] == 2
+    assert "nothing was cancelled" in call("jobs", job.id, "--cancel")[2]
     assert service.api.best(GEMM).job_id == job.id
     assert json.loads(call("jobs", job.id, "--delete", "--json")[1]) == {"jobs": 1, "trials": 1, "results": 1}
     assert service.http.get("/api/v1/best", params=GEMM.own_fields()).status_code == 404
