@@ -97,7 +97,9 @@ class Benchmark:
         out = problem.outputs()[0]
         used = sum(q_len * count for (q_len, _), count in problem.timed_lengths()) if problem.packed else None
         ours = decode(view(cupy, buffers["out"], out), out.dtype)[:, :, :used]
-        differences = {each.name: float(abs(each.result()[:, :, :used] - ours).max()) for each in baselines}
+        differences = {
+            each.name: float(abs(cupy.asarray(each.result())[:, :, :used] - ours).max()) for each in baselines
+        }
         times = medians_us({"ours": calls[best], **{each.name: each.call for each in baselines}}, samples)
         return {
             **{"kernel": best.family.name, "config": best.config, "us": times.pop("ours"), "floor_us": floor_us},

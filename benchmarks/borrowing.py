@@ -54,7 +54,7 @@ TUNED = {
 _TILING = ("SWAP", "TILE_M", "TILE_N", "SPLIT")
 _HOPELESS = 1.6
 
-Entry = tuple[str, tuple[tuple[str, int], ...]]  # a family's name and a config
+Entry = tuple[str, tuple[tuple[str, Any], ...]]  # a family's name and a config
 Launchable = dict[Entry, tuple[Build, Plan]]
 
 
@@ -71,7 +71,7 @@ def untuned(kind: str, count: int, seed: int) -> list[AnyProblem]:
 
 def promising(device: Device, count: int, problem: AnyProblem) -> list[Entry]:
     """Return a problem's best-estimated configs, at most two of each tiling."""
-    estimates_us = {}
+    estimates_us: dict[Entry, float] = {}
     for family in catalog.fitting(problem, device):
         space = SearchSpace.of(family, problem, device, 0)
         estimates_us |= {
@@ -113,7 +113,8 @@ class Timer:
     """Times configs with a cold cache, on random operands that all problems share."""
 
     def __init__(self, local: LocalDevice, compilers: CompilePool, problems: Sequence[AnyProblem]) -> None:
-        self._backend, self._compilers, self._programs = backend_type(local.device.backend)(local), compilers, {}
+        self._backend, self._compilers = backend_type(local.device.backend)(local), compilers
+        self._programs: dict[Any, Any] = {}
         noise = np.random.default_rng(0).standard_normal(2**20, "float32")
         noise = noise.view("uint16")[1::2].copy() if problems[0].dtype == "bf16" else noise
         self._buffers = {}

@@ -31,7 +31,7 @@ PROMPTS = (2, 3, 7, 13, 29, 47, 90, 150, 230, 333, 500, 777, 1000, 1500, 2100, 3
 CONTEXT, FILLED = 2048, 1800
 FLASH, CUDNN, EFFICIENT = SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 
-Run = Callable[[], object]
+Run = Callable[[], Any]
 draw = partial(torch.randn, device="cuda", dtype=torch.bfloat16)
 
 
@@ -151,7 +151,7 @@ def host(plain: Any, ours: Any) -> None:
 
     x, weights, q, cache = draw(512, 4096), [draw(4096, 4096).T for _ in range(2)], draw(1, 32, 1, 128), draw(2**21)
     keys = [cache[: 1024 * length].view(1, 8, length, 128) for length in range(600, 1000)]
-    cases = {
+    cases: dict[str, tuple[Any, Any, Any]] = {
         "gemm": (tilewright.gemm, [(x[:m], weights[m % 2]) for m in range(17, 400)], [(x[:1], w) for w in weights]),
         "attention": (tilewright.attention, [(q, k, k) for k in keys[1:]], [(q, keys[0], keys[0])] * 2),
     }

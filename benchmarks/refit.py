@@ -32,7 +32,7 @@ class Times:
     """Measured configs, and how far an estimate is from them."""
 
     def __init__(self, rows: Sequence[dict[str, Any]], device: Device) -> None:
-        problems = {key: problem_from([key]) for key in {row["problem"] for row in rows}}
+        problems: dict[str, Any] = {key: problem_from([key]) for key in {row["problem"] for row in rows}}
         self._device, self._runs = device, [(problems[row["problem"]], row["config"]) for row in rows]
         self._measured_us = np.array([row["time_us"] for row in rows])
         self._problems = [np.flatnonzero([row["problem"] == key for row in rows]) for key in problems]

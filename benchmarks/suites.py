@@ -18,6 +18,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -83,7 +84,7 @@ class Fleet:
             time.sleep(0.1)
         sys.exit(f"error: the runner did not reach the service within {START_TIMEOUT_S} s")
 
-    def tune(self, problem: AnyProblem, **options: object) -> Row:
+    def tune(self, problem: AnyProblem, **options: Any) -> Row:
         start = time.monotonic()
         try:
             job = self._client.submit(problem, **options)

@@ -16,8 +16,8 @@ FAULTS = {1: "wrong and fastest", 2: "reads far out of bounds", 3: "never ends"}
 _PATIENCE_S = {"tilewright": 90, "triton": 20}
 
 
-@triton.jit
-def row_sums(x, sums, n, BLOCK: tl.constexpr, FAULT: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def row_sums(x, sums, n, BLOCK: tl.constexpr, FAULT: tl.constexpr):  # type: ignore[no-untyped-def]
     row = x + tl.program_id(0) * n + (1 << 40 if FAULT == 2 else 0)
     total = tl.zeros((BLOCK,), tl.float32)
     for first in range(0, n // 2 if FAULT == 1 else n, BLOCK):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
 
-from sqlalchemy import exists, func, select, update
+from sqlalchemy import ColumnElement, exists, func, select, update
 
 from tilewright.protocol.client import Api, NotFound
 from tilewright.protocol.fleet import MAX_TRIALS_IN_REPORT, Claim, Finish, Outcome
@@ -71,8 +71,8 @@ class Removals:
         return halfway
 
     def expect_gone(self, job_ids: list[int]) -> None:
-        tables = {JobRow: JobRow.id, **{table: table.job_id for table in (AttemptRow, TrialRow, ResultRow)}}
-        left = sum(self._count(table, column.in_(job_ids)) for table, column in tables.items())
+        columns = (JobRow.id, AttemptRow.job_id, TrialRow.job_id, ResultRow.job_id)
+        left = sum(self._count(column.class_, column.in_(job_ids)) for column in columns)
         self.violations["rows left of what was deleted"] += left
 
     @cached_property
@@ -103,7 +103,7 @@ class Removals:
         victim.start()
         return trials_kept < self._count(TrialRow, own) < before
 
-    def _count(self, table: type, *conditions: object) -> int:
+    def _count(self, table: type, *conditions: ColumnElement[bool]) -> int:
         count = select(func.count()).select_from(table).where(*conditions)
         return self._database.read(lambda session: session.scalars(count).one())
 

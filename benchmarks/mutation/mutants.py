@@ -28,7 +28,8 @@ class Mutant:
 
 def mutants(code: str, sizes: Sequence[str]) -> list[Mutant]:
     """The distinct mutants of the statements in `code`. `sizes` are names that may be mistaken for each other."""
-    lines, depth, found = code.splitlines(), 0, {}
+    lines, depth = code.splitlines(), 0
+    found: dict[str, Mutant] = {}
     for index, whole in enumerate(lines):
         line = whole.partition("//")[0].rstrip()
         if depth and not line.lstrip().startswith("#"):

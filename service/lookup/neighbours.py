@@ -21,9 +21,9 @@ from tilewright.service.db import invalidation
 from tilewright.service.db.tables import JobRow, TrialRow
 from tilewright.service.lookup.distance import ProblemPoint
 from tilewright.service.lookup.reader import ResultReader
-from tilewright.service.results.selection import Ranking
 from tilewright.service.results.stored import Result
 from tilewright.service.results.uploads import Upload
+from tilewright.service.results.winner_selection import Ranking
 
 _MOST_JOBS = 3  # of one problem, whose trials are read
 _MOST_TIMINGS = 200  # of one job

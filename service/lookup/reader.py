@@ -16,10 +16,10 @@ from tilewright.service.lookup import index
 from tilewright.service.lookup.distance import ProblemPoint
 from tilewright.service.lookup.index import ProblemIndex
 from tilewright.service.results import stored
-from tilewright.service.results.selection import Ranking, rank
 from tilewright.service.results.staleness import CurrentDevice
 from tilewright.service.results.stored import Result
 from tilewright.service.results.uploads import Upload
+from tilewright.service.results.winner_selection import Ranking, rank
 
 _KEYS_AT_ONCE = 500
 _OF_PROBLEMS = stored.selecting(

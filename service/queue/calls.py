@@ -19,7 +19,7 @@ from tilewright.service.errors import LeaseLost
 from tilewright.service.fleet import runners
 from tilewright.service.lookup.distance import sizes_apart
 from tilewright.service.queue import leases
-from tilewright.service.results import trials, winners
+from tilewright.service.results import outcomes, trials
 
 _MOST_NEAREST = 16
 _MOMENT_S = 60.0
@@ -79,7 +79,7 @@ def finish(session: Session, job_id: int, result: CallResult, token_id: int | No
         noisy = outcome.conditions.noisy if outcome.conditions else []
         named = (_summary(result.trials, number, noisy) for number in (outcome.winner, *outcome.ties))
         if (winner := next(named)) and outcome.state == "done":
-            job.best = winners.with_ties(winner, list(filter(None, named))).model_dump(mode="json")
+            job.best = outcomes.with_ties(winner, list(filter(None, named))).model_dump(mode="json")
         attempt.ending, attempt.ended_at = "done" if outcome.state == "done" else "failed", now()
         leases.end(job, attempt.ending, outcome.reason)
     return _lease(job, attempt, 0.0)

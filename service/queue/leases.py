@@ -14,7 +14,7 @@ from tilewright.service.db.rows import find
 from tilewright.service.db.tables import RUNNING, AttemptRow, JobRow, SweepRow, now
 from tilewright.service.fleet import runners
 from tilewright.service.queue import reports
-from tilewright.service.results import winners
+from tilewright.service.results import outcomes
 
 MAX_LOST_ATTEMPTS = 3
 
@@ -41,7 +41,7 @@ def finish(session: Session, job_id: int, token_id: int | None, message: Finish,
     elif outcome.state == "failed":
         end(job, "failed", outcome.reason or "its runner gave up, and did not say why")
     else:
-        end(job, "done", winners.record(session, job, attempt, outcome))
+        end(job, "done", outcomes.record(session, job, attempt, outcome))
         invalidation.touch(session, invalidation.of_problem(job.problem_key))
 
 

@@ -16,9 +16,9 @@ from tilewright.service.db.rows import find
 from tilewright.service.db.tables import MAX_ID, DeviceRow, EnvironmentRow, FaultRow, JobRow, ResultRow, SweepRow
 from tilewright.service.errors import NotFound
 from tilewright.service.results import faults, stored, summaries, verdicts
-from tilewright.service.results.selection import winners_by_problem
 from tilewright.service.results.staleness import CurrentDevice
 from tilewright.service.results.stored import Result
+from tilewright.service.results.winner_selection import winners_by_problem
 
 _REPEATS_READ = 2000
 _UNFINISHED = ("queued", "running")

@@ -18,8 +18,8 @@ from tilewright.service.db import invalidation
 from tilewright.service.db.engine import Database
 from tilewright.service.db.tables import FaultRow, JobRow, ResultRow, SubmissionRow, TrialRow, now
 from tilewright.service.results import stored
-from tilewright.service.results.selection import rank
 from tilewright.service.results.stored import Result
+from tilewright.service.results.winner_selection import rank
 from tilewright.service.upkeep import batches
 
 _ANSWER_AFTER_S = 3.0
