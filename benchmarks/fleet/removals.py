@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
+from typing import Any
 
 from sqlalchemy import ColumnElement, exists, func, select, update
 
@@ -103,7 +104,7 @@ class Removals:
         victim.start()
         return trials_kept < self._count(TrialRow, own) < before
 
-    def _count(self, table: type, *conditions: ColumnElement[bool]) -> int:
+    def _count(self, table: Any, *conditions: ColumnElement[bool]) -> int:
         count = select(func.count()).select_from(table).where(*conditions)
         return self._database.read(lambda session: session.scalars(count).one())
 
