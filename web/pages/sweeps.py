@@ -30,8 +30,10 @@ def sweeps_page(service: Service, request: Request, cursor: Cursor = None) -> Re
 
 
 def _done_without_winner(session: Session, sweep_ids: list[int]) -> dict[int | None, int]:
-    own = select(JobRow.sweep_id, func.count()).where(JobRow.sweep_id.in_(sweep_ids), JobRow.best.is_(None))
-    return dict(session.execute(own.filter_by(state="done").group_by(JobRow.sweep_id)).all())
+    # Given the state as a condition, SQLite would walk that index, and so every job that is done.
+    own = select(JobRow.sweep_id, func.count().filter(JobRow.state == "done"))
+    own = own.where(JobRow.sweep_id.in_(sweep_ids), JobRow.best.is_(None))
+    return {sweep_id: count for sweep_id, count in session.execute(own.group_by(JobRow.sweep_id)) if count}
 
 
 @router.get("/sweeps/{sweep_id}")
