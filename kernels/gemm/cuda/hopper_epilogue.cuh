@@ -247,7 +247,9 @@ __device__ __forceinline__ void store_through_ring(const Destination& to, Chunks
   }
   Chunks<Width>::template wait<0>();
 }
+#endif
 
+#if STAGED && PERSISTENT
 // For a persistent block. It holds a finished tile and writes it a chunk at a time through two buffers of its own,
 // which can be done between the products of the next tile, so that the tensor cores never wait. After that, the same
 // registers take the next tile's residual.

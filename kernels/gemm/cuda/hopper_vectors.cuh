@@ -20,7 +20,7 @@ struct EpilogueVectors {
   __device__ EpilogueVectors(SharedLayout shared, int consumer)
       : address(shared.epilogue() - (consumer + 1) * VECTOR_BYTES), consumer(consumer) {}
 
-  // `from` is at the first element. What lies outside C becomes zero.
+  // `from` is at the first element. What lies outside C has no meaning.
   __device__ __forceinline__ void fetch(const Epilogue& from) const {
     if constexpr (kHasVectors && PERSISTENT)
       barrier_sync(kStaging + consumer, 128);  // the last tile's are no longer read
@@ -55,7 +55,12 @@ struct EpilogueVectors {
 #pragma unroll
     for (int round = 0; round < Count; round += 128 * kPerWord) {
       const int i = round + threadIdx.x % 128 * kPerWord;
-      if (i < Count) cp_async<4>(to + i * sizeof(T), from + i, max(0, min(existing - i, kPerWord)) * sizeof(T));
+      if (i >= Count) break;
+      if (kPerWord > 1 && existing - i == 1) {  // a copy of the whole word would reach past the end
+        *static_cast<T*>(__cvta_shared_to_generic(to + i * sizeof(T))) = from[i];
+      } else {
+        cp_async<4>(to + i * sizeof(T), from + i, i < existing ? 4 : 0);
+      }
     }
   }
 };

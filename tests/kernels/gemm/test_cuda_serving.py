@@ -81,6 +81,7 @@ WIDE = {"TILE_N": 256, "CLUSTER_M": 2, "EPILOGUE": 2}
             {"SWAP": 1, "TILE_N": 16, "SPLIT": 2, "EPILOGUE": 0},
         ),
         (WGMMA, H100, f"gemm {LARGE} dtype=bf16 residual=1", WIDE),
+        (WGMMA, H100, f"gemm {LARGE} dtype=bf16 bias=1", {"TILE_M": 64, "TILE_N": 64, "SPLIT": 2}),
         (WGMMA, H100, f"gemm {LARGE} dtype=bf16 bias=1 activation=gelu_tanh", WIDE),
         (WGMMA, H100, "grouped_gemm groups=8 m=8192 n=4096 k=4096 dtype=bf16", WIDE | {"SWAP": 1, "WIDTH_UNIT": 32}),
         (WGMMA, H100, "gemm m=2048 n=2048 k=2048 compute=tf32", {"SWAP": 1, "TILE_N": 256, "X_FROM_REGISTERS": 1}),
