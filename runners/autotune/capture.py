@@ -9,6 +9,7 @@ import hashlib
 import inspect
 import json
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
@@ -22,6 +23,7 @@ from tilewright.runners.compile.triton.sources import CAPTURED_SUFFIX, place_of_
 
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 _PLACE = ("file", "line", "decorator_lines", "module")
+_PARSING = threading.Lock()  # in Python 3.11, `ast.parse` can raise SystemError when two threads are in it
 
 
 class CannotIsolate(Exception):
@@ -107,7 +109,8 @@ class Capture:
         return name
 
     def _globals(self, function: Any) -> dict[str, Any]:
-        tree, scope = function.parse(), function.get_capture_scope()
+        with _PARSING:
+            tree, scope = function.parse(), function.get_capture_scope()
         local = {*function.fn.__code__.co_varnames, *function.fn.__code__.co_cellvars}
         local |= {each.id for each in ast.walk(tree) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
         paths = [path for path in _paths(tree) if path[0] in scope and path[0] not in local]

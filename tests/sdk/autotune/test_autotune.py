@@ -162,8 +162,10 @@ def test_a_long_list_is_searched_and_later_programs_tune_nothing(kernels, device
 
 
 def test_ranks_that_start_together_tune_once_through_the_service(kernels, device, home, monkeypatch):
+    from tilewright.runners.autotune import capture
+
     ranks = [tilewright.autotune(configs(), ["n"])(kernels.double) for _ in range(8)]
-    start, interpreter = threading.Barrier(8), threading.Lock()
+    start, interpreter = threading.Barrier(8), capture._PARSING  # the interpreter parses too
     run = kernels.double.run
 
     def one_at_a_time(*args, **kwargs):  # the interpreter is not safe for threads
