@@ -155,32 +155,28 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   for (int step = 0; step < STAGES - 1; ++step) fetch(step);
 
   Accumulator accum[kWarpM / 16][kWarpN / 8][4] = {};
-  // A stage is multiplied in rounds, each of one fragment of A by all those of B. The next round's fragments load
-  // meanwhile, across the barrier too. The last step loads some in vain.
-  constexpr int kDown = kWarpM / 16, kRounds = kLine / kDepth * kDown;
-  Word a_words[2][4], b_words[2][kWarpN / 16][4];
-  const auto load_round = [&](int step, int round) {
-    if (round == 0) cp_async_wait<STAGES - 2>(), __syncthreads();
-    const char* stage = memory + u32(step) % STAGES * kStageBytes;
-    const int depth = round / kDown * kDepth;
-    OperandA::fragment<true>(a_words[round % 2], stage, warp_row + round % kDown * 16, depth);
-#pragma unroll
-    for (int j = 0; j < (round % kDown ? 0 : kWarpN / 16); ++j) {
-      OperandB::fragment<false>(b_words[round / kDown % 2][j], stage + TILE_M * 128, warp_column + 16 * j, depth);
-    }
-  };
-  load_round(0, 0);
 #pragma unroll 1
   for (int step = 0; step < own.count; ++step) {
+    cp_async_wait<STAGES - 2>();
+    __syncthreads();
+    const char* stage = memory + u32(step) % STAGES * kStageBytes;
 #pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      load_round(step + (round + 1) / kRounds, (round + 1) % kRounds);
+    for (int depth = 0; depth < kLine; depth += kDepth) {
+      Word b_words[kWarpN / 16][4];
 #pragma unroll
-      for (int j = 0; j < kWarpN / 8; ++j) {
-        const Word* b_pair = &b_words[round / kDown % 2][j / 2][j % 2 * 2];
-        multiply<ELEMENT>(accum[round % kDown][j], a_words[round % 2], b_pair[0], b_pair[1]);
+      for (int j = 0; j < kWarpN / 16; ++j) {
+        OperandB::fragment<false>(b_words[j], stage + TILE_M * 128, warp_column + 16 * j, depth);
       }
-      if (round == 0) fetch(step + STAGES - 1);  // once the tensor cores have work
+#pragma unroll
+      for (int i = 0; i < kWarpM / 16; ++i) {
+        Word a_words[4];
+        OperandA::fragment<true>(a_words, stage, warp_row + 16 * i, depth);
+#pragma unroll
+        for (int j = 0; j < kWarpN / 8; ++j) {
+          multiply<ELEMENT>(accum[i][j], a_words, b_words[j / 2][j % 2 * 2], b_words[j / 2][j % 2 * 2 + 1]);
+        }
+      }
+      if (depth == 0) fetch(step + STAGES - 1);  // once the tensor cores have work
     }
   }
 

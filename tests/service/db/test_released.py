@@ -27,7 +27,6 @@ from tilewright.service.db.tables import RunnerRow
 
 RELEASE = "f458b13"
 ROOT = Path(__file__).parents[3]
-REVISED = {"gemm_mma"}  # the families that run differently than they did in that release
 GEMM_FIELDS = ["op", "dtype", "m", "n", "k", "layout", "batch", "compute", "lda", "ldb", "ldc"]
 
 
@@ -36,18 +35,13 @@ def unpacked(name, folder):
     return f"sqlite:///{path}"
 
 
-def test_winners_of_unrevised_families_are_fresh_before_and_after_the_runners_are_upgraded(tmp_path):
+def test_every_winner_is_fresh_before_and_after_the_runners_are_upgraded(tmp_path):
     recorded = json.loads(gzip.decompress((FORMATS / "0001-winners.json.gz").read_bytes()))
     with serving(unpacked("0001-winners.sqlite.gz", tmp_path)) as service:
 
         def changed():
             now = [(query, then, service.http.get("/api/v1/best", params=query)) for query, then in recorded["answers"]]
-            return {query["kernel"]: reply.json() for query, then, reply in now if not holds(reply.json(), then)}
-
-        def holds(answer, then):
-            if then["kernel"] in REVISED:
-                return answer["stale"] and all(answer[key] == then[key] for key in ("kernel", "config", "median_us"))
-            return includes(answer, then)
+            return {query["kernel"]: reply.json() for query, then, reply in now if not includes(reply.json(), then)}
 
         assert not any(then["stale"] for _, then in recorded["answers"])
         assert changed() == {}
