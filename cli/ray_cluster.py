@@ -21,7 +21,8 @@ from tilewright._address import DEFAULT_SERVER
 from tilewright.cli.connection import remote_server
 from tilewright.cli.logs import log_to_stderr
 from tilewright.kernels.errors import InvalidInput
-from tilewright.protocol.client import Api, ServiceError, Unreachable, is_loopback
+from tilewright.protocol.client import Api, ServiceError, is_loopback
+from tilewright.protocol.errors import is_temporary
 from tilewright.protocol.fleet import QueueDepth
 from tilewright.protocol.settings import Settings
 
@@ -230,7 +231,7 @@ def _depths(api: Api) -> Iterator[QueueDepth]:
             yield api.queue_depth()
             away = False
         except ServiceError as error:
-            if not isinstance(error, Unreachable) and error.status < 500:
+            if not is_temporary(error):
                 raise
             if not away:
                 _log.warning("%s; trying again", error.message)

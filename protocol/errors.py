@@ -41,3 +41,8 @@ class NotFound(ServiceError):
 
 class LeaseLost(ServiceError):
     """409: the job expired, went to another runner or was cancelled. Stop working on it."""
+
+
+def is_temporary(error: ServiceError) -> bool:
+    """Return whether the service is away or failing, so that whoever polls it should try again."""
+    return isinstance(error, Unreachable) or error.status >= 500

@@ -14,7 +14,8 @@ from typing import Any
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.family import Family
 from tilewright.protocol import release
-from tilewright.protocol.client import Api, ServiceError, Unreachable
+from tilewright.protocol.client import Api, ServiceError
+from tilewright.protocol.errors import is_temporary
 from tilewright.protocol.fleet import PROTOCOL, Claim, Lease, Offer, Outcome, Runner
 from tilewright.protocol.jobs import JobRequest
 from tilewright.protocol.results import as_log
@@ -104,7 +105,7 @@ class Agent:
                     return offer.lease
                 unreachable = False
             except ServiceError as error:
-                if not isinstance(error, Unreachable) and error.status < 500:
+                if not is_temporary(error):
                     raise
                 if not unreachable:
                     self._log.warning("%s; trying again", error.message)

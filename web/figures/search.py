@@ -87,10 +87,7 @@ def accuracy(job: Job, table: TrialTable) -> Figure | None:
     rows = table.timed.dropna(subset="max_error")
     if rows.empty:
         return None
-    by_error = rows.sort_values(["max_error", "median_us"])
-    front = by_error.assign(best_us=by_error["median_us"].cummin()).drop_duplicates("best_us")
-    traces = _configs_by_role(job, rows, "max_error")
-    traces.append(line("fastest at that error", front["max_error"], front["median_us"], MUTED, shape="hv", dash="dot"))
+    traces = [*_configs_by_role(job, rows, "max_error"), _pareto_front("fastest at that error", rows, "max_error")]
     if job.max_error and job.max_error < rows["max_error"].max():
         traces.append(line("the job's limit", [job.max_error] * 2, rows["median_us"].agg(["min", "max"]), WARN))
     least, most = rows["max_error"].min(), rows["max_error"].max()
@@ -104,16 +101,20 @@ def energy(job: Job, table: TrialTable) -> Figure | None:
     rows = table.timed.dropna(subset="energy_uj")
     if rows.empty:
         return None
-    by_energy = rows.sort_values(["energy_uj", "median_us"])
-    front = by_energy.assign(best_us=by_energy["median_us"].cummin()).drop_duplicates("best_us")
-    traces = _configs_by_role(job, rows, "energy_uj")
-    traces.append(line("fastest at that energy", front["energy_uj"], front["median_us"], MUTED, shape="hv", dash="dot"))
+    traces = [*_configs_by_role(job, rows, "energy_uj"), _pareto_front("fastest at that energy", rows, "energy_uj")]
     marker = {"color": TEXT, "size": 10, "symbol": "square-open"}
     for each in job.baselines:
         if each.energy:
             place = [each.energy.median_uj], [each.median_us]
             traces.append(points(as_text(each.name), *place, "<b>%{y:,.2f} µs</b>", marker=marker))
     return figure(traces, xaxis=axis("energy of a call (µJ)"), yaxis=axis(_TIME))
+
+
+def _pareto_front(name: str, timed: pd.DataFrame, x: str) -> Trace:
+    """Draw a line through the configs that no other beats in both time and the column `x`."""
+    by_x = timed.sort_values([x, "median_us"])
+    front = by_x.assign(best_us=by_x["median_us"].cummin()).drop_duplicates("best_us")
+    return line(name, front[x], front["median_us"], MUTED, shape="hv", dash="dot")
 
 
 def _configs_by_role(job: Job, timed: pd.DataFrame, x: str) -> list[Trace]:
