@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from alembic.util import CommandError
 from pydantic_core import from_json, to_json
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
@@ -15,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.errors import InvalidInput
-from tilewright.migrations import upgrade
+from tilewright.migrations import UnknownRevision, upgrade
 from tilewright.service.db.cache_invalidation import Changes, touched
 from tilewright.service.db.tables import RevisionRow, Row
 
@@ -56,11 +55,11 @@ class Database:
             # A reader sees one moment, as it does on SQLite, so no row that it has been pointed to can be deleted.
             one_moment = {"isolation_level": "REPEATABLE READ"} if self.engine.dialect.name == "postgresql" else {}
             self._reader = self.engine.execution_options(**one_moment)
-            upgrade(self._writer)
+            upgrade(self._writer, Row.metadata)
         except (DBAPIError, OSError) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             raise InvalidInput(f"cannot open the database {address}: {cause}") from None
-        except CommandError as error:
+        except UnknownRevision as error:
             raise InvalidInput(f"the database {address} was written by a later Tilewright: {error}") from None
 
     def read(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:

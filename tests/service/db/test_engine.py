@@ -4,12 +4,13 @@ import sys
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import inspect, text
+from sqlalchemy import inspect, make_url, text
 from sqlalchemy.exc import IntegrityError
 
 from tests.service.harness import serving
 from tilewright.kernels.errors import InvalidInput
-from tilewright.service.db.engine import Database
+from tilewright.migrations import HEAD, upgrade
+from tilewright.service.db.engine import Database, _engine
 from tilewright.service.db.tables import Row
 
 
@@ -17,12 +18,16 @@ def run(database, statement):
     database.write(lambda session: session.execute(text(statement)))
 
 
-def test_the_migrations_give_the_models_schema(service):
-    with service.database.engine.connect() as connection:
+@pytest.mark.parametrize("schema", [None, Row.metadata], ids=["migrated", "made at once"])
+def test_the_migrations_give_the_models_schema(new_database, schema):
+    upgrade(engine := _engine(make_url(new_database()), create=True), schema)
+    with engine.connect() as connection:
+        assert MigrationContext.configure(connection).get_current_revision() == HEAD
         assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
         # Alembic does not compare the conditions of partial indexes.
         option = f"{connection.dialect.name}_where"
         made = {each["name"]: each.get("dialect_options", {}) for each in inspect(connection).get_indexes("jobs")}
+    engine.dispose()
     for name, state in (("ix_jobs_one_a_device", "'running'"), ("ix_jobs_queue", "'queued'")):
         assert state in str(made[name][option])
 
