@@ -5,9 +5,8 @@ import secrets
 import time
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import httpx
 from pydantic import BaseModel, RootModel, ValidationError
 
 from tilewright.kernels.problem import Problem
@@ -33,6 +32,9 @@ from tilewright.protocol.lookups import Answer, Answers, Best, Lookups
 from tilewright.protocol.tokens import NewToken, Token, TokenRequest
 from tilewright.protocol.trials import Status, StoredTrial
 from tilewright.protocol.upkeep import Pruned, PruneRequest, Removed, WithdrawalRequest
+
+if TYPE_CHECKING:  # it loads with the first client: the service needs none, and a tuning starts its workers first
+    import httpx
 
 __all__ = ["Api", "LeaseLost", "NotFound", "Rejected", "ServiceError", "Unreachable", "is_loopback"]
 
@@ -70,6 +72,8 @@ class Api:
     """A client with one method for each route. It may be shared between threads, and retries only submissions."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
+        import httpx
+
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         token = token and token.strip()  # as read from a file, it may end in a newline
         if token and not (token.isascii() and token.isprintable()):
@@ -226,7 +230,7 @@ class Api:
     def prune(self, request: PruneRequest) -> Pruned:
         return self._read(Pruned, self._send("POST", "/api/v1/prunes", request, REMOVAL_TIMEOUT_S))
 
-    def _submit(self, path: str, body: BaseModel, timeout_s: float, key: str | None = None) -> httpx.Response:
+    def _submit(self, path: str, body: BaseModel, timeout_s: float, key: str | None = None) -> "httpx.Response":
         """Post a submission, and again under the same key if no answer comes, so that it is queued once."""
         if key is not None and not (key.isascii() and key.isprintable() and key == key.strip()):
             raise Rejected(0, "invalid_input", "an idempotency key is printable ASCII, with no space at either end")
@@ -245,7 +249,9 @@ class Api:
         timeout_s: float = REPLY_TIMEOUT_S,
         _headers: dict[str, str] | None = None,  # named so as not to meet a problem's field in `query`
         **query: Any,
-    ) -> httpx.Response:
+    ) -> "httpx.Response":
+        import httpx
+
         try:
             reply = self._http.request(
                 method,
@@ -266,7 +272,7 @@ class Api:
             raise self._foreign(reply.status_code) from None
         raise _ERRORS.get(reply.status_code, ServiceError)(reply.status_code, detail.code, detail.message)
 
-    def _read(self, model: type[M], reply: httpx.Response) -> M:
+    def _read(self, model: type[M], reply: "httpx.Response") -> M:
         try:
             return model.model_validate_json(reply.content)
         except ValidationError:

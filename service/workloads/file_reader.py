@@ -13,8 +13,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
-import charset_normalizer
-
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.dtypes import FORMATS, canonical
 from tilewright.kernels.errors import InvalidInput
@@ -170,6 +168,8 @@ def _entries(file: IO[bytes], options: Options, notes: list[str]) -> Iterator[En
 def _encoding(data: bytes) -> str:
     if not data.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" not in data and data.isascii():
         return "utf_8"  # so that a log's later lines, which this has not seen, may leave ASCII
+    import charset_normalizer
+
     found = charset_normalizer.from_bytes(data, threshold=1.0, cp_isolation=["utf_8", "utf_16", "latin_1"]).best()
     return "utf_8_sig" if found is None or found.encoding == "utf_8" else found.encoding
 
