@@ -13,7 +13,7 @@ from tilewright._requests import all_answers
 from tilewright.cli.connection import connect, remote_server
 from tilewright.cli.output.terminal import err, plain, say
 from tilewright.kernels.backends import BACKENDS
-from tilewright.kernels.catalog import OPERATIONS, parse_problem
+from tilewright.kernels.catalog import OPERATIONS, built_in, parse_problem
 from tilewright.kernels.device import Device
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.plan import Build
@@ -32,10 +32,12 @@ def export(output: Path, device: str | None, server: str | None) -> int:
     """Write the pack, and return the exit code."""
     with connect(remote_server(server)) as api:
         try:
-            winners = _winners(api, device)
+            winners, users = _winners(api, device), _users_kernels(api, device)
         except NotFound as error:
             say(error)
             return 1
+        if users:
+            say(f"A pack holds built-in kernels only, so it leaves out {', '.join(users)}", "yellow")
         fresh = [best for best in winners if not best.stale]
         if len(fresh) < len(winners):
             say(f"{len(winners) - len(fresh)} stale results are left out; `tilewright retest` renews them", "yellow")
@@ -61,6 +63,12 @@ def _winners(api: Api, device: str | None) -> list[Best]:
     problems = [parse_problem(each["problem"]) for each in entries if each["problem"]["op"] in OPERATIONS]
     answers = all_answers(api, problems, device=device, exact=True, built_in=True)
     return [answer.best for answer in answers if answer.best]
+
+
+def _users_kernels(api: Api, device: str | None) -> list[str]:
+    """Return the names of the users' kernels that are winners."""
+    own = {family.name for op in OPERATIONS for backend in BACKENDS for family in built_in(op, backend)}
+    return sorted({each["kernel"] for each in json.loads(api.download("dispatch", device=device))["entries"]} - own)
 
 
 def _pack(local: LocalDevice, measurements: list[Measurement]) -> Pack:

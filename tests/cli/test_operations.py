@@ -54,6 +54,7 @@ def test_a_table_is_tuned_looked_up_without_the_file_and_goes_stale_with_its_ref
     (table := tmp_path / "shapes.csv").write_text("rows,cols\n4,8\n")
     assert call("tune", "--workload", table, "--kernel", kernel, "--check-only")[0] == 0
     assert json.loads(call("best", "--workload", table, "--json")[1])[0]["best"]["config"] == {"MODE": 0}
+    assert "leaves out shift_kernel" in " ".join(call("export", "pack", "-o", tmp_path / "pack")[2].split())
     write_shift(tmp_path, REFERENCE + "# edited\n")
     assert json.loads(call("best", *PROBLEM, "--kernel", kernel, "--json")[1])["stale"]
 
