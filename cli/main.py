@@ -2,8 +2,10 @@
 
 import gc
 import io
+import os
 import signal
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated
 
 import typer
@@ -65,6 +67,16 @@ def _root(
     """
 
 
+def _early_start(words: list[str]) -> AbstractContextManager[object]:
+    """Start a local tuning's processes, which would otherwise wait a fifth of a second for the flags to be read."""
+    remote = os.environ.get("TILEWRIGHT_SERVER") or any(word.startswith("--server") for word in words)
+    if words[:1] != ["tune"] or remote or "--help" in words:
+        return nullcontext()
+    from tilewright._local.early_start import started_early
+
+    return started_early()
+
+
 def main() -> None:
     """Run the command line, and exit with its code."""
     # A request to end unwinds as Ctrl-C does, so that jobs are cancelled and workers stopped.
@@ -76,7 +88,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # a result must not be lost for want of a µ in the locale
     gc.set_threshold(50_000)  # at Python's own 700, collecting takes a fifth of the time of imports
     try:
-        app(prog_name="tilewright")
+        with _early_start(sys.argv[1:]) as early:
+            app(prog_name="tilewright", obj=early)
     except SystemExit:
         raise  # before the next line loads the client, which --help does not need
     except (InvalidInput, tilewright.ServiceError) as error:

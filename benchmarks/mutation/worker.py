@@ -16,7 +16,6 @@ from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.child import Child
 from tilewright.runners.process.step_deadlines import Step, begin_step
-from tilewright.runners.worker.output_comparison import identical
 from tilewright.runners.worker.probes import Probe
 from tilewright.runners.worker.problem_buffers import ProblemBuffers
 from tilewright.runners.worker.worker import Worker
@@ -55,7 +54,8 @@ class MutationWorker(Worker):
                 raise
             for build in (build for build, verdict in verdicts.items() if verdict in (SAME_BITS, ROUNDING)):
                 try:
-                    if not identical(self._bind(self._programs[build.digest], operands, probe.plan).run(case), right):
+                    got = self._bind(self._programs[build.digest], operands, probe.plan).run(case)
+                    if not operands.identical(got, right):
                         verdicts[build] = ROUNDING
                 except Fault as fault:
                     verdicts[build] = f"wrong on {probe.problem}, {case.kind}: {fault.message}"

@@ -24,10 +24,9 @@ from tilewright.kernels.user.kernel_file.spec import KernelSpec
 from tilewright.kernels.user.operation.signature import signatures_from
 from tilewright.protocol.jobs import JobOptions
 from tilewright.protocol.trials import Failure, as_log
-from tilewright.runners.backends.discovery import choose
+from tilewright.runners.backends.discovery import Spares, choose
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault, RunnerError
-from tilewright.runners.process.process import Process
 from tilewright.runners.tuning.worker_client import WorkerClient
 from tilewright.runners.worker.job_setup import JobSetup
 
@@ -43,7 +42,7 @@ def run(
     every: bool,
     options: JobOptions,
     as_json: bool,
-    spare: Process | None = None,
+    spares: Spares | None = None,
 ) -> int:
     """Check the first legal config that agrees with `given`, or `every` such config. Return the exit code."""
     assert options.kernel
@@ -52,7 +51,7 @@ def run(
     configs = _configs(family, problem, local.device, given)
     verdicts = []
     with closing(WorkerClient(local)) as worker:
-        worker.start_in_background(spare)
+        worker.start_in_background(spares)
         worker.begin(JobSetup(problem, True, options.seed, options.kernel_timeout_s, kernel=options.kernel))
         for config in configs if every else itertools.islice(configs, 1):
             if not as_json:

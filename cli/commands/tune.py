@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from tilewright._local.early_start import Started
 from tilewright._requests import device_for
 from tilewright.cli.commands.tune_range import in_between, print_switch_points
 from tilewright.cli.connection import connect, remote_server
@@ -22,7 +23,6 @@ from tilewright.kernels.legality import objection
 from tilewright.kernels.sizes.length_ranges import LengthRange
 from tilewright.protocol.client import Api, ServiceError
 from tilewright.protocol.jobs import NO_LEGAL_CHOICE, Job, JobOptions, JobRequest, Layer, SweepRequest
-from tilewright.runners.process.process import Process
 from tilewright.service.workloads import Workload
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def run(
     options: JobOptions,
     server: str | None,
     as_json: bool,
-    spare: Process | None = None,
+    early: Started | None = None,
     ranges: Sequence[LengthRange] = (),
 ) -> int:
     """Tune the workload's problems, here or on a server, and return the exit code."""
@@ -54,8 +54,8 @@ def run(
             local = choose(device_for(options))
             options = options.model_copy(update={"device": local.device.name})
             first = JobRequest(problem=_first_fit(problems, options, local.device), **dict(options))
-            worker = stack.enter_context(started_worker(local, first, spare))
-        api = stack.enter_context(connect(server))
+            worker = stack.enter_context(started_worker(local, first, early.spares if early else None))
+        api = stack.enter_context(connect(server, early.service if early else None))
         gc.freeze()  # or a collection goes through all that was imported, while the device waits
         jobs = tune(
             api,

@@ -46,10 +46,10 @@ def check(
     """Give one config of a kernel every check, without timing or storing it."""
     from tilewright.runners.backends.discovery import start_early
 
-    spare = command.with_resource(closing(start_early()))  # a worker takes as long to load as the imports below
+    spares = command.with_resource(closing(start_early()))  # a worker takes as long to load as the imports below
     from tilewright._requests import job_options
     from tilewright.cli.commands.check import run
     from tilewright.cli.problem_arguments import config_from
 
     options = job_options(kernel=file, kernel_timeout_s=kernel_timeout, seed=seed, device=device)
-    raise typer.Exit(run(file, words or [], config_from(config), every, options, as_json, spare))
+    raise typer.Exit(run(file, words or [], config_from(config), every, options, as_json, spares))

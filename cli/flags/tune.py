@@ -1,7 +1,5 @@
 """The flags of `tune`."""
 
-import os
-from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -84,10 +82,6 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Find the fastest correct config for a problem, for a range such as m=1..8192, or for a workload."""
-    from tilewright.runners.backends.discovery import start_early
-
-    # A driver and a worker take as long to load as the imports below.
-    spare = None if server or os.environ.get("TILEWRIGHT_SERVER") else command.with_resource(closing(start_early()))
     from tilewright._requests import job_options
     from tilewright.cli.commands.tune import run
     from tilewright.cli.commands.tune_range import with_ranges
@@ -136,4 +130,4 @@ def tune(
     with signatures_from(options.kernel.signatures if options.kernel else tuple):
         problems, ranges = with_ranges(words or [], workload, reading, token_range)
     name = name or (workload.name if workload else str(ranges[0]) if ranges else None)
-    raise typer.Exit(run(problems, name, options, server, as_json, spare, ranges))
+    raise typer.Exit(run(problems, name, options, server, as_json, command.obj, ranges))

@@ -5,15 +5,17 @@ import importlib.util
 import statistics
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 from tilewright.kernels.dtypes import Array, ArrayModule
 from tilewright.kernels.plan import Build, Launch, Plan
 from tilewright.kernels.problem import Problem
+from tilewright.runners.backends.array_operations import ArrayOperations
 from tilewright.runners.backends.monitor import Monitor
 from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
@@ -77,24 +79,17 @@ class Backend(ABC):
     def __init__(self, local: LocalDevice) -> None:
         """Open the device."""
 
+    @cached_property
+    def arrays(self) -> ArrayOperations:
+        return ArrayOperations(self.xp)
+
     def warming_up(self, draws: bool) -> AbstractContextManager[None]:
-        """Prepare, beside the block, what comparisons ask of `xp`, and with `draws` what inputs and references do."""
+        """Prepare, beside the block, the microbenchmarks, and with `draws` what inputs and references ask of `xp`."""
         return nullcontext()
 
     @abstractmethod
     def allocate(self, size_bytes: int) -> Array:
         """Return device memory as an array of bytes, aligned to `ALIGNMENT`."""
-
-    def fill(self, array: Array, byte: int) -> None:
-        """Set every byte of a contiguous array."""
-        array.fill(byte)
-
-    def plainly_right(self, equal: Iterable[tuple[Array, Array]], close: Iterable[tuple[Array, Array, Array]]) -> bool:
-        """Return True only if each pair is equal, and each array of `close` is within a bound of the expected one.
-
-        False leaves the question to the full comparison, which is all that a back end without a quicker way needs.
-        """
-        return False
 
     @abstractmethod
     def load(self, build: Build, binary: bytes | None) -> Any:

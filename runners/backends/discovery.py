@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +19,8 @@ from tilewright.kernels.backends import BACKENDS
 from tilewright.kernels.errors import InvalidInput
 from tilewright.runners.faults import RunnerError
 from tilewright.runners.process.child import Child
-from tilewright.runners.process.process import Process
+from tilewright.runners.process.fork_server import ForkServer
+from tilewright.runners.process.process import Process, light_process
 from tilewright.runners.process.step_deadlines import Step, begin_step
 
 if TYPE_CHECKING:  # the child imports this module too, and answers sooner without pydantic
@@ -30,6 +31,12 @@ _log = logging.getLogger(__name__)
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _DISPLAY_CLASS = "0x03"
+_WORKER = "tilewright.runners.worker.worker"
+_POOLS = (
+    "tilewright.runners.compile.pool",
+    "tilewright.runners.compile.nvrtc:load",
+    "tilewright.runners.worker.reference_process",
+)
 
 
 def backend_type(name: str) -> type["Backend"]:
@@ -67,12 +74,26 @@ def _installed() -> list[str]:
     ]
 
 
-def start_early() -> Process:
-    """Begin the search for devices, and return a process that is already importing what a worker needs."""
-    _search()
+@dataclass(frozen=True)
+class Spares:
+    """Processes that are already importing what a worker needs and, on a GPU, what the pools' processes do."""
+
+    worker: Process
+    forks: ForkServer | None
+
+    def close(self) -> None:
+        self.worker.close()
+        if self.forks:
+            self.forks.close()
+
+
+def start_early() -> Spares:
+    """Begin the search for devices, and start the processes that the first job will need."""
     first = _installed()[:1]
-    driver = [f"{__package__}.cuda.devices:start_driver"] * (first == ["cuda"])
-    return Process([*driver, "tilewright.runners.worker.worker", *(f"{__package__}.{name}.backend" for name in first)])
+    driver = [f"{__package__}.cuda.devices:{each}" for each in ("start_driver", "start_compiler") if first == ["cuda"]]
+    worker = Process([*driver, _WORKER, *(f"{__package__}.{name}.backend" for name in first)])
+    _search()
+    return Spares(worker, ForkServer(_POOLS) if first == ["cuda"] else None)
 
 
 @cache
@@ -81,7 +102,7 @@ def _search() -> dict[str, Future[Sequence[object]]]:
 
     def ask(name: str, answer: Future[Sequence[object]]) -> None:
         try:
-            with closing(Child(partial(_module, name, "devices"), temp_files=False)) as child:
+            with closing(Child(partial(_module, name, "devices"), new_process=light_process)) as child:
                 answer.set_result(child.call(_list_devices))
         except Exception as error:
             answer.set_exception(error)

@@ -14,6 +14,10 @@ from tilewright.kernels.plan import Build
 from tilewright.kernels.source import Source
 from tilewright.runners.faults import Fault
 
+_ANY_CAPABILITY = 80
+
+_needing_all: set[str] = set()  # the digests of sources that do not compile with --minimal
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -43,6 +47,19 @@ class Compiler:
         self._uncached = ["--no-cache"] if nvrtc.nvrtcVersion()[1:] >= (12, 9) else []
 
     def compile(self, build: Build) -> Compiled:
+        """Try first without the built-in declarations of textures and the runtime, which take 10 ms of every build."""
+        if nvrtc.nvrtcVersion()[1:] < (12, 4) or build.source.digest in _needing_all:
+            return self._compile(build)
+        try:
+            return self._compile(build, "--minimal")
+        except Fault as fault:
+            if "ptxas" in fault.message:
+                raise
+        compiled = self._compile(build)
+        _needing_all.add(build.source.digest)
+        return compiled
+
+    def _compile(self, build: Build, *options: str) -> Compiled:
         source = build.source
         names, texts = ([part.encode() for part in column] for column in zip(*source.headers, ("", ""), strict=True))
         count = len(source.headers)
@@ -50,7 +67,8 @@ class Compiler:
             source.text.encode(), source.name.encode(), count, texts[:count], names[:count]
         )
         try:
-            flags = [f"-arch={self._target}", "--ptxas-options=-v", *self._uncached, *_include_flags(), *build.flags]
+            flags = [f"-arch={self._target}", "--ptxas-options=-v", *self._uncached, *options]
+            flags += [*_include_flags(), *build.flags]
             (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
             raw_log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             log = raw_log.rstrip(b"\0").decode(errors="replace")
@@ -59,6 +77,11 @@ class Compiler:
             return Compiled(_fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
+
+
+def load() -> None:
+    """Do the work that a process's first build would otherwise wait for, before the device is known."""
+    warm_up(_ANY_CAPABILITY)
 
 
 def warm_up(capability: int) -> None:

@@ -16,7 +16,8 @@ from tilewright.kernels.plan import Build
 from tilewright.runners.compile.toolchains import TOOLCHAINS
 from tilewright.runners.faults import Fault
 from tilewright.runners.process.child import Child
-from tilewright.runners.process.process import DESCRIPTORS
+from tilewright.runners.process.heap import keep_freed_memory
+from tilewright.runners.process.process import DESCRIPTORS, light_process
 from tilewright.runners.process.step_deadlines import COMPILE, Step, begin_step
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
 _BINARIES_KEPT = 4096
 _MOST_PROCESSES = 64
 _START_DEADLINE_S = 60.0
-_NICENESS = 8  # the compilers take every core, but yield to the worker
+_KEPT_BYTES = 2**27
+_NICENESS = 12  # the compilers take every core, but yield to the worker and to references
 
 R = TypeVar("R")
 _Request = tuple[Future[bytes | None], Build, float]
@@ -37,6 +39,7 @@ class _Compiler:
 
     def __init__(self, capability: int) -> None:
         os.nice(_NICENESS)
+        keep_freed_memory(_KEPT_BYTES)
         self._capability = capability
 
     def warm_up(self, language: str) -> None:
@@ -63,7 +66,7 @@ class CompilePool:
         self._device, self._cache = device, cache
         self.width = pool_width(devices) if BACKENDS[device.backend].compiles_ahead else 0
         self._threads = ThreadPoolExecutor(max(1, self.width), "compile")
-        self._own = threading.local()
+        self._own, self.new_process = threading.local(), light_process
         self._children: list[Child[_Compiler]] = []
         self._binaries: LRUCache[str, Future[bytes | None]] = LRUCache(_BINARIES_KEPT)
         self._wanted: deque[_Request] = deque()
@@ -138,7 +141,7 @@ class CompilePool:
     def _call(self, method: Callable[..., R], *args: Any) -> R:
         """Call the process that belongs to this thread."""
         if not hasattr(self._own, "child"):
-            self._own.child = Child(partial(_Compiler, self._device.capability), lambda: self._closed, temp_files=False)
+            self._own.child = Child(partial(_Compiler, self._device.capability), lambda: self._closed, self.new_process)
             self._children.append(self._own.child)
         child: Child[_Compiler] = self._own.child
         return child.call(method, *args)

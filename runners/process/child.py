@@ -23,9 +23,12 @@ class Child(Generic[T]):
     """Calls the methods of `make()` in a process, which it replaces after a crash, a timeout or a tainting Fault."""
 
     def __init__(
-        self, make: Callable[[], T], interrupted: Callable[[], bool] = lambda: False, *, temp_files: bool = True
+        self,
+        make: Callable[[], T],
+        interrupted: Callable[[], bool] = lambda: False,
+        new_process: Callable[[], Process] = Process,
     ) -> None:
-        self._make, self._interrupted, self._temp_files = make, interrupted, temp_files
+        self._make, self._interrupted, self._new_process = make, interrupted, new_process
         self._process: Process | None = None
 
     @property
@@ -67,7 +70,7 @@ class Child(Generic[T]):
     def _started(self) -> Process:
         if self._process is None or not self._process.running:
             self.close()
-            self._process = Process(temp_files=self._temp_files)
+            self._process = self._new_process()
         return self._process
 
     def _exchange(self, process: Process, request: object) -> Any:

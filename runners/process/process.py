@@ -13,10 +13,11 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Protocol
 
 from tilewright.runners.faults import Fault, RunnerError
 from tilewright.runners.process import step_deadlines
@@ -30,35 +31,61 @@ _OUTPUT_TAIL_BYTES = 1500
 _ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "20", "DPCTL_VERBOSITY": "error"}
 
 
+class Handle(Protocol):
+    """The part of `Popen` that a `Process` uses."""
+
+    def poll(self) -> int | None: ...
+
+    def kill(self) -> None: ...
+
+    def wait(self, timeout: float = ...) -> int: ...
+
+
 class Process:
     """Starts at once, and imports the modules in `preload` while its parent does something else.
 
     For an entry `module:function`, it also calls the function.
     """
 
-    def __init__(self, preload: Sequence[str] = (), *, temp_files: bool = True) -> None:
+    def __init__(
+        self,
+        preload: Sequence[str] = (),
+        *,
+        temp_files: bool = True,
+        main: Callable[[Connection], None] | None = None,
+        start: Callable[[Sequence[int]], Handle] | None = None,
+    ) -> None:
+        """`main` answers the requests in place of `call_methods`.
+
+        `start` makes the process in place of a new Python, from the descriptors of its pipe, step file and output.
+        """
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115  # lives as long as the process
         self.step_file = StepFile.blank()
         self._folder = TempFolder() if temp_files else None
-        environment = {name: value for name, value in os.environ.items() if name != "TILEWRIGHT_TOKEN"}
-        if self._folder:  # with a precompiled header there, CuPy compiles the checks' own kernels in half the time
-            environment = {"CUPY_NVRTC_USE_PCH": "1", **environment, "TMPDIR": self._folder.path}
-        passed = [theirs.fileno(), self.step_file.descriptor]
-        program = f"import {__name__} as process; process.serve({os.getpid()}, *{passed}, {list(preload)})"
         with theirs:
-            self._popen = subprocess.Popen(
-                [sys.executable, "-P", "-c", program],
-                pass_fds=passed,
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,  # a kernel's printf must not reach the output of --json
-                stderr=self._output,
-                env=_ENVIRONMENT | environment,
-                process_group=0,  # or Ctrl-C would look like a kernel's crash
-            )
+            passed = [theirs.fileno(), self.step_file.descriptor]
+            self._popen = start([*passed, self._output.fileno()]) if start else self._spawn(passed, preload, main)
         self.pipe = Connection(ours.detach())
         self._readable = select.poll()  # `Connection.poll` makes a selector at each call
         self._readable.register(self.pipe, select.POLLIN)
+
+    def _spawn(self, passed: Sequence[int], preload: Sequence[str], main: Callable[..., None] | None) -> Handle:
+        environment = {name: value for name, value in os.environ.items() if name != "TILEWRIGHT_TOKEN"}
+        if self._folder:  # with a precompiled header there, CuPy compiles its kernels in half the time
+            environment = {"CUPY_NVRTC_USE_PCH": "1", **environment, "TMPDIR": self._folder.path}
+        main = main or call_methods
+        arguments = f"{os.getpid()}, *{passed}, {list(preload)}, {main.__name__}"
+        imports = f"import {__name__} as process; from {main.__module__} import {main.__name__}"
+        return subprocess.Popen(
+            [sys.executable, "-P", "-c", f"{imports}; process.serve({arguments})"],
+            pass_fds=passed,
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,  # a kernel's printf must not reach the output of --json
+            stderr=self._output,
+            env=_ENVIRONMENT | environment,
+            process_group=0,  # or Ctrl-C would look like a kernel's crash
+        )
 
     @property
     def running(self) -> bool:
@@ -103,8 +130,15 @@ class Process:
         return tail.decode(errors="replace")
 
 
-def serve(parent_pid: int, pipe: int, step_file: int, preload: Sequence[str]) -> None:
-    """Run in the new process: make the object that the first request describes, and call its methods."""
+def light_process() -> Process:
+    """Return a process that will make no temporary files."""
+    return Process(temp_files=False)
+
+
+def serve(
+    parent_pid: int, pipe: int, step_file: int, preload: Sequence[str], main: Callable[[Connection], None]
+) -> None:
+    """Run in the new process: tie it to its parent, do the imports, and answer requests."""
     # The operating system does the killing, since an endless kernel blocks every signal handler.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent_pid:
@@ -121,7 +155,12 @@ def serve(parent_pid: int, pipe: int, step_file: int, preload: Sequence[str]) ->
                 getattr(loaded, function)()
     gc.freeze()
     gc.enable()
-    parent, subject = Connection(pipe), None
+    main(Connection(pipe))
+
+
+def call_methods(parent: Connection) -> None:
+    """Make the object that the first request describes, and call its methods."""
+    subject = None
     while True:
         make, method, args, kwargs, awaited = parent.recv()
         try:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 
 COMPILE = "compile"
 REFERENCE = "reference"  # runs the Python of a user's operation, so a failure is the job's and no config's
@@ -37,7 +38,7 @@ class StepFile:
         return cls(ctypes.CDLL(None).memfd_create(b"step", _CLOSE_ON_EXEC))
 
     def write(self, step: Step) -> None:
-        os.pwrite(self.descriptor, _DUE.pack(time.monotonic() + step.deadline_s) + pickle.dumps(step), 0)
+        os.pwrite(self.descriptor, _DUE.pack(time.monotonic() + step.deadline_s) + _pickled(step), 0)
 
     def overdue(self) -> Step | None:
         """Return the step if its time is up. It is decoded only then, since the child may be writing another."""
@@ -50,6 +51,11 @@ class StepFile:
 
     def _record(self) -> bytes:
         return os.pread(self.descriptor, os.fstat(self.descriptor).st_size, 0)
+
+
+@lru_cache(maxsize=1024)  # every run takes the same few steps
+def _pickled(step: Step) -> bytes:
+    return pickle.dumps(step)
 
 
 def _step_in(record: bytes) -> Step:

@@ -18,6 +18,7 @@ from tilewright.runners.backends.discovery import discover, in_process
 from tilewright.runners.backends.sycl.backend import SyclBackend
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.child import Child
+from tilewright.runners.process.process import light_process
 from tilewright.runners.process.step_deadlines import Step, begin_step
 
 
@@ -63,7 +64,10 @@ def open_queue() -> tuple[LocalDevice, Callable[..., Any]]:
         queue = SyclQueue(local)
         return local, lambda method, *args: method(queue, *args)
     # A child dies with the thread that started it, so the callers' threads must not start it.
-    child, thread = Child(partial(SyclQueue, local), temp_files=False), ThreadPoolExecutor(1, "tilewright sycl")
+    child, thread = (
+        Child(partial(SyclQueue, local), new_process=light_process),
+        ThreadPoolExecutor(1, "tilewright sycl"),
+    )
     atexit.register(child.close)
     return local, lambda method, *args: thread.submit(child.call, _without_deadline, method, *args).result()
 

@@ -51,14 +51,14 @@ class _Guarded:
         self._backend, self.dtype = backend, compared_as(spec.dtype)
         halo = round_up(min(max(spec.size_bytes // 4, _HALO_BYTES[0]), _HALO_BYTES[1]), ALIGNMENT)
         whole, start = backend.allocate(2 * halo + spec.misalignment + spec.size_bytes), halo + spec.misalignment
-        backend.fill(whole, _POISON)
+        backend.arrays.fill(whole, _POISON)
         self.data = whole[start : start + spec.size_bytes]
         self.halos = {"before its start": whole[:start], "past its end": whole[start + spec.size_bytes :]}
         self.outer_halves = whole[: halo // 2], whole[-halo // 2 :]
 
     def fill_halos(self, byte: int) -> None:
         for halo in self.halos.values():
-            self._backend.fill(halo, byte)
+            self._backend.arrays.fill(halo, byte)
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class CallWorker:
         self._buffers = {spec.name: _Guarded(self._backend, spec) for spec in specs}
         self._initial = {spec.name: self._contents(spec.image) for spec in specs}
         self._poison = self._backend.allocate(_HALO_BYTES[1] + ALIGNMENT)
-        self._backend.fill(self._poison, _POISON)
+        self._backend.arrays.fill(self._poison, _POISON)
 
     def load_comparer(self, programs: Mapping[str, Program]) -> None:
         self._comparer = Comparer(self._backend, self._kind, programs)
@@ -166,7 +166,7 @@ class CallWorker:
         answer, loaded = truth and self._answer(truth), self._loaded[key]
         self._reset(loaded)
         if dirty:
-            self._backend.fill(self._filler, 0)
+            self._backend.arrays.fill(self._filler, 0)
         begin_step(Step(loaded.deadline_s, "timed runs"))
         time_us = loaded.call.time_us(cold=not dirty)
         begin_step(Step())
@@ -198,7 +198,7 @@ class CallWorker:
         loaded = self._loaded[key]
         self._reset(loaded)
         for name in set(poisoned) - loaded.images.keys():
-            self._backend.fill(self._buffers[name].data, _POISON)
+            self._backend.arrays.fill(self._buffers[name].data, _POISON)
         begin_step(Step(loaded.deadline_s, check))
         loaded.call.run()
         begin_step(Step())

@@ -109,12 +109,15 @@ class Finals:
     def _finalists(self) -> list[Candidate]:
         if self._everyone:
             return list(filter(self.verify, self._history.ranking()))
-        self._worker.precompute_checks(self._history.ranking()[:1])
+        self._precompute_checks(self._history.ranking())
         ranked = self._playoff()
-        self._worker.precompute_checks(ranked[: self._mode.finalists])
+        self._precompute_checks(ranked)
         finalists = self._qualify(ranked)
         spares = extra_finalists(self._history, finalists) if finalists else []
         return [*finalists, *[spare for spare in spares if not self._short_of_time() and self.verify(spare)]]
+
+    def _precompute_checks(self, ranked: Sequence[Candidate]) -> None:
+        self._worker.precompute_checks(each for each in ranked[: self._mode.finalists] if each not in self._verified)
 
     def _short_of_time(self) -> bool:
         """Return whether checking one more would cut into the rounds. It takes less, as its references are made."""

@@ -20,6 +20,7 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.problem import Problem
 from tilewright.kernels.user.operation.problem import UserProblem
 from tilewright.runners.process.child import Child
+from tilewright.runners.process.process import light_process
 from tilewright.runners.process.temp_folder import TempFolder
 from tilewright.runners.user_operation.expected_outputs import elements_of
 from tilewright.runners.worker.job_setup import JobSetup
@@ -55,7 +56,7 @@ class ReferencePool:
     """Its processes start on demand, and stay for the next job. Its futures never fail."""
 
     def __init__(self, width: int) -> None:
-        self.width = width
+        self.width, self.new_process = width, light_process
         self._threads = ThreadPoolExecutor(max(1, width), "reference")
         self._own, self._submitting = threading.local(), threading.Lock()
         self._children: list[Child[ReferenceProcess]] = []
@@ -95,8 +96,8 @@ class ReferencePool:
         return [future for case in reference_of(problem).cases() for future in self._cases(problem, [case])]
 
     def probe_draws(self, probes: Sequence[Probe]) -> list[Future[None]]:
-        """Start the draws of these probes, and return their futures."""
-        cases = ((probe.problem, probe.cases(reference_of(probe.problem))) for probe in probes if self.active)
+        """Start the draws of these probes, the largest first, and return their futures."""
+        cases = ((probe.problem, probe.cases(reference_of(probe.problem))) for probe in probes[::-1] if self.active)
         return [future for problem, own in cases for future in self._cases(problem, own)]
 
     def end(self) -> None:
@@ -132,7 +133,7 @@ class ReferencePool:
         if job.over:
             return
         if not hasattr(own, "child"):
-            own.child, own.job = Child(ReferenceProcess, lambda: own.job.over, temp_files=False), None
+            own.child, own.job = Child(ReferenceProcess, lambda: own.job.over, self.new_process), None
             self._children.append(own.child)
         try:
             if own.job is not job:

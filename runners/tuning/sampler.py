@@ -30,7 +30,7 @@ class Sampler:
         starts = [Pick(space, space.nearest(config)) for space, config in hinted]
         self.first_hint = self._candidate(starts[0]) if starts else None
         self.estimates = any(space.least_cost_us for space in self._spaces.values())  # users' families have none
-        strategy = STRATEGIES["exhaustive" if request.configs else request.search]
+        strategy = STRATEGIES[_strategy(request, sum(space.size for space in self._spaces.values()))]
         self._search = strategy(list(self._spaces.values()), request.seed, starts, batch)
         self.size, self.learns = self._search.size, self._search.learns
 
@@ -66,6 +66,12 @@ class Sampler:
 
     def _candidate(self, pick: Pick) -> Candidate:
         return Candidate(self._families[pick.space.name], pick.config)
+
+
+def _strategy(request: JobRequest, size: float) -> str:
+    """Return the search's name. Where every config will be tried, a model of their times has nothing to choose."""
+    whole = not request.budget.seconds and size <= (request.budget.trials or 0)
+    return "exhaustive" if request.configs or (whole and request.search == "guided") else request.search
 
 
 def _given(family: Family[Any], request: JobRequest, device: Device) -> SearchSpace:

@@ -14,9 +14,9 @@ from tilewright.kernels.user.kernel_file.stated_answers import WEAKER_VERDICT
 from tilewright.protocol.fleet import Hint, Outcome
 from tilewright.protocol.jobs import DEFAULT_SECONDS, NO_LEGAL_CHOICE, JobRequest
 from tilewright.protocol.trials import Energy, Progress, Trial, as_log
+from tilewright.runners.backends.discovery import Spares
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.faults import Fault, Interrupted
-from tilewright.runners.process.process import Process
 from tilewright.runners.tuning.compile_ahead import Pipeline
 from tilewright.runners.tuning.finals import Finals
 from tilewright.runners.tuning.ineffective_parameters import idle_parameters
@@ -45,22 +45,23 @@ class Sink(Protocol):
     def interrupted(self) -> bool: ...
 
 
-def start_ahead(worker: WorkerClient, request: JobRequest, spare: Process | None = None) -> None:
+def start_ahead(worker: WorkerClient, request: JobRequest, spares: Spares | None = None) -> None:
     """Start the worker, and the builds and draws that a job will most likely need first, before it is leased."""
-    worker.start_in_background(spare, _setup(request), baseline=not request.check_only)
-    if worker.compile_width:
-        compile_ahead(worker, request)
+    worker.start_in_background(spares, _setup(request), baseline=not request.check_only)
+    if worker.compile_width and (first := compile_ahead(worker, request)):
+        worker.precompute_probes(first[0])
 
 
-def compile_ahead(worker: WorkerClient, request: JobRequest) -> None:
-    """Start the builds that a job will most likely ask for first, before it has its hints."""
+def compile_ahead(worker: WorkerClient, request: JobRequest) -> list[Candidate]:
+    """Start the builds that a job will most likely ask for, before it has its hints, and return the first configs."""
     worker.begin(_setup(request))
     sampler = Sampler(
         request, request.families(request.problem, worker.device), worker.device, (), worker.compile_width
     )
     trials = request.budget.trials or math.inf
-    worker.prefetch(itertools.islice(iter(sampler.ask, None), int(min(trials, worker.compile_width))))
+    worker.prefetch(first := list(itertools.islice(iter(sampler.ask, None), int(min(trials, worker.compile_width)))))
     Pipeline(worker, sampler, trials).prefetch()
+    return first
 
 
 def _setup(request: JobRequest) -> JobSetup:

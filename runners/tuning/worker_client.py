@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 from tilewright.kernels.plan import Build
 from tilewright.protocol.roofline import Ceilings
 from tilewright.protocol.trials import Conditions
+from tilewright.runners.backends.discovery import Spares
 from tilewright.runners.candidate import Candidate
 from tilewright.runners.compile.binary_cache import BinaryCache
 from tilewright.runners.compile.pool import CompilePool
 from tilewright.runners.faults import Fault, Interrupted, RunnerError
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.child import Child
-from tilewright.runners.process.process import Process
 from tilewright.runners.tuning import reference_pool
 from tilewright.runners.tuning.phase_timer import Part, PhaseTimer
 from tilewright.runners.tuning.reference_pool import ReferencePool
@@ -58,18 +58,22 @@ class WorkerClient:
         return time.monotonic()
 
     def start_in_background(
-        self, spare: Process | None = None, first: JobSetup | None = None, baseline: bool = False
+        self, spares: Spares | None = None, first: JobSetup | None = None, baseline: bool = False
     ) -> None:
-        """Start the worker and the pools without waiting. Reuses `spare` if given.
+        """Start the worker and the pools without waiting. Reuses `spares` if given.
 
         With the `first` job's setup, they prepare for that job, and for its `baseline` if that will be timed.
         """
-        if self._worker.running and not spare:
+        if self._worker.running and not spares:
             return
+        if spares and spares.forks:
+            self._pool.new_process = self._references.new_process = spares.forks.process
+        else:
+            self._pool.start()
         first = first and self._references.begin(first)
         on_host = first if first and first.draws_folder else None
-        self._worker.start_in_background(spare, partial(Worker.warm_up, first=on_host, baseline=baseline))
-        self._pool.start()
+        warm_up = partial(Worker.warm_up, first=on_host, baseline=baseline)
+        self._worker.start_in_background(spares.worker if spares else None, warm_up)
 
     def start(self) -> None:
         """Start the worker and the compile pool, and wait for the worker, so that no job's budget pays for it."""
@@ -96,6 +100,12 @@ class WorkerClient:
         for candidate in candidates if self._references.active else ():
             if candidate not in self._planned:
                 self._planned[candidate] = self._planning.submit(self._plan, candidate, self._setup)
+
+    def precompute_probes(self, candidate: Candidate) -> None:
+        """Before a job is leased, start the draws of one config's probes. Most are the same for every config."""
+        if self._references.active:
+            self._setup = self._references.begin(self._setup)
+            self._planning.submit(self._plan, candidate, self._setup)
 
     @property
     def precomputing(self) -> bool:

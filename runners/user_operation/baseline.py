@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from tilewright.kernels.correctness.strided_view import view
-from tilewright.kernels.dtypes import Array, decode, size_of
+from tilewright.kernels.dtypes import Array, size_of
 from tilewright.kernels.problem import Operand
 from tilewright.kernels.user.kernel_file.operation_table import Function
 from tilewright.kernels.user.operation.problem import UserProblem
+from tilewright.runners.backends.array_operations import ArrayOperations
 from tilewright.runners.backends.base import Backend, Baseline
 from tilewright.runners.user_operation.functions import UserFunction
 from tilewright.runners.user_operation.returned_values import Mismatch, outputs_of
@@ -20,11 +21,13 @@ from tilewright.runners.user_operation.returned_values import Mismatch, outputs_
 _LOADING_S = 120.0  # it may import PyTorch, or compile on its first call
 _WARMING_S = 30.0
 
+_Convert = Callable[[ArrayOperations, Array, Operand], Array]
+
 
 def user_baseline(backend: Backend, problem: UserProblem, spec: Function, buffers: Mapping[str, Array]) -> Baseline:
     """Prepare the function on copies of the inputs: PyTorch tensors if it names `torch`, else NumPy or CuPy arrays."""
     function, xp = UserFunction(spec, "the baseline", _LOADING_S, check="baseline"), backend.xp
-    arguments = _arguments(xp, problem, buffers, _tensor if _names_torch(function.function) else _array)
+    arguments = _arguments(backend.arrays, problem, buffers, _tensor if _names_torch(function.function) else _array)
     first = function(arguments, f"on {problem}", _LOADING_S)
     outputs = {}
     with suppress(Mismatch):  # it can be timed all the same
@@ -36,15 +39,15 @@ def warm_up_baseline(backend: Backend, problem: UserProblem, spec: Function, buf
     """Call the function once, so that CuPy compiles its kernels. PyTorch is left until there is a winner."""
     function = UserFunction(spec, "the baseline", _WARMING_S, check="baseline")
     if not _names_torch(function.function):
-        function(_arguments(backend.xp, problem, buffers, _array), f"on {problem}", _WARMING_S)
+        function(_arguments(backend.arrays, problem, buffers, _array), f"on {problem}", _WARMING_S)
 
 
 def _arguments(
-    xp: Any, problem: UserProblem, buffers: Mapping[str, Array], convert: Callable[[Any, Array, Operand], Array]
+    arrays: ArrayOperations, problem: UserProblem, buffers: Mapping[str, Array], convert: _Convert
 ) -> dict[str, Any]:
+    copies = {each: arrays.clone(view(arrays.xp, buffers[each.name], each)) for each in problem.inputs()}
     return problem.variables() | {
-        each.name: convert(xp, view(xp, buffers[each.name], each).reshape(problem.shape(each.name)).copy(), each)
-        for each in problem.inputs()
+        each.name: convert(arrays, stored.reshape(problem.shape(each.name)), each) for each, stored in copies.items()
     }
 
 
@@ -59,15 +62,18 @@ def _names_torch(function: Callable[..., Any]) -> bool:
     return "torch" in annotations or any(name.partition(".")[0] == "torch" for name in (*names, *homes))
 
 
-def _array(xp: Any, stored: Array, operand: Operand) -> Array:
+def _array(arrays: ArrayOperations, stored: Array, operand: Operand) -> Array:
     """NumPy and CuPy have no bf16, so they get f32 copies of it, and of narrower floats."""
-    as_bits = stored.dtype.kind == "u" and not operand.dtype.startswith("u")
-    return decode(stored, operand.dtype).astype("float32").reshape(stored.shape) if as_bits else stored
+    if stored.dtype.kind != "u" or operand.dtype.startswith("u"):
+        return stored
+    single = arrays.xp.empty(stored.shape, "float32")
+    arrays.encode(single, arrays.decode(stored, operand.dtype).reshape(stored.shape), "f32")
+    return single
 
 
-def _tensor(xp: Any, stored: Array, operand: Operand) -> Array:
+def _tensor(arrays: ArrayOperations, stored: Array, operand: Operand) -> Array:
     torch = sys.modules.get("torch") or importlib.import_module("torch")
-    if xp is not np:
+    if (xp := arrays.xp) is not np:
         torch.cuda.set_stream(torch.cuda.ExternalStream(xp.cuda.get_current_stream().ptr, stored.device.id))
     kinds = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
     if operand.dtype not in kinds:

@@ -71,6 +71,11 @@ def to_device(xp: ArrayModule, array: Array) -> Array:
     return copy
 
 
+def overwrite(target: Array, array: Array) -> None:
+    """Copy a host array into one on the host or on the device."""
+    np.copyto(target, array) if isinstance(target, np.ndarray) else target.set(array)
+
+
 class Draw:
     """The reference's outputs on one set of inputs, with the tolerance of each as far as it has been worked out."""
 
@@ -147,7 +152,7 @@ class Draw:
         for name, each in expected.items():
             bound = to_device(xp, each.bound)
             undefined = None if each.undefined is None else to_device(xp, each.undefined)
-            review = partial(self._review, xp, name, bound)
+            review = partial(self._review, name, bound)
             expected[name] = Expected(to_device(xp, each.values), bound, undefined=undefined, review=review)
         return expected
 
@@ -166,7 +171,7 @@ class Draw:
         with self._mapper() as each:
             return self._tolerances[name].bound(each)
 
-    def _review(self, xp: ArrayModule, name: str, bound: Array, indices: Array, values: Array) -> Array:
+    def _review(self, name: str, bound: Array, indices: Array, values: Array) -> Array:
         """Return which of the values, found at these flat indices, are wrong, and bring `bound` up to date."""
         if self.outputs[name].whole and values.dtype.kind == "f" and (np.abs(values % 1 - 0.5) < 0.49).mean() > 0.5:
             self._reference.blame(f"returned an integer type for {name}, where the kernel writes fractions")
@@ -181,7 +186,7 @@ class Draw:
                 break
             self._stage += 1
         if self._shown[name] != self._stage:
-            np.copyto(bound, self._bound(name)) if xp is np else bound.set(self._bound(name))
+            overwrite(bound, self._bound(name))
         return wrong
 
     def _as_index(self, name: str) -> IndexOutput | None:

@@ -14,7 +14,8 @@ from tilewright.runners.faults import Fault
 from tilewright.runners.process.step_deadlines import Step, begin_step
 from tilewright.runners.worker.buffer_cache import BufferCache
 from tilewright.runners.worker.guarded_buffers import NAN, GuardedScratch
-from tilewright.runners.worker.output_comparison import Outputs, identical
+from tilewright.runners.worker.input_changes import Change
+from tilewright.runners.worker.output_comparison import Outputs
 from tilewright.runners.worker.problem_buffers import Inputs, ProblemBuffers
 
 CHANGED = "inputs changed in place"
@@ -134,6 +135,23 @@ class BoundKernel:
             self.call.run()
         self._judged(inputs, check_name(inputs))
 
+    def run_partly_changed(self, change: Change, unchanged: str) -> None:
+        """Run twice on a change without that of one input. Raises Fault.
+
+        Such inputs have no reference as a rule: it is computed only if the two runs differ.
+        """
+        operands, runs = self.operands, []
+        self._cache.load(operands, change)
+        with operands.unchanged([unchanged]):
+            for _ in range(2):
+                self.launch(CHANGED)
+                runs.append(operands.take())
+            begin_step(Step())
+            if not operands.identical(*runs):
+                with operands.expecting_present_inputs(change.case, (change, unchanged)):
+                    for taken in runs:
+                        self._compared(CHANGED, operands.reference.order_slack(change.case), taken)
+
     def _poison(self, byte: int, outputs: bool) -> None:
         if outputs:
             self.operands.poison(byte)
@@ -142,7 +160,7 @@ class BoundKernel:
 
     @contextmanager
     def _running(self, check: str, deadline_s: float) -> Iterator[None]:
-        begin_step(replace(self._step, check=check, deadline_s=deadline_s))
+        begin_step(Step(deadline_s, check, self._step.problem))
         try:
             yield
         except Fault:
@@ -160,9 +178,9 @@ class BoundKernel:
         self.passed[check] = None
         return got
 
-    def _compared(self, check: str, slack: float = 1.0) -> Outputs:
+    def _compared(self, check: str, slack: float = 1.0, taken: Outputs | None = None) -> Outputs:
         begin_step(Step(check=check, problem=self._step.problem))  # the kernel's deadline does not cover our comparing
-        return self.operands.judge(self._scratch.values(), slack)
+        return self.operands.judge(self._scratch.values(), slack, taken)
 
     def _order_explains(self, inputs: Inputs, check: str) -> bool:
         """Return whether an error past the bound is only that of a bad order of summation, such as one sorted by sign.
@@ -179,7 +197,7 @@ class BoundKernel:
             self._exact_where_order_is_free = True
             self._cache.load(operands, inputs)
             self.launch(check)
-            return identical(self._compared(check, slack), rejected)
+            return operands.identical(self._compared(check, slack), rejected)
         except Fault as fault:
             if fault.taints:
                 raise

@@ -47,6 +47,6 @@ class BufferCache:
         """Load the inputs unless they are there. Computing a reference is no config's step, and has no deadline."""
         if operands.loaded != inputs:
             begin_step(Step())
-            if operands is self.tuned and operands.held_bytes > 2 * self._room_bytes:
+            if operands is self.tuned and not operands.holds(inputs) and operands.held_bytes > 2 * self._room_bytes:
                 operands.forget()
             operands.load(inputs)

@@ -41,7 +41,7 @@ def measure(backend: Backend, device: Device) -> Ceilings:
     """Take the best of several runs of each microbenchmark, in turns, so that a busy moment spoils none wholly."""
     size_bytes = _streamed_bytes(device)
     data = backend.allocate(size_bytes)
-    backend.fill(data, 1)
+    backend.arrays.fill(data, 1)
     program, microbenchmarks = backend.microbenchmarks(size_bytes)
     calls = [
         backend.bind(program, Plan((microbenchmark.launch,)), {"data": data}) for microbenchmark in microbenchmarks

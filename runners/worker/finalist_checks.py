@@ -8,10 +8,10 @@ from typing import Any
 from tilewright.kernels.correctness.reference import Case
 from tilewright.runners.faults import Fault
 from tilewright.runners.process.step_deadlines import Step, begin_step
-from tilewright.runners.worker.bound_kernel import CHANGED, TIMED, BoundKernel
+from tilewright.runners.worker.bound_kernel import TIMED, BoundKernel
 from tilewright.runners.worker.guarded_buffers import FINITE
 from tilewright.runners.worker.input_changes import Change
-from tilewright.runners.worker.output_comparison import Errors, identical, worst_of
+from tilewright.runners.worker.output_comparison import Errors, worst_of
 from tilewright.runners.worker.probes import Probe
 
 REPEATED = "repeated runs"
@@ -44,7 +44,7 @@ def verify(tuned: BoundKernel, probes: Sequence[Probe], bind: Callable[[Probe], 
     first, *others = tuned.operands.reference.cases()
     outputs, repeatable, repeated_us = tuned.run(first, REPEATED), not tuned.unordered, math.inf
     for _ in range(_REPEATS):
-        repeatable &= identical(tuned.run(first, REPEATED, FINITE, timed=True), outputs)
+        repeatable &= tuned.operands.identical(tuned.run(first, REPEATED, FINITE, timed=True), outputs)
         repeated_us = min(repeated_us, tuned.time_us)
     errors = tuned.operands.errors(outputs)
     del outputs
@@ -112,8 +112,7 @@ def _run_probes(tuned: BoundKernel, probes: Sequence[Probe], bind: Callable[[Pro
 def _change_every_input(tuned: BoundKernel) -> None:
     """Change an element of every input at the tuned size: all at once, then with each input as the only change.
 
-    The runs before such a change are not judged, so that one reference serves all. In a long sum one element may not
-    show through the bound. Then the sharpest case is changed instead.
+    In a long sum one element may not show through the bound. Then the sharpest case is changed instead.
     """
     _, change = tuned.operands.timed_inputs
     tuned.run(change)
@@ -122,9 +121,8 @@ def _change_every_input(tuned: BoundKernel) -> None:
         change = replace(change, case=sharpest)
         _run_changes(tuned, [change])
     for name in change.names if len(change.names) > 1 else ():
-        for names in (change.names, [name]):
-            with tuned.operands.unchanged(names):
-                tuned.launch(CHANGED)
+        tuned.run(change.case)
+        tuned.run_partly_changed(change, name)
         tuned.run_on_used_scratch(change)
 
 

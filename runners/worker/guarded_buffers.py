@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.kernels.correctness.boolean_reductions import anywhere, first_true
 from tilewright.kernels.correctness.strided_view import view
-from tilewright.kernels.dtypes import INTEGERS, Array, ArrayModule, decode, encode, size_of
+from tilewright.kernels.dtypes import INTEGERS, Array, ArrayModule, size_of
 from tilewright.kernels.plan import Scratch, round_up
 from tilewright.kernels.problem import Operand
 from tilewright.runners.backends.base import ALIGNMENT, Backend
@@ -44,54 +44,65 @@ class GuardedOperand:
     """One operand's buffer between two halos. The gaps between padded rows are guarded like them."""
 
     def __init__(self, backend: Backend, operand: Operand) -> None:
-        self.operand, self._xp, self._backend = operand, backend.xp, backend
+        self.operand, self._xp, self._arrays = operand, backend.xp, backend.arrays
         row_bytes = max(map(abs, operand.strides[-2:])) * size_of(operand.dtype)
         self._halo = round_up(min(max(_HALO_BYTES, _HALO_ROWS * row_bytes), _LARGEST_HALO_BYTES), ALIGNMENT)
         self._raw = backend.allocate(round_up(operand.span_bytes, 8) + 2 * self._halo)
         self._inside = slice(self._halo, self._halo + operand.span_bytes)
         self.data = self._raw[self._inside]
         self._elements = view(self._xp, self.data, operand)
-        self._patterns = _patterns(self._xp, self._elements.dtype)
+        self._dense = self._elements.flags.c_contiguous and not operand.offset
 
     def image(self, values: Array | None) -> Array:
         """Return a copy of the whole buffer with these values, or with NaNs for an output that has none."""
         image = self._xp.empty_like(self._raw)
-        self._backend.fill(image, FINITE if self.operand.output else NAN)
+        self._arrays.fill(image, FINITE if self.operand.output else NAN)
         elements = view(self._xp, image[self._inside], self.operand)
-        elements[...] = self._patterns[NAN] if values is None else encode(self._xp, values, self.operand.dtype)
+        if values is None:
+            self._fill(image, elements, NAN)
+        else:
+            self._arrays.encode(elements, values, self.operand.dtype)
         return image
 
+    def _fill(self, raw: Array, elements: Array, byte: int) -> None:
+        """Set every byte of the elements, which are a view of `raw`."""
+        if self._dense:
+            self._arrays.fill(raw[self._inside], byte)
+        else:
+            elements[...] = _patterns(self._xp, elements.dtype)[byte]
+
     def values_in(self, image: Array) -> Array:
-        return decode(view(self._xp, image[self._inside], self.operand), self.operand.dtype)
+        return self._arrays.decode(view(self._xp, image[self._inside], self.operand), self.operand.dtype)
 
     def load(self, image: Array) -> None:
-        self._raw[...] = image
+        self._arrays.copy(self._raw, image)
         self._image, self._pristine = image, view(self._xp, image[self._inside], self.operand)
 
     def stored(self, image: Array, flat: int) -> Array:
         """Return a copy of one element of an image, in its storage type."""
-        return view(self._xp, image[self._inside], self.operand)[_slices(flat, self.operand.shape)].copy()
+        return self._arrays.clone(view(self._xp, image[self._inside], self.operand)[_slices(flat, self.operand.shape)])
 
     def put(self, flat: int, element: Array) -> None:
         """Write one element, both in the buffer and in the image that it is compared with."""
         index = _slices(flat, self.operand.shape)
-        self._elements[index] = self._pristine[index] = element
+        for each in (self._elements, self._pristine):
+            self._arrays.copy(each[index], element)
 
     def poison(self, byte: int) -> None:
         """Make an output ready for a run. One that is updated, or that cannot hold NaNs, gets its image's values."""
         if self.operand.updated or self.operand.dtype in INTEGERS:
             self._restore()
         else:
-            self._elements[...] = self._patterns[byte]
+            self._fill(self._raw, self._elements, byte)
 
     def take(self) -> Array:
         """Return the output's values, leaving it as its image has it for the next run."""
-        values = decode(self._elements, self.operand.dtype)
+        values = self._arrays.decode(self._elements, self.operand.dtype)
         self._restore()
         return values
 
     def _restore(self) -> None:
-        self._elements[...] = self._pristine
+        self._arrays.copy(self._elements, self._pristine)
 
     @property
     def size_bytes(self) -> int:
@@ -121,20 +132,20 @@ class GuardedScratch:
     """A scratch buffer between two halos. It is poisoned before every run, so that it cannot carry an answer."""
 
     def __init__(self, backend: Backend, scratch: Scratch) -> None:
-        self._scratch = scratch
+        self._scratch, self._fill = scratch, backend.arrays.fill
         self._raw = backend.allocate(scratch.size_bytes + 2 * _HALO_BYTES)
-        self._raw.fill(FINITE)
+        self._fill(self._raw, FINITE)
         self.data = self._raw[_HALO_BYTES : _HALO_BYTES + scratch.size_bytes]
         halos = self._raw[:_HALO_BYTES], self._raw[_HALO_BYTES + scratch.size_bytes :]
         self._guards = [(halo, _intact_halo(backend.xp)) for halo in halos]
         if scratch.counter and scratch.size_bytes:
             self._guards.append((self.data, backend.xp.zeros(scratch.size_bytes, "uint8")))
         if scratch.counter:
-            self.data.fill(0)
+            self._fill(self.data, 0)
 
     def poison(self, byte: int) -> None:
         if not self._scratch.counter:
-            self.data.fill(byte)
+            self._fill(self.data, byte)
 
     def guards(self) -> list[tuple[Array, Array]]:
         """Return the arrays that a run must leave as they were, each with what it must hold."""

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from random import Random
 
+import numpy as np
+
 from tilewright.kernels.correctness.reference import Case
 from tilewright.kernels.dtypes import Array
 from tilewright.kernels.problem import Problem
+from tilewright.runners.user_operation.expected_outputs import overwrite
 
 _SAMPLED = 1024
 
@@ -40,7 +43,8 @@ def edits_of(change: Change, problem: Problem, values: Mapping[str, Array], seed
 
 def apply(edits: Iterable[Edit], values: Mapping[str, Array]) -> None:
     for edit in edits:
-        values[edit.name].ravel()[edit.target] = edit.after
+        element = values[edit.name].ravel()[edit.target : edit.target + 1]
+        overwrite(element, np.full(1, edit.after, element.dtype))
 
 
 def _edits(name: str, values: Array, swap: bool, random: Random) -> list[Edit]:

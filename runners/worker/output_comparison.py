@@ -9,8 +9,9 @@ import numpy as np
 
 from tilewright.kernels.correctness.boolean_reductions import anywhere, count_true, first_true
 from tilewright.kernels.correctness.reference import Expected
-from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array, ArrayModule
+from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array
 from tilewright.kernels.problem import Operand
+from tilewright.runners.backends.array_operations import ArrayOperations
 from tilewright.runners.user_operation.expected_outputs import to_device, to_host
 
 Outputs = Mapping[str, Array]
@@ -29,16 +30,11 @@ def worst_of(errors: Iterable[Errors]) -> Errors | None:
     return Errors(max(each.ratio for each in known), max(each.relative for each in known)) if known else None
 
 
-def identical(first: Outputs, second: Outputs) -> bool:
-    """Return whether two runs gave the same values in every output."""
-    return not any(anywhere(values != second[name]) for name, values in first.items())
-
-
 class Comparison:
     """What one output must hold for one set of inputs."""
 
-    def __init__(self, xp: ArrayModule, operand: Operand, expected: Expected) -> None:
-        self._xp, self._operand, self.expected = xp, operand, expected
+    def __init__(self, arrays: ArrayOperations, operand: Operand, expected: Expected) -> None:
+        self._arrays, self._xp, self._operand, self.expected = arrays, arrays.xp, operand, expected
         self._exact = operand.dtype in INTEGERS
         self._range_known = self._infinite = False
 
@@ -57,7 +53,7 @@ class Comparison:
     def marked(self, got: Array, slack: float = 1.0) -> Array:
         """Return a flag for each element outside `slack` times its bound. A NaN is never within."""
         _, values, *bound = self.wanted(got, slack)
-        return ~(self._xp.abs(got - values) <= bound[0]) if bound else got != values
+        return self._arrays.outside(got, values, bound[0]) if bound else got != values
 
     def review(self, got: Array, wrong: Array) -> tuple[Array, Array]:
         """Return the values to compare, and the flags without those of elements that prove allowed on a closer look.
@@ -79,7 +75,7 @@ class Comparison:
     def _leave_out_of_range(self) -> None:
         """Expect nothing where the output's type cannot hold the reference, but for an infinity with a bound of 0."""
         xp, expected, self._range_known = self._xp, self.expected, True
-        beyond = ~(xp.abs(expected.values) <= FORMATS[self._operand.dtype].largest)
+        beyond = self._arrays.beyond(expected.values, FORMATS[self._operand.dtype].largest)
         if anywhere(beyond):
             infinite = xp.isinf(expected.values) & (expected.bound == 0)
             self._infinite, beyond = anywhere(infinite), beyond & ~infinite
@@ -93,20 +89,20 @@ class Comparison:
         xp, expected = self._xp, self.expected
         got = self.comparable(got.reshape(expected.values.shape))
         if self._exact:
-            return None if anywhere(got != expected.values) else Errors(0.0, 0.0)
+            equal = self._arrays.plainly_right([(got, expected.values)], ()) or not anywhere(got != expected.values)
+            return Errors(0.0, 0.0) if equal else None
         if expected.scale is None:
             finite = (
                 xp.where(xp.abs(expected.values) < _INFINITY, expected.values, 0.0)
                 if self._infinite
                 else expected.values
             )
-            squares = float((finite * finite).sum())
+            squares = self._arrays.sum_of_squares(finite)
             expected = self.expected = replace(expected, scale=math.sqrt(squares / expected.values.size))
-        error = xp.abs(got - expected.values)
-        ratios = error / xp.maximum(expected.bound, sys.float_info.min)
-        if not math.isfinite(ratios.sum()):
+        summary = self._arrays.errors(got, expected.values, expected.bound)
+        if not math.isfinite(summary.sum_of_ratios):
             return None
-        return Errors(float(ratios.max()), float(error.max()) / (expected.scale or 1.0))
+        return Errors(summary.largest_ratio, summary.largest_error / (expected.scale or 1.0))
 
     def excludes(self, other: "Comparison") -> bool:
         """Return whether an output that is right for `other` must be wrong here."""

@@ -15,7 +15,6 @@ from tilewright.runners.backends.base import Backend
 from tilewright.runners.faults import Fault
 from tilewright.runners.user_operation.baseline import warm_up_baseline
 from tilewright.runners.worker.job_setup import JobSetup
-from tilewright.runners.worker.output_comparison import identical
 from tilewright.runners.worker.problem_buffers import ProblemBuffers
 
 _SIDE = 8
@@ -54,9 +53,7 @@ def warm_up_operation(backend: Backend, setup: JobSetup, baseline: bool) -> None
         buffers = ProblemBuffers(backend, _Lenient(tiny), Draws(backend.xp, 0))
         buffers.load(buffers.timed_inputs[1])
         for each in tiny.outputs():
-            backend.fill(buffers.buffers[each.name], 0)
-        outputs = buffers.judge(())
-        buffers.errors(outputs)
-        identical(outputs, outputs)
+            backend.arrays.fill(buffers.buffers[each.name], 0)
+        buffers.errors(buffers.judge(()))
         if baseline and setup.kernel and setup.kernel.operation and setup.kernel.operation.baseline:
             warm_up_baseline(backend, tiny, setup.kernel.operation.baseline, buffers.buffers)

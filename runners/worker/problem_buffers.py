@@ -1,6 +1,6 @@
 """One problem on the device: its guarded buffers, the inputs of each case, and the verdict on a run."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +18,6 @@ from tilewright.runners.worker.output_comparison import Comparison, Errors, Outp
 Inputs = Case | Change
 
 _OTHER_DRAW = 1000
-_MEASURED_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -45,17 +44,17 @@ class ProblemBuffers:
             for name, each in self._outputs.items()
             if not each.operand.updated and each.operand.dtype not in INTEGERS
         }
-        self._backend = backend
+        self._arrays = backend.arrays
         self._prepared: dict[Inputs, _Prepared] = {}
         self._current = _Prepared({}, {})
-        self._measured: tuple[Mapping[str, Comparison], Outputs, Errors | None] | None = None
+        self._partly_changed: dict[Hashable, Mapping[str, Comparison]] = {}
         self.loaded: Inputs | None = None
         self.rejected: Outputs = {}  # the outputs of the last run that was judged wrong
 
     @property
     def held_bytes(self) -> int:
         arrays: dict[int, Array] = {}
-        for case in self._prepared.values():
+        for case in (*self._prepared.values(), *(_Prepared({}, each) for each in self._partly_changed.values())):
             expected = [each.expected for each in case.comparisons.values()]
             references = [array for each in expected for array in (each.values, each.bound)]
             arrays |= {id(array): array for array in (*case.images.values(), *references)}
@@ -67,6 +66,10 @@ class ProblemBuffers:
         """The two sets of inputs that timed runs take in turn."""
         case = self.reference.timed_case()
         return case, Change(case, self.reference.free_inputs())
+
+    def holds(self, inputs: Inputs) -> bool:
+        """Return whether these inputs and their reference are ready to be loaded."""
+        return inputs in self._prepared
 
     def load(self, inputs: Inputs) -> None:
         """Put these inputs into the buffers. Going from a case to a change of it writes the changed elements only."""
@@ -105,6 +108,7 @@ class ProblemBuffers:
         """Free all inputs but those on which kernels are screened and timed."""
         kept = (self.reference.cases()[0], *self.timed_inputs)
         self._prepared = {inputs: held for inputs, held in self._prepared.items() if inputs in kept}
+        self._partly_changed.clear()
 
     def poison(self, byte: int) -> None:
         """Make the outputs ready for a run."""
@@ -153,20 +157,37 @@ class ProblemBuffers:
         return _Prepared(images, self._comparisons(expected), stored)
 
     def _comparisons(self, expected: Mapping[str, Expected]) -> dict[str, Comparison]:
-        return {name: Comparison(self._xp, each.operand, expected[name]) for name, each in self._outputs.items()}
+        return {name: Comparison(self._arrays, each.operand, expected[name]) for name, each in self._outputs.items()}
 
-    def judge(self, scratch: Collection[GuardedScratch], slack: float = 1.0) -> Outputs:
-        """Return the last run's outputs, if they and all the guards are as they should be. Raises Fault."""
+    def take(self) -> Outputs:
+        """Return the last run's outputs without judging them."""
+        return {name: each.take() for name, each in self._outputs.items()}
+
+    @contextmanager
+    def expecting_present_inputs(self, case: Case, key: Hashable) -> Iterator[None]:
+        """Within `unchanged`, judge by a reference for the inputs as they are, which is kept under the key."""
+        before = self._current
+        if key not in self._partly_changed:
+            expected = self.reference.expected(case, self._values(before.images), self._xp)
+            self._partly_changed[key] = self._comparisons(expected)
+        self._current = replace(before, comparisons=self._partly_changed[key])
+        try:
+            yield
+        finally:
+            self._current = before
+
+    def judge(self, scratch: Collection[GuardedScratch], slack: float = 1.0, taken: Outputs | None = None) -> Outputs:
+        """Return the last run's outputs, or those `taken` before, if they and all guards are right. Raises Fault."""
         comparisons = self._current.comparisons
-        got = {name: comparisons[name].comparable(each.take()) for name, each in self._outputs.items()}
+        got = {name: comparisons[name].comparable(values) for name, values in (taken or self.take()).items()}
         guarded: list[GuardedOperand | GuardedScratch] = [*scratch, *self._guarded.values()]
         guards = [(each, pair) for each in guarded for pair in each.guards()]
         wanted = [comparisons[name].wanted(values, slack) for name, values in got.items()]
         equal = [*(pair for _, pair in guards), *(each for each in wanted if len(each) == 2)]
-        if self._backend.plainly_right(equal, (each for each in wanted if len(each) == 3)):
+        if self._arrays.plainly_right(equal, (each for each in wanted if len(each) == 3)):
             return got
         for each, (held, right) in guards:
-            if anywhere(held != right):
+            if not self._arrays.plainly_right([(held, right)], ()) and anywhere(held != right):
                 self.loaded = None
                 each.blame()
         wrong = {name: comparisons[name].marked(values, slack) for name, values in got.items()}
@@ -174,7 +195,7 @@ class ProblemBuffers:
             return got
         for name in got:
             got[name], wrong[name] = comparisons[name].review(got[name], wrong[name])
-        self.rejected, self._measured = got, None  # a review may widen the bounds
+        self.rejected = got
         for name, values in got.items():
             if anywhere(wrong[name]):
                 raise Fault("wrong", self._describe(name, values, wrong[name]))
@@ -195,13 +216,10 @@ class ProblemBuffers:
     def errors(self, got: Outputs) -> Errors | None:
         """Return the largest errors of the given outputs, or None if no number can say how wrong one of them is."""
         comparisons = self._current.comparisons
-        if self._measured and self._measured[0] is comparisons:  # most configs of a kernel give the same bits
-            _, earlier, worst = self._measured
-            alike = got.keys() == earlier.keys() and all(got[name].shape == earlier[name].shape for name in got)
-            if alike and self._backend.plainly_right([(got[name], earlier[name]) for name in got], ()):
-                return worst
         errors = [comparisons[name].errors(values) for name, values in got.items()]
-        worst = worst_of(filter(None, errors)) if all(errors) else None
-        small = sum(int(each.nbytes) for each in got.values()) <= _MEASURED_BYTES
-        self._measured = (comparisons, {name: each.copy() for name, each in got.items()}, worst) if small else None
-        return worst
+        return worst_of(filter(None, errors)) if all(errors) else None
+
+    def identical(self, first: Outputs, second: Outputs) -> bool:
+        """Return whether two runs gave the same values in every output."""
+        pairs = [(values, second[name]) for name, values in first.items()]
+        return self._arrays.plainly_right(pairs, ()) or not any(anywhere(one != other) for one, other in pairs)

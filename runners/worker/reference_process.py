@@ -11,15 +11,17 @@ from tilewright.kernels.correctness.random_inputs import Draws
 from tilewright.kernels.correctness.reference import Case
 from tilewright.kernels.dtypes import Array, decode, encode
 from tilewright.kernels.user.operation.problem import UserProblem
+from tilewright.runners.process.heap import keep_freed_memory, release_freed_memory
 from tilewright.runners.user_operation.draw_files import DrawFiles
 from tilewright.runners.user_operation.reference import Functions, UserReference, deadline_of
 from tilewright.runners.worker.input_changes import Change, apply, edits_of
 from tilewright.runners.worker.job_setup import JobSetup
 
-_NICENESS = 4  # behind the worker, and ahead of the compilers, since the first screen waits for two draws
+_NICENESS = 3  # behind the worker, and ahead of the compilers, since the first screen waits for two draws
 # What takes longer is left to the worker: a file that imports a large library, or a probe that is slow.
 _LOADING_S, _PROBE_S = 2.0, 1.0
 _URGENT_THREADS = 4
+_KEPT_IN_A_DRAW_BYTES, _KEPT_BYTES = 2**30, 2**26
 
 
 class ReferenceProcess:
@@ -27,6 +29,7 @@ class ReferenceProcess:
 
     def __init__(self) -> None:
         os.nice(_NICENESS)
+        keep_freed_memory(_KEPT_IN_A_DRAW_BYTES)
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a reference that needs the GPU would disturb the timing
         np.seterr(all="ignore")
 
@@ -39,8 +42,9 @@ class ReferenceProcess:
     def compute(self, problem: UserProblem, cases: Sequence[Case]) -> None:
         reference = self._reference(problem)
         for case in cases:
-            urgent = problem == self._setup.problem and case == reference.timed_case()
+            urgent = problem != self._setup.problem or case == reference.timed_case()  # a finalist waits for a probe
             reference.save(case, (), self._inputs(reference, case), _URGENT_THREADS if urgent else 1)
+        release_freed_memory(_KEPT_BYTES)
 
     def compute_timed_change(self, problem: UserProblem) -> None:
         """Compute the second set of inputs that timed runs take."""
@@ -49,6 +53,7 @@ class ReferenceProcess:
         if edits := edits_of(Change(case, reference.free_inputs()), problem, inputs, self._setup.seed):
             apply(edits, inputs)
             reference.save(case, edits, inputs, _URGENT_THREADS)
+        release_freed_memory(_KEPT_BYTES)
 
     def _reference(self, problem: UserProblem) -> UserReference:
         tuned = problem == self._setup.problem

@@ -29,7 +29,7 @@ from tilewright.runners.worker.ceilings import ceilings_of
 from tilewright.runners.worker.finalist_checks import REPEATED, Verified
 from tilewright.runners.worker.guarded_buffers import NAN
 from tilewright.runners.worker.job_setup import JobSetup
-from tilewright.runners.worker.output_comparison import Errors, identical
+from tilewright.runners.worker.output_comparison import Errors
 from tilewright.runners.worker.precompile_user_checks import warm_up_operation
 from tilewright.runners.worker.probes import Probe
 from tilewright.runners.worker.problem_buffers import ProblemBuffers
@@ -125,7 +125,7 @@ class Worker:
         errors = operands.errors(first)
         repeatable = False if bound.unordered else None
         if demanding or len(operands.reference.error_cases()) > 1:
-            repeatable = not bound.unordered and identical(bound.run(case, REPEATED), first)
+            repeatable = not bound.unordered and operands.identical(bound.run(case, REPEATED), first)
         if demanding or operands.problem.span_bytes <= _QUICK_BYTES:
             errors = finalist_checks.worst_errors(bound, errors)
         self._loaded[key] = bound

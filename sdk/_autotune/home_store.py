@@ -21,6 +21,7 @@ from tilewright.protocol.trials import Trial
 from tilewright.runners.faults import RunnerError
 from tilewright.runners.process.child import Child
 from tilewright.runners.process.idle_processes import kept
+from tilewright.runners.process.process import light_process
 
 
 class _HomeDatabase:
@@ -84,5 +85,5 @@ class HomeStore(CallStore):
     @contextmanager
     def _child(self) -> Iterator[Child[_HomeDatabase]]:
         file = self._settings.database_file
-        with kept(file, lambda: Child(partial(_HomeDatabase, file), temp_files=False)) as child:
+        with kept(file, lambda: Child(partial(_HomeDatabase, file), new_process=light_process)) as child:
             yield child

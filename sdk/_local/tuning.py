@@ -3,9 +3,10 @@
 import sys
 import time
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 
 from tilewright._local.connection import connect
+from tilewright._local.early_start import started_early
 from tilewright._requests import all_trials, device_for
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.problem import Problem
@@ -22,17 +23,17 @@ def tune_one(problem: Problem, options: JobOptions, progress: bool) -> tuple[Job
     """Return the ended job and its trials. An interrupt cancels the job. Raises InvalidInput or ServiceError."""
     with ExitStack() as stack:
         if not (server := Settings().server):
-            from tilewright.runners.backends.discovery import choose, start_early
-
-            spare = stack.enter_context(closing(start_early()))  # which loads while the imports below do
+            early = stack.enter_context(started_early())
             from tilewright._local.runner_thread import running, started_worker
             from tilewright.runners.agent.agent import Agent
+            from tilewright.runners.backends.discovery import choose
 
             local = choose(device_for(options))
             options = options.model_copy(update={"device": local.device.name})
             options.families(problem, local.device)
-            worker = stack.enter_context(started_worker(local, JobRequest(problem=problem, **dict(options)), spare))
-        api = stack.enter_context(connect(server))
+            first = JobRequest(problem=problem, **dict(options))
+            worker = stack.enter_context(started_worker(local, first, early.spares))
+        api = stack.enter_context(connect(server, None if server else early.service))
         try:
             job_id = api.submit(JobRequest(problem=problem, **dict(options))).id
         except Rejected as error:

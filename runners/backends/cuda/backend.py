@@ -1,6 +1,6 @@
 """Runs and times kernels on an NVIDIA GPU. Inputs, references and comparisons stay on the card."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -12,11 +12,10 @@ from tilewright.kernels.dtypes import Array
 from tilewright.kernels.plan import Build, Plan, PlanWithConstants
 from tilewright.kernels.problem import Problem
 from tilewright.runners.backends.base import ALIGNMENT, Backend, Baseline, Call, Microbenchmark, baselines_in
-from tilewright.runners.backends.cuda import baselines, microbenchmarks, precompile_cupy
+from tilewright.runners.backends.cuda import array_operations, baselines, microbenchmarks, precompile_cupy
 from tilewright.runners.backends.cuda.host_sum import HostSummer
 from tilewright.runners.backends.cuda.launcher import Launcher, Module
 from tilewright.runners.backends.cuda.nvml import GpuMonitor
-from tilewright.runners.backends.cuda.quick_comparison import QUICK_COMPARISON, QuickComparison
 from tilewright.runners.backends.cuda.timer import TIMING, EventTimer, StreamCall
 from tilewright.runners.backends.monitor import Monitor
 from tilewright.runners.compile.in_process import binary_of
@@ -34,19 +33,19 @@ class CudaBackend(Backend):
         self._local = local
         self._card = cupy.cuda.Device(local.index)
         with ThreadPoolExecutor() as compiling:
-            timing, comparing = (compiling.submit(binary_of, local, each) for each in (TIMING, QUICK_COMPARISON))
+            timing, operations = (compiling.submit(binary_of, local, each) for each in (TIMING, array_operations.BUILD))
             compiling.submit(self.monitor)  # NVML takes a while the first time
             self._use_card()
         self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._stream.use()
-        self._compare = QuickComparison(local.device, self._stream, Module(comparing.result()))
+        self._stream.__enter__()  # for good: after `use`, the end of any `with stream` would restore the null stream
+        self.arrays = array_operations.CudaArrayOperations(local.device, self._stream, Module(operations.result()))
         self._timer = EventTimer(local.device, self._stream, Module(timing.result()))
 
     @contextmanager
     def warming_up(self, draws: bool) -> Iterator[None]:
         with ThreadPoolExecutor(initializer=self._use_card) as threads:
             threads.submit(binary_of, self._local, microbenchmarks.BUILD)
-            for step in precompile_cupy.steps(draws):
+            for step in precompile_cupy.steps() if draws else ():
                 threads.submit(step)
             yield
         self._card.synchronize()
@@ -59,12 +58,6 @@ class CudaBackend(Backend):
         roomy = cupy.empty(size_bytes + ALIGNMENT, "uint8")
         start = -roomy.data.ptr % ALIGNMENT
         return roomy[start : start + size_bytes]
-
-    def fill(self, array: Array, byte: int) -> None:
-        array.data.memset_async(byte, array.nbytes, self._stream)  # CuPy's `fill` would first compile a kernel
-
-    def plainly_right(self, equal: Iterable[tuple[Array, Array]], close: Iterable[tuple[Array, Array, Array]]) -> bool:
-        return self._compare(equal, close)
 
     def load(self, build: Build, binary: bytes | None) -> Any:
         assert binary is not None

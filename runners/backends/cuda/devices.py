@@ -19,6 +19,13 @@ def start_driver() -> Future[Any]:
     return ThreadPoolExecutor(1).submit(driver.cuInit, 0)
 
 
+def start_compiler() -> None:
+    """Load NVRTC on a thread, for the worker's own kernels."""
+    from tilewright.runners.compile import nvrtc
+
+    ThreadPoolExecutor(1).submit(nvrtc.load)
+
+
 def found() -> list[dict[str, Any]]:
     """Return the fields of each `LocalDevice`."""
     starting = start_driver()

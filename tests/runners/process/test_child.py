@@ -81,6 +81,6 @@ def test_the_processes_that_a_job_waits_for_load_no_large_library(module):
 @pytest.mark.gpu
 def test_every_rehearsed_operation_runs():
     program = (
-        "from tilewright.runners.backends.cuda.precompile_cupy import steps; print(len([run() for run in steps(True)]))"
+        "from tilewright.runners.backends.cuda.precompile_cupy import steps; print(len([run() for run in steps()]))"
     )
     assert int(subprocess.check_output([sys.executable, "-c", program])) > 0
