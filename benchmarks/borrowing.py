@@ -10,6 +10,7 @@ the fastest among the pool's `--timed` best estimates. To time thousands of pair
 """
 
 import argparse
+import json
 import math
 import multiprocessing
 import os
@@ -199,7 +200,10 @@ def measure(
     print("| shape | borrowed from | expected | bound | real |\n|---|---|--:|--:|--:|")
     slowdowns, held = [], 0
     for problem, best, entry, configs in zip(new, served, borrowed, compiled(new, borrowed), strict=True):
-        _, finals_us = timer.times_us(configs, entry)
+        screened_us, finals_us = timer.times_us(configs, entry)
+        for (name, config), time_us in screened_us.items() if options.jsonl else ():
+            row = {"problem": problem.key, "kernel": name, "config": dict(config), "time_us": time_us}
+            print(json.dumps(row), file=options.jsonl)
         slowdowns.append(real := finals_us[entry] / min(finals_us.values()))
         held += real <= (best.slowdown_bound or 0)
         ratios = " | ".join(
@@ -223,6 +227,7 @@ def main() -> None:
     parser.add_argument("--timed", type=int, default=100, help="configs that are timed on each shape")
     parser.add_argument("--device")
     parser.add_argument("--db", type=Path)
+    parser.add_argument("--jsonl", type=argparse.FileType("a"), help="append the new shapes' times, for a refit")
     options = parser.parse_args()
     local = choose(options.device)
     with ExitStack() as stack:

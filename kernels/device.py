@@ -1,6 +1,7 @@
 """What a kernel family may know about a device."""
 
 import re
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -51,7 +52,7 @@ class Device(BaseModel):
 
     def lacks(self, *needed: Feature) -> str | None:
         """Return why a family that needs these features cannot run here, or None if it can."""
-        return next((requirement(feature) for feature in needed if not self.has(feature)), None)
+        return _lacking(self.capability, self.features, needed)
 
     def answers_to(self, selector: str) -> bool:
         """Whether `--device SELECTOR` means this device: by name, index, back end, kind, or whole words of its model.
@@ -63,6 +64,12 @@ class Device(BaseModel):
             return self.local_name.rpartition(":")[2] == wanted
         names = (self.name.lower(), self.local_name, self.backend, self.kind, self.model.lower())
         return wanted in names or bool((words := _words(wanted)) and f" {words} " in f" {_words(self.model)} ")
+
+
+@lru_cache(maxsize=1024)
+def _lacking(capability: int, listed: tuple[str, ...], needed: tuple[Feature, ...]) -> str | None:
+    had = (*of_capability(capability), *listed)
+    return next((requirement(feature) for feature in needed if feature not in had), None)
 
 
 def _words(text: str) -> str:

@@ -62,11 +62,12 @@ class Family(ABC, Generic[P]):
         """Estimate a config's time, well enough to put promising configs first."""
         return 0.0
 
-    def estimator(self, configs: Sequence[Config], device: Device) -> Callable[[P], Array | None] | None:
-        """Return a function that gives `cost_us` of all these configs at once, if the family has a quick one.
+    def estimator(self, configs: Sequence[Config], device: Device) -> Callable[[Sequence[P]], Array | None] | None:
+        """Return a function that estimates all these configs on many problems at once, if the family has a quick one.
 
-        It takes a problem that the family fits, and returns None for one that it does not cover. A config that
-        cannot compile for the problem gets infinity. Any other may still be illegal at the problem's sizes.
+        It takes problems that the family fits, and returns a row for each, or None if it does not cover them. The
+        estimates choose a config that is never timed, so one whose time is uncertain may get more than its `cost_us`.
+        A config that cannot compile for a problem gets infinity. Any other may still be illegal at the problem's sizes.
         """
         return None
 

@@ -7,6 +7,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -94,9 +95,12 @@ class Problem(BaseModel):
             if field not in self.model_fields_set:
                 self.__dict__[field] = self.follows(field)
         self.verify()
-        if self.span_bytes > MAX_PROBLEM_BYTES:
+        if self._rough_bytes > MAX_PROBLEM_BYTES and self.span_bytes > MAX_PROBLEM_BYTES:
             raise ValueError(f"too big: its operands take {self.span_bytes / 2**40:.0f} TiB, and the limit is 4 TiB")
         return self
+
+    def __iter__(self) -> Any:
+        return iter(self.__dict__.items())  # a lookup does this often, and pydantic's own takes ten times as long
 
     def own_fields(self) -> dict[str, Any]:
         """Return the fields, without those derived ones that hold their default."""
@@ -112,9 +116,8 @@ class Problem(BaseModel):
 
         Fields at their default are left out, so that a field added later leaves stored keys as they are.
         """
-        fields = type(self).model_fields
-        own = {name: value for name, value in self.own_fields().items() if name not in ("op", "dtype")}
-        words = [f"{name}={value}" for name, value in own.items() if value != fields[name].default]
+        defaults = _defaults(type(self))
+        words = [f"{name}={value}" for name, value in self.own_fields().items() if value != defaults.get(name, value)]
         return " ".join([self.op, *words, f"dtype={self.dtype}"])
 
     def __str__(self) -> str:
@@ -123,6 +126,11 @@ class Problem(BaseModel):
     @property
     def span_bytes(self) -> int:
         return sum(operand.span_bytes for operand in self.operands())
+
+    @property
+    def _rough_bytes(self) -> float:
+        """At least `span_bytes`, and quicker to work out."""
+        return math.inf
 
     @property
     def moved_bytes(self) -> int:
@@ -171,6 +179,12 @@ class Problem(BaseModel):
     def stand_in(self) -> Self:
         """The substitute problem on which a built-in config is checked before a direct call runs it on this one."""
         return self
+
+
+@cache
+def _defaults(operation: type[Problem]) -> dict[str, Any]:
+    """Return the defaults of the fields that a key may list between `op` and `dtype`."""
+    return {name: field.default for name, field in operation.model_fields.items() if name not in ("op", "dtype")}
 
 
 P = TypeVar("P", bound=Problem)

@@ -101,6 +101,10 @@ class Gemm(Problem):
                 raise ValueError(f"{field}={getattr(self, field)} is shorter than a row of {self.follows(field)}")
 
     @property
+    def _rough_bytes(self) -> float:
+        return 7 * 8 * self.batch * max(self.m, self.n, self.k, self.lda, self.ldb, self.ldc) ** 2  # 7 operands of f64
+
+    @property
     def flops(self) -> int:
         return 2 * self.batch * self.m * self.n * self.k
 

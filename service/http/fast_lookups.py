@@ -26,16 +26,17 @@ from tilewright.protocol.lookups import Best, Question
 from tilewright.service.db.engine import AWAY
 from tilewright.service.error_replies import reply_to
 from tilewright.service.errors import Refusal
+from tilewright.service.http.batches import Batches
 from tilewright.service.http.context import Context
 from tilewright.service.lookup import resolver
 from tilewright.service.lookup.answer_cache import PATH
+from tilewright.service.lookup.borrowing.choice import offers
+from tilewright.service.lookup.kept_regions import Untuned
 from tilewright.service.lookup.preload import EncodedAnswer
 from tilewright.service.lookup.result_reader import ResultReader
 from tilewright.service.results import user_operations
 
-_MOST_IN_BATCH = 100
-# Of the event loop, in which a batch's replies go out and its clients' next requests come in to share the next batch.
-_GATHERING_ROUNDS = 4
+_MOST_READS, _MOST_CHOICES = 100, 16  # in a batch
 _QUESTION_FIELDS = frozenset(Question.model_fields)
 _ROUTE = SimpleNamespace(name="best_config")  # for the metrics
 
@@ -73,7 +74,8 @@ def problem_in(parameters: Mapping[str, str]) -> AnyProblem:
 class _Lookup:
     """One request. The problem of a user's operation stays None until a batch has read the signatures."""
 
-    def __init__(self, query: bytes) -> None:
+    def __init__(self, request: Request) -> None:
+        self.request, query = request, request.scope["query_string"]
         self._parameters = dict(parse_qsl(query.decode("latin-1"), keep_blank_values=True))
         self.question = question_in(self._parameters)
         self.selector = self._parameters.get("device")
@@ -92,57 +94,49 @@ class _Lookup:
 
 
 class FastLookups:
-    """ASGI middleware. It reads exact lookups in batches, and requests that arrive during a read form the next."""
+    """ASGI middleware. It reads exact matches in batches, and chooses nearest matches in batches too.
+
+    A batch makes its replies as well, since that is far quicker in one loop than between two writes to sockets.
+    """
 
     def __init__(self, app: ASGIApp, service: Context) -> None:
         self._app, self._service, self._database, self._preloader = app, service, service.database, service.preloader
-        self._waiting: list[tuple[_Lookup, asyncio.Future[EncodedAnswer | Exception | None]]] = []
-        self._reader: asyncio.Task[None] | None = None
+        self._reads, self._choices = Batches(self._read, _MOST_READS), Batches(self._choose, _MOST_CHOICES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] != PATH or scope["method"] != "GET":
             return await self._app(scope, receive, send)
-        lookup = _Lookup(scope["query_string"])
-        ready = self._preloader.get(lookup.selector, lookup.key) if lookup.plain else None
-        if (
-            not ready
-            and lookup.problem
-            and (borrowed := self._service.regions.borrow(lookup.question, lookup.problem, lookup.key))
-        ):
-            scope["route"] = _ROUTE
-            return await counted_reply(self._service, Request(scope), lookup.problem, *borrowed)(scope, receive, send)
-        if (found := ready or await self._in_batch(lookup)) is None:
+        if (reply := await self._reply(_Lookup(Request(scope)))) is None:
             return await self._app(scope, receive, send)
-        scope["route"], request = _ROUTE, Request(scope)
-        reply = reply_to(request, found) if isinstance(found, Exception) else reply_with(found, request)
+        scope["route"] = _ROUTE
         return await reply(scope, receive, send)
 
-    def _in_batch(self, lookup: _Lookup) -> asyncio.Future[EncodedAnswer | Exception | None]:
-        self._waiting.append((lookup, asyncio.get_running_loop().create_future()))
-        if self._reader is None or self._reader.done():
-            self._reader = asyncio.create_task(self._drain())
-        return self._waiting[-1][1]
+    async def _reply(self, lookup: _Lookup) -> Response | None:
+        if lookup.plain and (ready := self._preloader.get(lookup.selector, lookup.key)):
+            return reply_with(ready, lookup.request)
+        if lookup.problem and (untuned := self._service.regions.find(lookup.question, lookup.problem, lookup.key)):
+            return await self._choices.submit((lookup.request, untuned))
+        return await self._reads.submit(lookup)
 
-    async def _drain(self) -> None:
-        while self._waiting:
-            batch, self._waiting = self._waiting[:_MOST_IN_BATCH], self._waiting[_MOST_IN_BATCH:]
-            answers: Sequence[EncodedAnswer | Exception | None]
-            began = time.monotonic()
-            try:
-                # Anew for each batch, since this task outlives the request whose context it inherited.
-                with signatures_from(partial(self._database.read, user_operations.signatures)):
-                    answers, versions = await asyncio.to_thread(
-                        self._database.read, _answer, [each for each, _ in batch]
-                    )
-            except Exception as error:  # the route meets any other error again, for the one request that caused it
-                answers, versions = [error if isinstance(error, AWAY) else None] * len(batch), {}
-            for selector, version in versions.items():
-                self._preloader.learn(selector, version, began)
-            for (_, outcome), answer in zip(batch, answers, strict=True):
-                if not outcome.cancelled():
-                    outcome.set_result(answer)
-            for _ in range(_GATHERING_ROUNDS):
-                await asyncio.sleep(0)
+    async def _choose(self, asked: list[tuple[Request, Untuned]]) -> list[Response | None]:
+        found = offers((each.region, each.target) for _, each in asked)
+        return [
+            counted_reply(self._service, request, each.target.problem, each.question, best) if best else None
+            for (request, each), best in zip(asked, found, strict=True)
+        ]
+
+    async def _read(self, lookups: list[_Lookup]) -> list[Response | None]:
+        began = time.monotonic()
+        try:
+            # Anew for each batch, since its task outlives the request whose context it inherited.
+            with signatures_from(partial(self._database.read, user_operations.signatures)):
+                answers, versions = await asyncio.to_thread(self._database.read, _answer, lookups)
+        except AWAY as error:
+            return [reply_to(each.request, error) for each in lookups]
+        for selector, version in versions.items():
+            self._preloader.learn(selector, version, began)
+        found = zip(lookups, answers, strict=True)
+        return [reply_with(answer, lookup.request) if answer else None for lookup, answer in found]
 
 
 def _answer(session: Session, lookups: Sequence[_Lookup]) -> tuple[list[EncodedAnswer | None], dict[str | None, str]]:

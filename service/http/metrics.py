@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -56,9 +57,10 @@ class TimeRequests:
 
     def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
         self._app = app
-        self._seconds = Histogram(
+        seconds = Histogram(
             "tilewright_request_seconds", "Time until the answer starts.", ["route", "status"], registry=registry
         )
+        self._series = cache(seconds.labels)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = time.perf_counter()
@@ -67,7 +69,7 @@ class TimeRequests:
             if message["type"] == "http.response.start":
                 # By the route's name: a path would let any caller make new series without end.
                 route = getattr(scope.get("route"), "name", None) or "other"
-                self._seconds.labels(route, message["status"]).observe(time.perf_counter() - start)
+                self._series(route, message["status"]).observe(time.perf_counter() - start)
             await send(message)
 
         await self._app(scope, receive, timed)

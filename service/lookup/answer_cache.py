@@ -6,10 +6,9 @@ The route names the topic of its answer in `request.state.rests_on`. An answer w
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from cachetools import LRUCache
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tilewright.service.db import cache_invalidation
@@ -19,13 +18,12 @@ MAX_BYTES = 96 * 2**20
 _ENTRY_BYTES = 1000  # what Python's objects add to an answer
 
 
-@dataclass(frozen=True, slots=True)
-class _Answer:
+class _Answer(NamedTuple):
     asked_at: float
     topic: str
     route: object
     headers: list[tuple[bytes, bytes]]
-    etag: str | None
+    etag: bytes | None
     body: bytes
     size_bytes: int
     on_hit: Callable[[], None] | None
@@ -46,7 +44,7 @@ class LookupCache:
         if answer is None or self._changes.since(answer.asked_at, answer.topic, cache_invalidation.LOOKUPS):
             return await self._ask(scope, receive, send)
         status, headers, body = 200, answer.headers, answer.body
-        if (held := Headers(scope=scope).get("if-none-match")) is not None:
+        if (held := dict(scope["headers"]).get(b"if-none-match")) is not None:
             if held != answer.etag:  # the route knows the header's other forms
                 return await self._ask(scope, receive, send)
             status, headers, body = 304, [each for each in headers if not each[0].startswith(b"content-")], b""
@@ -66,6 +64,6 @@ class LookupCache:
         await self._app(scope, receive, copy)
         if sent[0]["status"] == 200 and (topic := scope["state"].get("rests_on")):
             headers, body = sent[0]["headers"], b"".join(message["body"] for message in sent[1:])
-            query, etag = scope["query_string"], Headers(raw=headers).get("etag")
+            query, etag = scope["query_string"], dict(headers).get(b"etag")
             size_bytes, on_hit = len(query) + len(body) + _ENTRY_BYTES, scope["state"].get("on_cache_hit")
             self._answers[query] = _Answer(asked_at, topic, scope["route"], headers, etag, body, size_bytes, on_hit)

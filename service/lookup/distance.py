@@ -10,6 +10,8 @@ from typing import Any, Self
 
 from tilewright.kernels.catalog import AnyProblem, parse_problem
 
+_NUMBER = (int, float)
+
 
 @dataclass(frozen=True)
 class ProblemPoint:
@@ -26,12 +28,14 @@ class ProblemPoint:
         coordinates: list[float] = []
         derived = problem.derived
         for name, value in problem:
-            if isinstance(value, int | float):
+            if isinstance(value, str):
+                kind.append(value)
+            elif isinstance(value, _NUMBER):
                 # A leading dimension that only follows `k` must not count `k` twice.
-                origin = doublings(problem.follows(name)) if name in derived else 0.0
+                origin = problem.follows(name) if name in derived else 0
                 kind.append("a number")
-                coordinates.append(doublings(value) - origin)
-            elif isinstance(value, tuple) and all(isinstance(number, int | float) for number in value):
+                coordinates.append(0.0 if value == origin else doublings(value) - doublings(origin))
+            elif isinstance(value, tuple) and all(isinstance(number, _NUMBER) for number in value):
                 kind.append(f"{len(value)} numbers")
                 coordinates.extend(map(doublings, value))
             else:

@@ -1,8 +1,7 @@
 """Turns a stored result into the answer that serves it."""
 
 from collections.abc import Sequence
-
-from pydantic import SkipValidation
+from typing import Any
 
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.protocol.lookups import Best
@@ -11,7 +10,7 @@ from tilewright.service.results.staleness import CurrentDevice
 
 
 class _Served(Best):
-    measured_on: SkipValidation[AnyProblem]  # it has just been parsed, and its checks are a tenth of a lookup's time
+    measured_on: Any  # it has just been parsed, and its checks are a tenth of a lookup's time
 
 
 def of_result(current: CurrentDevice, result: Result, measured_on: AnyProblem, ties: Sequence[Result]) -> Best:

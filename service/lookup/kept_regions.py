@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
@@ -38,6 +39,14 @@ class _Kind:
     regions: WeakValueDictionary[tuple[int, ...], Region] = field(default_factory=WeakValueDictionary)
 
 
+class Untuned(NamedTuple):
+    """A problem that has no result of its own, and the region that it borrows from first."""
+
+    question: Question
+    target: ProblemPoint
+    region: Region
+
+
 class KeptRegions:
     """`asked` stands for a question: it is the query's parameters, which need not be parsed again."""
 
@@ -45,15 +54,15 @@ class KeptRegions:
         self._database, self._lock = database, threading.Lock()
         self._kinds: LRUCache[Hashable, LRUCache[tuple[str, ...], _Kind]] = LRUCache(_MOST_QUESTIONS)
 
-    def borrow(self, asked: Hashable, problem: AnyProblem, key: str) -> tuple[Question, Best] | None:
-        """Return the question and the nearest match, if the problem is surely untuned and its region is kept."""
+    def find(self, asked: Hashable, problem: AnyProblem, key: str) -> Untuned | None:
+        """Return what the problem borrows from, if it is surely untuned and its region is kept."""
         if asked not in self._kinds:
             return None
         target = ProblemPoint.of(problem, key)
         if not (kind := self._current(asked, target)) or key in kind.neighbourhood.keys:
             return None
         region = kind.regions.get(kind.neighbourhood.region(target))
-        return (kind.question, best) if region and (best := region.offer(target)) else None
+        return Untuned(kind.question, target, region) if region else None
 
     def read(self, asked: Hashable, problem: AnyProblem, question: Question) -> Best:
         """Look a problem up in the database, and keep the region that it borrowed from. Raises NotFound."""

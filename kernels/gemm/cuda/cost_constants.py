@@ -62,6 +62,24 @@ class WgmmaRates:
 
 
 @dataclass(frozen=True)
+class DriftRates:
+    """The constants of hopper_cost.py's `drift_us`. All but the first two are shares by which the traffic grows."""
+
+    bytes_per_us: float  # that the SMs get from L2 if they are nearly in step
+    half_panels: float  # of k, by which half of the drift has come
+    long_k: float
+    odd_band: float  # neighbouring SMs then lie in different columns
+    band_row: float  # for each row of a band, if there are several bands
+    short_band: float  # for a last band of one row, whose blocks share Y with no neighbour
+    later_waves: float
+    cluster: float
+    wide_cluster: float  # further, for more than two blocks
+    pingpong: float  # by which it shrinks
+    y_share: float  # of Y's lines, which neighbours ask for together
+    memory: float  # of the memory's time, which comes on top
+
+
+@dataclass(frozen=True)
 class SkinnyRates:
     """The constants of skinny.py."""
 
@@ -90,6 +108,7 @@ class Rates:
     unit_bytes_per_us: float  # that one SM can take in or store
     start_us: float  # to fill a pipeline, and to store
     wgmma: WgmmaRates
+    wgmma_drift: DriftRates
     skinny: SkinnyRates
     streamk: StreamKRates
 
@@ -114,6 +133,7 @@ def _of_model(model: str) -> Rates:
     table = table_for(PATH, model)
     return Rates(
         wgmma=WgmmaRates(**table.pop("wgmma")),
+        wgmma_drift=DriftRates(**table.pop("wgmma_drift")),
         skinny=SkinnyRates(**table.pop("skinny")),
         streamk=StreamKRates(**table.pop("streamk")),
         **table,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from tilewright.kernels.device import Device
@@ -10,7 +11,7 @@ from tilewright.kernels.dtypes import Array
 from tilewright.kernels.family import Config, Family, Params
 from tilewright.kernels.gemm.cuda import cost_constants, extra_launches
 from tilewright.kernels.gemm.cuda.extra_launches import unsigned
-from tilewright.kernels.gemm.cuda.hopper_cost import Estimator, estimate_us
+from tilewright.kernels.gemm.cuda.hopper_cost import estimate_us
 from tilewright.kernels.gemm.cuda.hopper_prefetch import prefetch_args
 from tilewright.kernels.gemm.cuda.hopper_shape import (
     Block,
@@ -70,15 +71,12 @@ class HopperGemm(Family[AnyGemm]):
         if config["TILE_K"] % panel_k(problem) or config.get("PREFETCH", 0) < 0 or config.get("LEAD", 0) < 0:
             return False
         block = Block.of(problem, config)
-        if not block.compiles(y_transposed=transposes(problem, block.swap, block.x_from_registers)[1]):
+        x_transposed, y_transposed = transposes(problem, block.swap, block.x_from_registers)
+        if block.x_from_registers and not (problem.compute == "tf32" and x_transposed):
             return False
-        if block.x_from_registers and not (problem.compute == "tf32" and transposes(problem, block.swap, True)[0]):
-            return False
-        most_stages = block.most_stages(device)
-        stages = config["STAGES"] or most_stages
         if block.stream_k and config["SLICES"] > 1:
             return False
-        return 2 <= stages <= most_stages and block.shared_bytes(stages) <= device.shared_bytes
+        return _fits(block, y_transposed, config["STAGES"], device.shared_bytes)
 
     def safe(self, problem: AnyGemm, device: Device) -> Config:
         params = self.params(problem, device)
@@ -91,13 +89,15 @@ class HopperGemm(Family[AnyGemm]):
     def cost_us(self, problem: AnyGemm, config: Config, device: Device) -> float:
         return estimate_us(problem, config, device, cost_constants.of(device))
 
-    def estimator(self, configs: Sequence[Config], device: Device) -> Callable[[AnyGemm], Array | None]:
+    def estimator(self, configs: Sequence[Config], device: Device) -> Callable[[Sequence[AnyGemm]], Array | None]:
+        from tilewright.kernels.gemm.cuda.hopper_estimator import Estimator  # here, since it loads NumPy
+
         return Estimator(configs, device, cost_constants.of(device), self._compiles)
 
     def defines(self, problem: AnyGemm, config: Config, device: Device) -> Config:
         block = Block.of(problem, config)
         trans_x, trans_y = transposes(problem, block.swap, block.x_from_registers)
-        (x, y), stages = roles(config["SWAP"]), config["STAGES"] or block.most_stages(device)
+        (x, y), stages = roles(config["SWAP"]), config["STAGES"] or block.most_stages(device.shared_bytes)
         return {
             **{name: config[name] for name in _MACROS},
             "DATA": problem.dtype,
@@ -167,6 +167,16 @@ class HopperGemm(Family[AnyGemm]):
         read = (y.matrix, x.matrix) if block.swap else (x.matrix, y.matrix)
         plan = extra_launches.surround(product, read, output, overlap=True)
         return replace(plan, scratch=plan.scratch + handover)
+
+
+@lru_cache(maxsize=2**16)
+def _fits(block: Block, y_transposed: bool, stages: int, shared_bytes: int) -> bool:
+    """Whether a block compiles, and its ring fits the shared memory. A ring of 0 stages has as many as fit."""
+    if not block.compiles(y_transposed=y_transposed):
+        return False
+    most_stages = block.most_stages(shared_bytes)
+    stages = stages or most_stages
+    return 2 <= stages <= most_stages and block.shared_bytes(stages) <= shared_bytes
 
 
 def _handover(block: Block, grid: Grid) -> tuple[Scratch, ...]:

@@ -42,9 +42,9 @@ class Stream(IntEnum):
     B = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
-    """One block. It depends on no size of the problem."""
+    """One block. It depends on no size of the problem, and `of` gives equal blocks as one object."""
 
     tile_m: int
     tile_n: int
@@ -154,8 +154,8 @@ class Block:
             return self.consumers * 2 * 128 * self.chunk_columns
         return self.inbox_bytes if self.inbox_bytes <= _OWN_INBOX_BYTES else 0
 
-    def most_stages(self, device: Device) -> int:
-        room = device.shared_bytes - self.epilogue_bytes
+    def most_stages(self, shared_bytes: int) -> int:
+        room = shared_bytes - self.epilogue_bytes
         stages = min(_MOST_STAGES, room // self.stage_bytes)
         return stages - (self.header_bytes(stages) + stages * self.stage_bytes > room)
 
@@ -273,7 +273,7 @@ class Grid(NamedTuple):
             rows, columns = most_tile_rows(problem, down), ceil_div(problem.n, across)
         tiles, steps = problem.batch * rows * columns, ceil_div(problem.k, config["TILE_K"])
         steps_per_part = ceil_div(steps, block.split * config["SLICES"])
-        stages = config["STAGES"] or block.most_stages(device)
+        stages = config["STAGES"] or block.most_stages(device.shared_bytes)
         room = max(1, block.usable_units(device) * block.per_unit(stages, device) // (block.cluster * config["SLICES"]))
         # The fewest clusters that need no more waves, so that all end together.
         clusters = ceil_div(tiles, ceil_div(tiles, room)) if block.persistent else tiles

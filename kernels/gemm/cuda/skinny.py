@@ -7,7 +7,7 @@ from tilewright.kernels.device import Device
 from tilewright.kernels.dtypes import Array
 from tilewright.kernels.family import Config, Family, Params
 from tilewright.kernels.gemm.cuda import cost_constants, extra_launches
-from tilewright.kernels.gemm.cuda.vectorised_cost import SCALARS, Column, slowest, stacked
+from tilewright.kernels.gemm.cuda.vectorised_cost import LONGEST_US, SCALARS, Column, slowest, stacked
 from tilewright.kernels.grouped_gemm.problem import AnyGemm
 from tilewright.kernels.plan import Argument, Launch, Plan, Pointer, ceil_div, round_up
 from tilewright.kernels.source import Source
@@ -77,14 +77,29 @@ class SkinnyGemm(Family[AnyGemm]):
         return Plan((Launch("gemm", groups, (32 * config["WARPS"],), args, early=device.has("pdl")),))
 
     def cost_us(self, problem: AnyGemm, config: Config, device: Device) -> float:
-        return float(_estimate_us(problem, _Terms(config, device), device, SCALARS))
+        return float(_estimate_us(_Sizes(problem, device), _Terms(config, device), device, SCALARS))
 
-    def estimator(self, configs: Sequence[Config], device: Device) -> Callable[[AnyGemm], Array]:
+    def estimator(self, configs: Sequence[Config], device: Device) -> Callable[[Sequence[AnyGemm]], Array]:
         import numpy as np  # here, so that problems are parsed without loading it
 
         terms = stacked([_Terms(config, device) for config in configs])
-        unpaired = np.where(terms.tile_n % (2 * terms.column_unit), np.inf, 0.0)
-        return lambda problem: _estimate_us(problem, terms, device, np) + (unpaired if problem.gated else 0.0)
+        unpaired = terms.tile_n % (2 * terms.column_unit)
+
+        def estimates_us(problems: Sequence[AnyGemm]) -> Array:
+            sizes = stacked([_Sizes(problem, device) for problem in problems], column=True)
+            with np.errstate(over="ignore", invalid="ignore"):
+                times_us = np.fmin(_estimate_us(sizes, terms, device, np), LONGEST_US)
+            return np.atleast_2d(np.where(sizes.gated * unpaired, np.inf, times_us))
+
+        return estimates_us
+
+
+class _Sizes:
+    """The part of an estimate that depends on no config."""
+
+    def __init__(self, problem: AnyGemm, device: Device) -> None:
+        self.m, self.n, self.k, self.batch, self.gated = problem.m, problem.n, problem.k, problem.batch, problem.gated
+        self.reading_us = cost_constants.of(device).reading_us(problem)
 
 
 class _Terms:
@@ -101,13 +116,13 @@ class _Terms:
             self.at_once, self.detour = 32 // warps * device.compute_units, cost_constants.of(device).skinny.row_share
 
 
-def _estimate_us(problem: AnyGemm, terms: _Terms, device: Device, xp: Any) -> Column:
+def _estimate_us(sizes: _Sizes, terms: _Terms, device: Device, xp: Any) -> Column:
     """A block takes its turns one after another, so a last wave of few blocks cannot keep the memory busy."""
-    own, tile_rows = cost_constants.of(device), xp.ceil(problem.m / terms.tile_m)
-    blocks = problem.batch * xp.ceil(problem.n / terms.tile_n) * tile_rows
-    turns_us = own.skinny.turn_us * xp.ceil(problem.k / terms.turn_k)
-    memory_us = own.reading_us(problem) * (1 + _REREAD * (tile_rows - 1)) / blocks  # for each block
-    loading_us = 2 * problem.k / own.unit_bytes_per_us * (terms.tile_n + xp.minimum(problem.m, terms.tile_m))
+    own, tile_rows = cost_constants.of(device), xp.ceil(sizes.m / terms.tile_m)
+    blocks = sizes.batch * xp.ceil(sizes.n / terms.tile_n) * tile_rows
+    turns_us = own.skinny.turn_us * xp.ceil(sizes.k / terms.turn_k)
+    memory_us = sizes.reading_us * (1 + _REREAD * (tile_rows - 1)) / blocks  # for each block
+    loading_us = 2 * sizes.k / own.unit_bytes_per_us * (terms.tile_n + xp.minimum(sizes.m, terms.tile_m))
 
     def wave_us(count: Column) -> Column:
         return slowest(turns_us, count * memory_us, xp.ceil(count / device.compute_units) * loading_us)

@@ -66,26 +66,22 @@ class Corrections:
         same = np.einsum("nsv,cv->nsc", timed, (differences == 0).astype(np.float32))
         # A config's own timing outweighs all others next door to where it was taken, or anywhere with no estimate.
         alike += same * ~estimated * (_LEAST_DISTANCE**-2 - 1)
-        self._sums = np.stack([alike, same * estimated], 1).reshape(len(known), 2, 2 * len(variants))
-        self._totals = timed.sum(2)
-        self._teaching = np.flatnonzero(self._totals[:, 1])
+        self._alike, self._own, self._totals = alike, same * estimated, timed.sum(2)
+        self._untaught = np.where(self._totals[:, 1], 0, np.inf).astype(np.float32)
 
     def at(self, distances: np.ndarray) -> np.ndarray:
-        """Return the residuals at these distances from the neighbours. One that is infinitely far has no say."""
-        nearest = self._teaching[distances[self._teaching].argsort(kind="stable")[:_MOST_NEIGHBOURS]]
-        apart = distances[nearest].tolist()
-        if not apart or apart[0] == math.inf:
-            return np.zeros(self._sums.shape[2] // 2)
-        weights = np.array([_weights(each) for each in apart], np.float32)
-        errors, count = (weights[:, 0] @ self._totals[nearest]).tolist()
-        sums = np.einsum("nw,nwc->c", weights, self._sums[nearest]).reshape(2, -1)
-        return np.asarray((sums[0] + _PRIOR_WEIGHT * errors / (count or 1)) / (sums[1] + _PRIOR_WEIGHT))
-
-
-def _weights(distance: float) -> tuple[float, float]:
-    """Return the weight of a neighbour's timings, and what a config's own timing gets on top."""
-    weight = _PER_DOUBLING**distance
-    return weight, weight * (min(max(distance / _NEXT_DOOR, _LEAST_DISTANCE), 1) ** -2 - 1)
+        """Return the residuals for each row of distances from the neighbours. One that is infinitely far has no say."""
+        distances = distances + self._untaught
+        nearest = distances.argsort(kind="stable")[:, :_MOST_NEIGHBOURS]
+        apart = np.sort(distances)[:, :_MOST_NEIGHBOURS]
+        weights = _PER_DOUBLING**apart
+        sums = np.einsum("tn,tnsc->tsc", weights, self._alike[nearest])
+        for row, rank in zip(*np.nonzero(apart < _NEXT_DOOR), strict=True):
+            on_top = max(apart[row, rank] / _NEXT_DOOR, _LEAST_DISTANCE) ** -2 - 1
+            sums[row] += weights[row, rank] * on_top * self._own[nearest[row, rank]]
+        errors, counts = np.einsum("tn,tns->st", weights, self._totals[nearest])
+        priors = _PRIOR_WEIGHT * errors / np.where(counts, counts, 1)
+        return np.asarray((sums[:, 0] + priors[:, None]) / (sums[:, 1] + _PRIOR_WEIGHT))
 
 
 def _differences(rows: Sequence[Variant], columns: Sequence[Variant]) -> np.ndarray:

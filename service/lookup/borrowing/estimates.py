@@ -1,4 +1,4 @@
-"""Gives the families' estimates of many configs on a problem, as one array.
+"""Gives the families' estimates of many configs on many problems, as one array.
 
 An estimate is 0 where a family makes none, and infinite where its rules exclude the config.
 """
@@ -31,18 +31,20 @@ class Estimates:
     """The estimates of a list of configs, in which those of one family follow each other."""
 
     def __init__(self, variants: Sequence[Variant], device: Device) -> None:
-        self._device = device
+        self._device, self._count = device, len(variants)
         by_family = itertools.groupby(variants, lambda each: each.family)
         configs = [(family, [each.config for each in own]) for family, own in by_family]
         self._families = [(family, own, family.estimator(own, device)) for family, own in configs]
 
-    def at(self, problem: AnyProblem) -> np.ndarray:
-        parts: list[Any] = [[]]
+    def at(self, problems: Sequence[AnyProblem]) -> np.ndarray:
+        """Return a row for each problem."""
+        times_us, start = np.full((len(problems), self._count), np.inf, np.float32), 0
         for family, configs, estimator in self._families:
-            if family.unfit(problem, self._device):
-                parts.append(np.full(len(configs), np.inf))
-            elif estimator and (times_us := estimator(problem)) is not None:
-                parts.append(times_us)
-            else:
-                parts.append([estimate_us(family, problem, each, self._device) for each in configs])
-        return np.concatenate(parts)
+            rows = [row for row, problem in enumerate(problems) if not family.unfit(problem, self._device)]
+            if fitting := [problems[row] for row in rows]:
+                own_us: Any = estimator(fitting) if estimator else None
+                if own_us is None:
+                    own_us = [[estimate_us(family, one, each, self._device) for each in configs] for one in fitting]
+                times_us[rows, start : start + len(configs)] = own_us
+            start += len(configs)
+        return times_us

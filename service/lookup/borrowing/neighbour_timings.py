@@ -52,20 +52,18 @@ class Variant:
 
     family: Family[Any]
     values: tuple[tuple[str, Any], ...]
+    config: Mapping[str, Any] = field(compare=False)  # the same, by name
 
     @classmethod
     def of(cls, family: Family[Any], config: Mapping[str, Any]) -> "Variant":
         return _shared_variant(family, *chain.from_iterable(sorted(config.items())))
 
-    @property
-    def config(self) -> dict[str, Any]:
-        return dict(self.values)
-
 
 @lru_cache(maxsize=8192, typed=True)
 def _shared_variant(family: Family[Any], *words: Any) -> Variant:
     """Return one object for equal configs, given as names and values in turn, since neighbours time the same ones."""
-    return Variant(family, tuple(zip(map(sys.intern, words[::2]), words[1::2], strict=True)))
+    config = dict(zip(map(sys.intern, words[::2]), words[1::2], strict=True))
+    return Variant(family, tuple(config.items()), config)
 
 
 class Screening(NamedTuple):
@@ -94,9 +92,9 @@ class Timing:
         """Return its answer, with some fields changed. A screened config has the baseline of its job's finals."""
         if own := self.screening:
             speedup = self.finalist.baseline_us and self.finalist.baseline_us / own.median_us
-            changes |= own._asdict() | {"config": self.variant.config, "checks": list(own.checks), "check_only": True}
+            changes |= own._asdict() | {"config": dict(self.variant.config), "checks": list(own.checks)}
             changes |= {"speedup": speedup, "vendor_faster": None if speedup is None else speedup < 1}
-            changes |= {"roofline": None, "energy": None}
+            changes |= {"check_only": True, "roofline": None, "energy": None}
         return self.finalist.model_copy(update=changes)
 
 

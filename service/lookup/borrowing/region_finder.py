@@ -31,7 +31,7 @@ class Borrower:
         """Return the most promising config of the tuned problems nearby that is legal on the target, if any is."""
         if not (neighbourhood := self._reader.neighbourhood(target)):
             return None
-        offers = (self.region(neighbourhood, places).offer(target) for places in _outwards(neighbourhood, target))
+        offers = (self.region(neighbourhood, places).offers([target])[0] for places in _outwards(neighbourhood, target))
         return next(filter(None, offers), None)
 
     def region(self, neighbourhood: Neighbourhood, places: tuple[int, ...]) -> Region:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.support.kernels import A100, ADA, H100, compile_cuda, sample_configs
 from tilewright.kernels.gemm.cuda import FAMILIES, FMA, MMA, SKINNY, WGMMA
 from tilewright.kernels.gemm.cuda.extra_launches import Matrix
+from tilewright.kernels.gemm.cuda.hopper_cost import Estimate
 from tilewright.kernels.gemm.cuda.hopper_tma import TmaOperand
 from tilewright.kernels.gemm.problem import Gemm
 from tilewright.kernels.plan import Pointer, Scalar, TensorMap
@@ -191,12 +192,39 @@ def test_the_estimate_knows_of_reading_twice_and_of_zeros(family, problem, slow,
         (SKINNY, [gemm(7, 4544, 5248), gemm(40, 4096, 4104, batch=3), gemm(16, 8192, 512, activation="swiglu")]),
     ],
 )
-def test_estimating_many_configs_at_once_gives_what_each_gets_alone(family, problems):
+def test_estimating_many_configs_at_once_gives_what_each_gets_alone_but_for_drift(family, problems, monkeypatch):
     configs = [config for problem in problems for config in sample_configs(family, problem, H100, 40)]
     estimator = family.estimator(configs, H100)
-    for problem in problems:
+    problems = [*problems, *(each.resized({"m": each.m + 1, "k": each.k + 8}) for each in problems)]
+    cautious = estimator(problems)
+    assert cautious.tolist() == [pytest.approx(estimator([each])[0], rel=1e-5) for each in problems]
+    monkeypatch.setattr(Estimate, "drift_us", lambda *_: 0)
+    for problem, plain in zip(problems, estimator(problems), strict=True):
         alone = [family.cost_us(problem, c, H100) if family.legal(problem, c, H100) else math.inf for c in configs]
-        assert list(estimator(problem)) == pytest.approx(alone)
+        assert list(plain) == pytest.approx(alone, rel=1e-5)
+    assert (cautious >= estimator(problems)).all()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "drifting", "steady"),
+    [  # on an H100, the first of each pair took 1.55, 1.41 and 1.27 times as long as the second
+        ((240, 3904, 15808), {"TILE_N": 128, "STREAM": 2}, {"SWAP": 1, "TILE_N": 128, "CLUSTER_N": 2}),
+        ((514, 3584, 3712), {"TILE_N": 256}, {"TILE_N": 256, "BAND": 16}),
+        ((288, 3328, 12480), {"TILE_N": 128}, {"SWAP": 1, "TILE_N": 144, "CLUSTER_N": 2}),
+    ],
+)
+def test_an_untimed_choice_avoids_configs_that_need_their_blocks_to_stay_in_step(sizes, drifting, steady):
+    problem = gemm(*sizes)
+    configs = [{**WGMMA.safe(problem, H100), "TILE_M": 64, "EPILOGUE": 3, **each} for each in (drifting, steady)]
+    ((drifting_us, steady_us),) = WGMMA.estimator(configs, H100)([problem])
+    assert WGMMA.cost_us(problem, configs[0], H100) < 1.01 * WGMMA.cost_us(problem, configs[1], H100)
+    assert drifting_us > 1.05 * steady_us
+
+
+@pytest.mark.parametrize(("family", "sizes"), [(WGMMA, (800_000,) * 3), (SKINNY, (64, 900, 2**31 - 8))])
+def test_the_largest_problems_get_finite_estimates(family, sizes):
+    configs = sample_configs(family, gemm(16, 4096, 4096), H100, 40)
+    assert (family.estimator(configs, H100)([gemm(*sizes)] * 2) < math.inf).all()
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 import asyncio
 import itertools
+import random
 import time
 
 import httpx
 
 from tests.service.harness import CPU, GEMM, eventually, final, serving, trial
 from tests.service.lookup.test_borrowing import OWN, gemm, tune
-from tilewright.kernels.catalog import parse_problem
+from tests.support.kernels import H100, sample_configs
+from tilewright.kernels.catalog import named, parse_problem
 from tilewright.protocol.lookups import Lookups
 from tilewright.service.http import fast_lookups
 from tilewright.service.lookup import preload
@@ -117,3 +119,40 @@ def test_regions_are_preloaded_so_that_a_first_nearest_match_builds_none(tmp_pat
         eventually(lambda: built)
         assert service.api.best(gemm(65), "cpu").config == service.api.best(gemm(66)).config == {"X": 1}
         assert len(built) == 1
+
+
+def test_nearest_matches_that_are_chosen_together_are_those_that_each_gets_alone(service, monkeypatch):
+    family, draw = named("gemm", "gemm_wgmma"), random.Random(0)
+    runner, own = service.runner(H100, digests={family.name: family.digest}), {"kernel": family.name}
+    for dtype, m in itertools.product(("f16", "bf16"), (16, 128, 1024)):
+        problem = gemm(m, 4096, k=4096, dtype=dtype, layout="nt")
+        configs = sample_configs(family, problem, H100, 5)
+        runner.tune(*(final(0, config=each, kernel_digest=family.digest, **own) for each in configs), problem=problem)
+        service.api.best(problem.resized({"m": m + 1}))
+    problems = [
+        gemm(draw.randint(1, 2000), draw.randint(2000, 9000), k=4096 + n % 3, dtype=dtype, layout="nt", bias=n % 2)
+        for n in range(20)
+        for dtype in ("f16", "bf16")
+    ]
+    alone = [service.api.look_up(Lookups(problems=[each]))[0].best.model_dump(mode="json") for each in problems]
+    assert len({str(each["config"]) for each in alone}) > 3
+    sizes, offers = [], fast_lookups.offers
+
+    def slowly(wanted):
+        sizes.append(len(wanted := list(wanted)))
+        time.sleep(0.2)  # so that the other requests gather
+        if len(sizes) == 3:
+            raise RuntimeError("a batch that fails leaves its requests to the route")
+        return offers(wanted)
+
+    async def ask_together():
+        async with httpx.AsyncClient(base_url=service.url, trust_env=False) as client:
+            return await asyncio.gather(*(client.get("/api/v1/best", params=each.own_fields()) for each in problems))
+
+    service.database.read(service.database.changes.check)
+    for each in problems[:2]:
+        service.api.best(each.resized({"n": 1000}))
+    monkeypatch.setattr(fast_lookups, "offers", slowly)
+    assert [reply.json() for reply in asyncio.run(ask_together())] == alone
+    assert len(sizes) >= 3
+    assert max(sizes) > 2

@@ -11,7 +11,8 @@ from tilewright.kernels.user.families.cuda_opencl import UserFamily
 from tilewright.kernels.user.kernel_file.spec import KernelSpec
 from tilewright.protocol.client import NotFound
 from tilewright.protocol.lookups import Lookups
-from tilewright.service.lookup.borrowing import length_classes
+from tilewright.service.lookup.borrowing import length_classes, screened_shortlist
+from tilewright.service.lookup.borrowing.neighbour_timings import Variant
 from tilewright.service.lookup.distance import ProblemPoint
 from tilewright.service.lookup.problem_index import REGION_SIZE, Neighbourhood
 
@@ -165,6 +166,8 @@ def test_the_bound_is_what_nine_of_ten_tuned_problems_would_have_lost_at_most(se
         tune_at(number, loss)
     best = service.api.best(gemm(1005))
     assert (best.config, best.expected_slowdown, best.slowdown_bound) == ({"X": 1}, 1, pytest.approx(1.3))
+    assert service.api.best(gemm(500)).slowdown_bound == pytest.approx(1.3 + 0.3 * 0.4, abs=0.003)  # a doubling away
+    assert service.api.best(gemm(400)).slowdown_bound is None
 
 
 def test_a_config_that_the_estimate_flatters_gives_way_once_a_neighbour_has_timed_it(service):
@@ -204,6 +207,21 @@ def test_a_screened_config_is_offered_only_among_enough_neighbours_and_never_aft
     assert service.http.get("/api/v1/source", params=wanted.own_fields()).status_code == 404
     tune_at(180, final(0, status="wrong", config=large, **own))
     assert service.api.best(wanted).config == small
+
+
+def test_of_too_many_screened_configs_those_are_kept_that_suit_other_sizes_however_they_did_here(monkeypatch):
+    monkeypatch.setattr(screened_shortlist, "MOST", 4)
+    family, tuned = catalog.named("gemm", "gemm_wgmma"), gemm(256, 4096, k=4096, dtype="bf16", layout="nt")
+    plain = dict(family.safe(tuned, H100)) | {"TILE_M": 64, "EPILOGUE": 3}
+    twins = [Variant.of(family, plain | {"STAGES": stages}) for stages in (0, 4, 5, 6, 7, 8)]
+    others = [Variant.of(family, plain | tile) for tile in ({"TILE_N": 64}, {"TILE_M": 128, "TILE_N": 256})]
+    kept = screened_shortlist.shortlist(dict.fromkeys(twins, 1.01) | dict.fromkeys(others, 1.4), [tuned], H100)
+    assert len(kept) == 4
+    assert kept > {twins[0], *others}
+
+    mma = catalog.named("gemm", "gemm_mma")  # it has no quick estimator
+    slowdowns = {Variant.of(mma, mma.safe(tuned, H100) | {"SLICES": count}): 2 - count / 10 for count in range(1, 7)}
+    assert screened_shortlist.shortlist(slowdowns, [tuned], H100) == set(list(slowdowns)[2:])
 
 
 def test_without_an_estimate_a_lone_neighbour_offers_its_winner_however_slow_the_configs_beside_it(service, runner):

@@ -1,0 +1,42 @@
+"""Lets requests that arrive together share one piece of work."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+# Of the event loop, in which a batch's replies go out and its clients' next requests come in to share the next batch.
+_GATHERING_ROUNDS = 4
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+class Batches(Generic[Item, Outcome]):
+    """Items that come while `work` runs form its next batch. It returns an outcome, or None, for each item.
+
+    If it raises, all get None. Their requests then go on alone, so that only the one that caused the error meets it.
+    """
+
+    def __init__(self, work: Callable[[list[Item]], Awaitable[Sequence[Outcome | None]]], most: int) -> None:
+        self._work, self._most = work, most
+        self._waiting: list[tuple[Item, asyncio.Future[Outcome | None]]] = []
+        self._task: asyncio.Task[None] | None = None
+
+    def submit(self, item: Item) -> asyncio.Future[Outcome | None]:
+        self._waiting.append((item, asyncio.get_running_loop().create_future()))
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._drain())
+        return self._waiting[-1][1]
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting[: self._most], self._waiting[self._most :]
+            try:
+                outcomes = await self._work([item for item, _ in batch])
+            except Exception:
+                outcomes = [None] * len(batch)
+            for (_, future), outcome in zip(batch, outcomes, strict=True):
+                if not future.cancelled():
+                    future.set_result(outcome)
+            for _ in range(_GATHERING_ROUNDS):
+                await asyncio.sleep(0)
