@@ -55,6 +55,7 @@ class Database:
             # A reader sees one moment, as it does on SQLite, so no row that it has been pointed to can be deleted.
             one_moment = {"isolation_level": "REPEATABLE READ"} if self.engine.dialect.name == "postgresql" else {}
             self._reader = self.engine.execution_options(**one_moment)
+            self._unisolated = self.engine.execution_options(**dict.fromkeys(one_moment, "AUTOCOMMIT"))
             upgrade(self._writer, Row.metadata)
         except (DBAPIError, OSError) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
@@ -64,6 +65,14 @@ class Database:
 
     def read(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:
         with Session(self._reader) as session:
+            return work(session, *args, **kwargs)
+
+    def read_unisolated(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:
+        """Like `read`, but on PostgreSQL a later statement may see later writes.
+
+        That saves two round trips, and the rollback at which the driver drops its prepared statements.
+        """
+        with Session(self._unisolated) as session:
             return work(session, *args, **kwargs)
 
     def write(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:

@@ -130,7 +130,8 @@ class FastLookups:
         try:
             # Anew for each batch, since its task outlives the request whose context it inherited.
             with signatures_from(partial(self._database.read, user_operations.signatures)):
-                answers, versions = await asyncio.to_thread(self._database.read, _answer, lookups)
+                # One statement reads all the results. If their device is too new to be known, the route takes over.
+                answers, versions = await asyncio.to_thread(self._database.read_unisolated, _answer, lookups)
         except AWAY as error:
             return [reply_to(each.request, error) for each in lookups]
         for selector, version in versions.items():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import bindparam
+from sqlalchemy import any_, bindparam
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem, by_name
@@ -22,10 +22,11 @@ from tilewright.service.results.uploaded_kernels import Upload
 from tilewright.service.results.winner_selection import Ranking, rank
 
 _KEYS_AT_ONCE = 500
-_OF_PROBLEMS = result_rows.selecting(
-    ResultRow.problem_key.in_(bindparam("keys", expanding=True)),
-    *(getattr(ResultRow, name) == bindparam(name) for name in ("device_model", "cache", "objective")),
-)
+_IN_SCOPE = [getattr(ResultRow, name) == bindparam(name) for name in ("device_model", "cache", "objective")]
+_OF_PROBLEMS = {  # with an array, PostgreSQL gets the same statement for any number of keys
+    "sqlite": result_rows.selecting(ResultRow.problem_key.in_(bindparam("keys", expanding=True)), *_IN_SCOPE),
+    "postgresql": result_rows.selecting(ResultRow.problem_key == any_(bindparam("keys")), *_IN_SCOPE),
+}
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,9 @@ class ResultReader:
     def prefetch(self, problem_keys: Iterable[str]) -> None:
         """Read the results of many problems together, which is far quicker than one by one."""
         found: dict[str, list[Result]] = {key: [] for key in problem_keys if key not in self._results}
-        keys = list(found)
+        keys, statement = list(found), _OF_PROBLEMS[self.session.get_bind().dialect.name]
         for start in range(0, len(keys), _KEYS_AT_ONCE):
-            for result in result_rows.read(
-                self.session, _OF_PROBLEMS, keys=keys[start:][:_KEYS_AT_ONCE], **self._scope
-            ):
+            for result in result_rows.read(self.session, statement, keys=keys[start:][:_KEYS_AT_ONCE], **self._scope):
                 found[result.problem_key].append(result)
         self._results |= {key: self._judge(own) for key, own in found.items()}
 

@@ -1,11 +1,11 @@
 """Reads results as plain objects. A lookup reads several for each problem, and needs the summary of only one or two."""
 
 from dataclasses import dataclass, field, fields
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import ColumnElement, Select, Text, cast, select
+from sqlalchemy import ColumnElement, DateTime, Select, Text, cast, select, type_coerce
 from sqlalchemy.orm import Session
 
 from tilewright.service.db.tables import Json, ResultRow
@@ -36,10 +36,14 @@ class Result:
     tied: bool
     beaten: list[str] | None
     median_us: float
-    measured_at: datetime
+    measured_utc: datetime  # without its zone
     barred: bool
     summary_json: str
     _summary: Json | None = field(default=None, init=False)
+
+    @property
+    def measured_at(self) -> datetime:
+        return self.measured_utc.replace(tzinfo=UTC)
 
     @property
     def summary(self) -> Json:
@@ -52,6 +56,7 @@ class Result:
 def selecting(*conditions: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     """Return the SELECT statement for `read`. Build a frequently used one only once."""
     computed: dict[str, Any] = {"barred": barred_configs.BARRED, "summary_json": cast(ResultRow.summary, Text)}
+    computed["measured_utc"] = type_coerce(ResultRow.measured_at, DateTime)
     columns: dict[str, Any] = {column.name: column for column in ResultRow.__table__.c} | computed
     return (
         select(*(columns[each.name] for each in fields(Result) if each.init)).where(*conditions).order_by(ResultRow.id)
