@@ -53,13 +53,6 @@ class Best(Winner):
     check_only: bool = Field(
         False, description="Whether its time comes from few samples: a check-only job's, or screening."
     )
-    expected_slowdown: float | None = Field(
-        description="For a nearest match, its likely time over that of a tuned config; null without enough data."
-    )
-    slowdown_bound: float | None = Field(
-        None, description="What that ratio stays under in nine cases of ten; likewise."
-    )
-    distance: float = Field(0.0, description="From the problem to `measured_on`, in doublings of its sizes.")
     vendor_faster: bool | None = Field(None, description="Whether the baseline won; null if none was timed.")
     kernel_digest: str = Field(description="Of the source, headers and options that were measured.")
     environment: Environment
@@ -68,6 +61,13 @@ class Best(Winner):
     job_id: int
     token_id: int | None = Field(None, description="Of the runner that reported it; null where none was needed.")
     measured_at: datetime
+    distance: float = Field(0.0, description="From the problem to `measured_on`, in doublings of its sizes.")
+    expected_slowdown: float | None = Field(
+        description="For a nearest match, its likely time over that of a tuned config; null without enough data."
+    )
+    slowdown_bound: float | None = Field(
+        None, description="What that ratio stays under in nine cases of ten; likewise."
+    )
 
 
 class Answer(Message):

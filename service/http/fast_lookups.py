@@ -23,6 +23,7 @@ from tilewright.kernels.catalog import AnyProblem, parse_problem
 from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.user.operation.signature import signatures_from
 from tilewright.protocol.lookups import Best, Question
+from tilewright.service.db import cache_invalidation
 from tilewright.service.db.engine import AWAY
 from tilewright.service.error_replies import reply_to
 from tilewright.service.errors import Refusal
@@ -31,6 +32,7 @@ from tilewright.service.http.context import Context
 from tilewright.service.lookup import resolver
 from tilewright.service.lookup.answer_cache import PATH
 from tilewright.service.lookup.borrowing.choice import offers
+from tilewright.service.lookup.borrowing.offer import Offer
 from tilewright.service.lookup.kept_regions import Untuned
 from tilewright.service.lookup.preload import EncodedAnswer
 from tilewright.service.lookup.result_reader import ResultReader
@@ -58,7 +60,7 @@ def counted_reply(service: Context, request: Request, problem: AnyProblem, quest
     if count := service.popular.counter(problem, question, best):
         request.state.on_cache_hit = count
         count()
-    return reply_with(EncodedAnswer.of(problem.key, best) if best.verified else EncodedAnswer.borrowed(best), request)
+    return reply_with(EncodedAnswer.of(problem.key, best), request)
 
 
 def question_in(parameters: Mapping[str, str]) -> _Parameters:
@@ -120,10 +122,12 @@ class FastLookups:
 
     async def _choose(self, asked: list[tuple[Request, Untuned]]) -> list[Response | None]:
         found = offers((each.region, each.target) for _, each in asked)
-        return [
-            counted_reply(self._service, request, each.target.problem, each.question, best) if best else None
-            for (request, each), best in zip(asked, found, strict=True)
-        ]
+        return [self._offered(*each, offer) if offer else None for each, offer in zip(asked, found, strict=True)]
+
+    def _offered(self, request: Request, untuned: Untuned, offer: Offer) -> Response:
+        if self._service.popular.counts:
+            return counted_reply(self._service, request, untuned.target.problem, untuned.question, offer.best())
+        return reply_with(EncodedAnswer(offer.json(), cache_invalidation.RESULTS), request)
 
     async def _read(self, lookups: list[_Lookup]) -> list[Response | None]:
         began = time.monotonic()

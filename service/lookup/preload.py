@@ -46,12 +46,8 @@ class EncodedAnswer:
 
     @classmethod
     def of(cls, problem_key: str, best: Best) -> Self:
-        """Encode an exact match."""
-        return cls(best.model_dump_json().encode(), cache_invalidation.of_problem(problem_key))
-
-    @classmethod
-    def borrowed(cls, best: Best) -> Self:
-        return cls(best.model_dump_json().encode(), cache_invalidation.RESULTS)
+        topic = cache_invalidation.of_problem(problem_key) if best.verified else cache_invalidation.RESULTS
+        return cls(best.model_dump_json().encode(), topic)
 
 
 class Preloader:

@@ -37,6 +37,10 @@ class PopularProblems:
         self._counts: TTLCache[tuple[str, str], int] = TTLCache(_MOST_COUNTED, _FORGOTTEN_AFTER_S)
         self._lock, self._submitter = threading.Lock(), ThreadPoolExecutor(1, "popular")
 
+    @property
+    def counts(self) -> bool:
+        return bool(self._tune_after)
+
     def counter(self, problem: AnyProblem, question: Question, best: Best | None) -> Callable[[], None] | None:
         """Return a function to call at each lookup that gets this answer, or None if such lookups do not count."""
         if not (self._tune_after and best) or best.verified or (best.slowdown_bound or math.inf) <= TOLERATED_SLOWDOWN:

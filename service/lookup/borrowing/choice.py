@@ -14,11 +14,12 @@ from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Family, Params
 from tilewright.kernels.legality import meets_rules, objection
-from tilewright.protocol.lookups import Best, Question
+from tilewright.protocol.lookups import Question
 from tilewright.service.lookup.borrowing import length_classes
 from tilewright.service.lookup.borrowing.config_ranking import Choice, ConfigRanking
 from tilewright.service.lookup.borrowing.forecast import Forecast
 from tilewright.service.lookup.borrowing.neighbour_timings import Neighbour, Timing
+from tilewright.service.lookup.borrowing.offer import Fit, Offer
 from tilewright.service.lookup.distance import ProblemPoint
 
 _MOST_CLASSES = 4096  # whose choice a region keeps
@@ -37,18 +38,17 @@ class Region:
         tuned = [each.point.problem for each in neighbours]
         self._divided = {length_classes.key(each) for each in tuned if length_classes.rounded(each)}
 
-    def offers(self, targets: Sequence[ProblemPoint]) -> list[Best | None]:
+    def offers(self, targets: Sequence[ProblemPoint]) -> list[Offer | None]:
         """Return for each target the config with the least predicted time among those that are legal on it, if any."""
         of_classes = zip(self._choices_of_classes(targets), targets, strict=True)
         choices = [each if each and self._allows(each.timing, target.problem) else None for each, target in of_classes]
         others = [place for place, choice in enumerate(choices) if not choice]
         for place, ranked in zip(others, self._ranking.ranked([targets[each] for each in others]), strict=True):
             choices[place] = next((each for each in ranked if self._allows(each.timing, targets[place].problem)), None)
-        return [choice and self._served(choice, target) for choice, target in zip(choices, targets, strict=True)]
+        return [choice and self._offer(choice, target) for choice, target in zip(choices, targets, strict=True)]
 
-    def _served(self, choice: Choice, target: ProblemPoint) -> Best:
-        distance, forecast = target.distance(choice.timing.point), self._forecast.at(choice.nearest)
-        return choice.timing.served(match="nearest", verified=False, distance=distance, **forecast)
+    def _offer(self, choice: Choice, target: ProblemPoint) -> Offer:
+        return Offer(choice.timing, Fit(target.distance(choice.timing.point), *self._forecast.at(choice.nearest)))
 
     def _choices_of_classes(self, targets: Sequence[ProblemPoint]) -> list[Choice | None]:
         """Return the first choice for the longest problem of each target's class. It may be illegal on the target.
@@ -81,12 +81,12 @@ class Region:
         return False
 
 
-def offers(wanted: Iterable[tuple[Region, ProblemPoint]]) -> list[Best | None]:
+def offers(wanted: Iterable[tuple[Region, ProblemPoint]]) -> list[Offer | None]:
     """Return each region's offer to its target. The targets of one region are ranked together, which is far quicker."""
     by_region: dict[Region, dict[int, ProblemPoint]] = {}
     for place, (region, target) in enumerate(wanted):
         by_region.setdefault(region, {})[place] = target
-    found: dict[int, Best | None] = {}
+    found: dict[int, Offer | None] = {}
     for region, targets in by_region.items():
         found.update(zip(targets, region.offers(list(targets.values())), strict=True))
     return [found[place] for place in range(len(found))]

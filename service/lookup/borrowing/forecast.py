@@ -22,10 +22,9 @@ class Forecast:
             self._usual_distance = statistics.median(each.distance for each in folds)
             self._reach = max(each.distance for each in folds) + _EXTRAPOLATION
 
-    def at(self, nearest: float) -> dict[str, float | None]:
-        """Return the fields of an answer for a problem at this distance from the nearest tuned one."""
+    def at(self, nearest: float) -> tuple[float | None, float | None]:
+        """Return the expected slowdown and its bound, for a problem at this distance from the nearest tuned one."""
         if nearest > self._reach:
-            return {}
+            return None, None
         beyond = max(0.0, nearest - self._usual_distance)
-        bound = self._bound and self._bound + (self._bound - 1) * _WIDENING * beyond
-        return {"expected_slowdown": self._median, "slowdown_bound": bound}
+        return self._median, self._bound and self._bound + (self._bound - 1) * _WIDENING * beyond

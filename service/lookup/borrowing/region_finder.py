@@ -32,7 +32,7 @@ class Borrower:
         if not (neighbourhood := self._reader.neighbourhood(target)):
             return None
         offers = (self.region(neighbourhood, places).offers([target])[0] for places in _outwards(neighbourhood, target))
-        return next(filter(None, offers), None)
+        return next((offer.best() for offer in offers if offer), None)
 
     def region(self, neighbourhood: Neighbourhood, places: tuple[int, ...]) -> Region:
         """Return these problems' region as the reader sees it. An earlier one serves if nothing in it has changed."""

@@ -134,8 +134,8 @@ def test_nearest_matches_that_are_chosen_together_are_those_that_each_gets_alone
         for n in range(20)
         for dtype in ("f16", "bf16")
     ]
-    alone = [service.api.look_up(Lookups(problems=[each]))[0].best.model_dump(mode="json") for each in problems]
-    assert len({str(each["config"]) for each in alone}) > 3
+    alone = [service.api.look_up(Lookups(problems=[each]))[0].best for each in problems]
+    assert len({str(each.config) for each in alone}) > 3
     sizes, offers = [], fast_lookups.offers
 
     def slowly(wanted):
@@ -153,6 +153,6 @@ def test_nearest_matches_that_are_chosen_together_are_those_that_each_gets_alone
     for each in problems[:2]:
         service.api.best(each.resized({"n": 1000}))
     monkeypatch.setattr(fast_lookups, "offers", slowly)
-    assert [reply.json() for reply in asyncio.run(ask_together())] == alone
+    assert [reply.text for reply in asyncio.run(ask_together())] == [each.model_dump_json() for each in alone]
     assert len(sizes) >= 3
     assert max(sizes) > 2
