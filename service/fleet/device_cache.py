@@ -1,7 +1,10 @@
 """Caches the known devices, which are parsed once for each change of the fleet."""
 
 import json
+import math
 import threading
+import time
+import typing
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -61,12 +64,26 @@ _reading = threading.Lock()  # or each request that came meanwhile would read it
 
 def of(session: Session) -> DeviceRegistry:
     global _latest
+    if pinned := session.info.get(DeviceRegistry):
+        return typing.cast(DeviceRegistry, pinned)
     stamp = cache_invalidation.stamp(session, cache_invalidation.DEVICES)
     with _reading:
         # Stamps are random, so one database's is never taken for another's.
         registry = _latest[1] if _latest and _latest[0] == stamp else DeviceRegistry(session)
         _latest = (stamp, registry) if stamp else None
     return registry
+
+
+class KeptRegistry:
+    """Saves one session after another the statement that checks the registry, until the process notices a change."""
+
+    def __init__(self, changes: cache_invalidation.Changes) -> None:
+        self._changes, self._read_at = changes, -math.inf
+
+    def pin(self, session: Session) -> None:
+        if self._changes.since(self._read_at, cache_invalidation.DEVICES):  # as it has since minus infinity
+            self._read_at, self._registry = time.monotonic(), of(session)
+        session.info[DeviceRegistry] = self._registry
 
 
 @lru_cache(maxsize=4096)

@@ -27,6 +27,7 @@ from tilewright.service.db import cache_invalidation
 from tilewright.service.db.engine import AWAY
 from tilewright.service.error_replies import reply_to
 from tilewright.service.errors import Refusal
+from tilewright.service.fleet.device_cache import KeptRegistry
 from tilewright.service.http.batches import Batches
 from tilewright.service.http.context import Context
 from tilewright.service.lookup import resolver
@@ -103,6 +104,7 @@ class FastLookups:
 
     def __init__(self, app: ASGIApp, service: Context) -> None:
         self._app, self._service, self._database, self._preloader = app, service, service.database, service.preloader
+        self._devices = KeptRegistry(service.database.changes)
         self._reads, self._choices = Batches(self._read, _MOST_READS), Batches(self._choose, _MOST_CHOICES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -135,7 +137,9 @@ class FastLookups:
             # Anew for each batch, since its task outlives the request whose context it inherited.
             with signatures_from(partial(self._database.read, user_operations.signatures)):
                 # One statement reads all the results. If their device is too new to be known, the route takes over.
-                answers, versions = await asyncio.to_thread(self._database.read_unisolated, _answer, lookups)
+                answers, versions = await asyncio.to_thread(
+                    self._database.read_unisolated, _answer, lookups, self._devices
+                )
         except AWAY as error:
             return [reply_to(each.request, error) for each in lookups]
         for selector, version in versions.items():
@@ -144,7 +148,9 @@ class FastLookups:
         return [reply_with(answer, lookup.request) if answer else None for lookup, answer in found]
 
 
-def _answer(session: Session, lookups: Sequence[_Lookup]) -> tuple[list[EncodedAnswer | None], dict[str | None, str]]:
+def _answer(
+    session: Session, lookups: Sequence[_Lookup], devices: KeptRegistry
+) -> tuple[list[EncodedAnswer | None], dict[str | None, str]]:
     """Return each lookup's exact match or None, and the version of the devices that each selector means."""
     asked: dict[_Parameters, dict[str, AnyProblem]] = defaultdict(dict)
     for lookup in lookups:
@@ -153,6 +159,7 @@ def _answer(session: Session, lookups: Sequence[_Lookup]) -> tuple[list[EncodedA
         if lookup.problem:
             asked[lookup.question][lookup.key] = lookup.problem
     answers, versions = {}, {}
+    devices.pin(session)
     for question, problems in asked.items():
         with suppress(ValidationError, Refusal):
             reader = ResultReader(session, Question.model_validate(dict(question)))
