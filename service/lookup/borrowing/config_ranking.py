@@ -67,7 +67,7 @@ class ConfigRanking:
     def ranked(self, targets: Sequence[ProblemPoint]) -> list[Iterator[Choice]]:
         """Return the configs for each target, best first. Some may be illegal.
 
-        Each comes from the neighbour that vouches for it best. Sixteen targets take about three times as long as one.
+        Each comes from the neighbour that vouches for it best. Many targets take far less time together than apart.
         """
         if not (targets and self._offers):
             return [iter(()) for _ in targets]

@@ -21,7 +21,7 @@ MOST = 300  # of one family
 _PROBES = 2000
 _DOUBLINGS = (0.5, 1.5)  # within which a probe's sizes lie, in turn. Its lengths lie within one more.
 _ALIGNMENT = 64
-_AT_ONCE = 32
+_AT_ONCE = 16  # so that the arrays stay in the CPU's cache
 
 
 def shortlist(slowdowns: Mapping[Variant, float], tuned: Sequence[AnyProblem], device: Device) -> set[Variant]:
