@@ -48,7 +48,7 @@ class Device(BaseModel):
 
     def has(self, feature: Feature) -> bool:
         """Whether the device has a feature. Older runners list few features, so the capability is consulted too."""
-        return feature in of_capability(self.capability) or feature in self.features
+        return _has(self.capability, self.features, feature)
 
     def lacks(self, *needed: Feature) -> str | None:
         """Return why a family that needs these features cannot run here, or None if it can."""
@@ -66,10 +66,13 @@ class Device(BaseModel):
         return wanted in names or bool((words := _words(wanted)) and f" {words} " in f" {_words(self.model)} ")
 
 
+def _has(capability: int, listed: tuple[str, ...], feature: Feature) -> bool:
+    return feature in of_capability(capability) or feature in listed
+
+
 @lru_cache(maxsize=1024)
 def _lacking(capability: int, listed: tuple[str, ...], needed: tuple[Feature, ...]) -> str | None:
-    had = (*of_capability(capability), *listed)
-    return next((requirement(feature) for feature in needed if feature not in had), None)
+    return next((requirement(feature) for feature in needed if not _has(capability, listed, feature)), None)
 
 
 def _words(text: str) -> str:
