@@ -88,7 +88,11 @@ class Resolver:
         # An error was measured at other sizes, and says nothing of these.
         if question.exact or question.max_error is not None:
             return None
-        return self.borrower.borrow(ProblemPoint.of(problem))
+        borrowed = self.borrower.borrow(ProblemPoint.of(problem))
+        refuted = self._reader.results_of(problem.key).refuted
+        if borrowed and refuted and borrowed.stale and borrowed.kernel == refuted.result.kernel:
+            return None  # there is less evidence for it than for the result that was dropped
+        return borrowed
 
     def _miss(self, problem: AnyProblem) -> str:
         question, results_of = self._reader.question, self._reader.results_of(problem.key)
@@ -96,6 +100,9 @@ class Resolver:
         what += f" with the kernel {question.kernel}" if question.kernel else ""
         if results_of.unmet:
             return f"no checked config for {what} is as repeatable and accurate as asked; tune it with the same demands"
+        if refuted := results_of.refuted:
+            why = barred_configs.describe(refuted.fault, f"a config of job {refuted.result.job_id}")
+            return f"no config is left for {what}: {self._reader.current.stale_reason(refuted.result)}, and then {why}"
         if barred := results_of.barred_winner:
             for fault in barred_configs.of_results(self._reader.session, ResultRow.id == barred.id).values():
                 why = barred_configs.describe(fault, f"the winner of job {barred.job_id}")

@@ -1,9 +1,9 @@
 """Reads the stored results that may answer one question, for any number of problems."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import any_, bindparam
 from sqlalchemy.orm import Session
@@ -11,11 +11,12 @@ from sqlalchemy.orm import Session
 from tilewright.kernels.catalog import AnyProblem, by_name
 from tilewright.kernels.family import Family
 from tilewright.protocol.lookups import Question
-from tilewright.service.db.tables import JobRow, ResultRow
+from tilewright.service.db.tables import FaultRow, JobRow, ResultRow
 from tilewright.service.lookup import problem_index
 from tilewright.service.lookup.distance import ProblemPoint
 from tilewright.service.lookup.problem_index import Neighbourhood, ProblemIndex
 from tilewright.service.results import result_rows
+from tilewright.service.results.later_versions import LaterVersions
 from tilewright.service.results.result_rows import Result
 from tilewright.service.results.staleness import CurrentDevice
 from tilewright.service.results.uploaded_kernels import Upload
@@ -29,6 +30,13 @@ _OF_PROBLEMS = {  # with an array, PostgreSQL gets the same statement for any nu
 }
 
 
+class Refuted(NamedTuple):
+    """A stale result that would be served, had its config not failed in a later version of its kernel."""
+
+    result: Result
+    fault: FaultRow
+
+
 @dataclass(frozen=True)
 class ProblemResults:
     """One problem's results, filtered and ranked for a question."""
@@ -36,6 +44,7 @@ class ProblemResults:
     ranking: Ranking | None
     barred_winner: Result | None  # the latest winner, if a fault bars it
     unmet: bool  # whether the question's demands ruled some out
+    refuted: Refuted | None = None
 
     @property
     def served(self) -> Result | None:
@@ -75,6 +84,18 @@ class ResultReader:
             for result in result_rows.read(self.session, statement, keys=keys[start:][:_KEYS_AT_ONCE], **self._scope):
                 found[result.problem_key].append(result)
         self._results |= {key: self._judge(own) for key, own in found.items()}
+        served = ((key, self._results[key].served) for key in found)
+        if stale := {key: found[key] for key, winner in served if winner and self.current.stale_reason(winner)}:
+            self._drop_refuted(stale)
+
+    def _drop_refuted(self, found: Mapping[str, list[Result]]) -> None:
+        """Rank problems that have only stale results again, without those that a later version has refuted."""
+        faults = self.later_versions.refuted(result for own in found.values() for result in own)
+        for key in {result.problem_key for result in faults}:
+            winner = self._results[key].served
+            refuted = Refuted(winner, faults[winner]) if winner and winner in faults else None
+            left = self._judge([each for each in found[key] if each not in faults])
+            self._results[key] = replace(left, refuted=refuted)
 
     def _judge(self, found: list[Result]) -> ProblemResults:
         question, kernel, built_in = self.question, self.question.kernel, self.question.built_in
@@ -84,6 +105,10 @@ class ResultReader:
             fit = [each for each in sound if question.met_by(each.summary["repeatable"], each.summary.get("max_error"))]
         barred_winner = next((each if each.barred else None for each in reversed(wanted) if each.won), None)
         return ProblemResults(rank(fit, self.current.stale_reason), barred_winner, len(fit) < len(sound))
+
+    @cached_property
+    def later_versions(self) -> LaterVersions:
+        return LaterVersions(self.session, self.current)
 
     @cached_property
     def index(self) -> ProblemIndex:

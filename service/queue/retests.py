@@ -62,7 +62,9 @@ def _retests(session: Session, request: RetestRequest) -> tuple[list[JobRequest]
     if request.sweep_id is None:
         scopes = [{"cache": cache} for cache in get_args(Cache)] + [{"objective": "energy"}, {"objective": "edp"}]
         for reader in (ResultReader(session, Question(device=request.device, **scope)) for scope in scopes):
-            winners += [(point.problem, reader.results_of(point.key).served, Usage()) for point in reader.tuned()]
+            for point in reader.tuned():
+                own = reader.results_of(point.key)  # a refuted winner may pass once the kernel is mended
+                winners.append((point.problem, own.served or (own.refuted.result if own.refuted else None), Usage()))
     else:
         for job, count in sweep_summaries.counted_jobs(session, request.sweep_id):
             result = result_rows.winner_of(session, job.id)

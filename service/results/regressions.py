@@ -16,6 +16,7 @@ from tilewright.service.db.rows import find
 from tilewright.service.db.tables import MAX_ID, DeviceRow, EnvironmentRow, FaultRow, JobRow, ResultRow, SweepRow
 from tilewright.service.errors import NotFound
 from tilewright.service.results import barred_configs, result_rows, significance, sweep_summaries
+from tilewright.service.results.later_versions import LaterVersions
 from tilewright.service.results.result_rows import Result
 from tilewright.service.results.staleness import CurrentDevice
 from tilewright.service.results.winner_selection import winners_by_problem
@@ -119,7 +120,7 @@ def _side(session: Session, name: str) -> _Side:
     if kind == "device":
         current = CurrentDevice(session, which)
         own = ResultRow.device_id.in_(current.device_ids) & (ResultRow.device_model == current.model)
-        return _served(session, f"device {which} ({current.model})", own, current.stale_reason)
+        return _served(session, f"device {which} ({current.model})", own, current)
     if kind == "environment":
         known = {str(row.id): row for row in session.scalars(select(EnvironmentRow).order_by(EnvironmentRow.id))}
         if which not in known:
@@ -143,11 +144,12 @@ def _faults_by_key(results: Mapping[_Key, Result], barred: Mapping[int, FaultRow
     return {key: barred[result.id] for key, result in results.items() if result.id in barred}
 
 
-def _served(
-    session: Session, name: str, which: ColumnElement[bool], is_stale: Callable[[Result], object] = lambda _: True
-) -> _Side:
+def _served(session: Session, name: str, which: ColumnElement[bool], current: CurrentDevice | None = None) -> _Side:
     """Return the side that lookups would serve from these results, with the fault of each fully barred problem."""
     results, barred = _timed(session, which), barred_configs.of_results(session, which)
+    is_stale: Callable[[Result], object] = current.stale_reason if current else lambda _: True
+    if current:
+        barred |= {each.id: fault for each, fault in LaterVersions(session, current).refuted(results).items()}
     served = winners_by_problem((each for each in results if each.id not in barred), is_stale)
     lost = {key: each for key, each in winners_by_problem(results, is_stale).items() if key not in served}
     without = {key: session.get_one(JobRow, each.job_id) for key, each in lost.items()}

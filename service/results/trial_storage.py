@@ -1,7 +1,7 @@
 """Stores each trial once, with what follows from it: a job's counts, and the faults that bar a config."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -28,7 +28,11 @@ _STORED_NUMBERS = select(TrialRow.number).where(
 
 
 def candidate(trial: Trial) -> str:
-    return fingerprint(trial.kernel, trial.kernel_digest, config_key(trial.config))
+    return candidate_of(trial.kernel, trial.kernel_digest, trial.config)
+
+
+def candidate_of(kernel: str, kernel_digest: str, config: Mapping[str, Any]) -> str:
+    return fingerprint(kernel, kernel_digest, config_key(config))
 
 
 def as_row(trial: Trial, job_id: int, attempt: int, number: int) -> Json:

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from tilewright.service.db.tables import JobRow, TrialRow
 from tilewright.service.lookup import evidence
 from tilewright.service.lookup.distance import ProblemPoint
 from tilewright.service.lookup.result_reader import ResultReader
+from tilewright.service.results.later_versions import Version
 from tilewright.service.results.result_rows import Result
 from tilewright.service.results.uploaded_kernels import Upload
 from tilewright.service.results.winner_selection import Ranking
@@ -109,6 +110,16 @@ class Neighbour:
     def searched(self) -> bool:
         """False if a config was only checked here, so that nothing is known of how good it is."""
         return len(self.timings) > 1 or not all(each.finalist.check_only for each in self.timings.values())
+
+    @cached_property
+    def stale(self) -> dict[str, tuple[Version, Mapping[str, Any]]]:
+        """The version and config of each stale timing, by its candidate."""
+        op = self.point.problem.op
+        return {
+            each.candidate: (Version(op, best.kernel, best.kernel_digest, each.uploaded), each.variant.config)
+            for each in self.timings.values()
+            if (best := each.finalist).stale
+        }
 
 
 def read(reader: ResultReader, points: Sequence[ProblemPoint]) -> list[Neighbour]:

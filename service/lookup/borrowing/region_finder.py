@@ -47,6 +47,8 @@ class Borrower:
         candidates = {each.candidate for neighbour in neighbours for each in neighbour.timings.values()}
         # A config that failed on any problem is not offered, since nobody has checked it on this one.
         failed = frozenset(barred_configs.failed_anywhere(reader.session, reader.current.model, candidates))
+        if stale := {key: each for neighbour in neighbours for key, each in neighbour.stale.items()}:
+            failed |= reader.later_versions.failed_anywhere(stale)
         if (key := (neighbours, failed)) not in _regions:
             _regions[key] = Region(neighbours, failed, reader.question, reader.current.device)
         return _regions[key]
