@@ -10,7 +10,7 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
-from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.catalog import OPERATIONS, AnyProblem
 from tilewright.kernels.device import Device
 from tilewright.kernels.family import Family, Params
 from tilewright.kernels.legality import meets_rules, objection
@@ -55,7 +55,7 @@ class Region:
 
         Tiles that fill the waves there cover the shorter lengths in as many. But a user's rules may hold for any sizes.
         """
-        if self._ranking.has_uploads:
+        if self._ranking.has_uploads or any(each.problem.op not in OPERATIONS for each in targets):
             return [None] * len(targets)
         keys = [length_classes.key(each.problem) for each in targets]
         classes = {key: target for key, target in zip(keys, targets, strict=True) if key not in self._divided}

@@ -43,6 +43,15 @@ def test_a_config_that_a_new_reference_finds_wrong_takes_its_fellows_along_until
     assert (best.config, best.stale) == ({"MODE": 0}, False)
 
 
+@pytest.mark.parametrize("edit", ["", "// edited"])
+def test_an_operation_with_nothing_left_to_borrow_is_a_miss(service, tmp_path, edit):
+    Shift(service, tmp_path).tune(0)
+    (later := Shift(service, tmp_path, edit=edit)).tune(0, status="wrong")
+    for cols, reason in ((8, "no config is left"), (10, "has not been tuned")):
+        with pytest.raises(NotFound, match=reason):
+            service.api.best(later.problem(cols))
+
+
 def test_a_config_that_fails_with_an_edited_source_gives_way_to_the_next(service, tmp_path):
     first, second, third = (Shift(service, tmp_path, edit=edit) for edit in ("", "// 2", "// 3"))
     first.tune(0, 1), second.tune(0, status="wrong")
