@@ -111,6 +111,11 @@ class NumPy(Library):
         self.signatures = lambda arrays: [(a.shape, a.strides, a.dtype, type(a)) for a in arrays]
 
     def layout(self, array: Array, extent: Extent | None = None) -> Layout:
+        if not array.dtype.isnative:
+            raise InvalidInput(
+                f"an array of {array.dtype.name} has a foreign byte order ({array.dtype.str}): "
+                f"convert it with `.astype('{array.dtype.name}')`"
+            )
         return Layout.of_bytes(array, None, extent)
 
     def array_maker(self, gpu: int | None) -> Maker:

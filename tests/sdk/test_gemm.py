@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
 import tilewright
@@ -144,6 +145,14 @@ def test_a_launch_that_starts_early_waits_for_its_inputs(draw, m):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(tilewright.InvalidInput, match=message):
         tilewright.gemm(torch.ones(3, 8), torch.ones(8, 5), **options)
+
+
+@pytest.mark.parametrize("name", ["a", "b", "out"])
+def test_a_foreign_byte_order_is_refused(name):
+    arrays = {each: np.ones((4, 4), "float32") for each in ("a", "b", "out")}
+    arrays[name] = arrays[name].astype(arrays[name].dtype.newbyteorder())
+    with pytest.raises(tilewright.InvalidInput, match=r"byte order.*astype\('float32'\)"):
+        tilewright.gemm(arrays["a"], arrays["b"], out=arrays["out"])
 
 
 def test_offsets_must_be_i32_and_one_for_each_group():
