@@ -1,13 +1,13 @@
 """Loads and calls a user's Python functions, so that whatever goes wrong is blamed on them and not on a config."""
 
 import base64
+import builtins
 import inspect
 import linecache
 import pickle
 import platform
 import signal
 import sys
-import tempfile
 import threading
 import traceback
 import types
@@ -94,8 +94,8 @@ def _users_traceback(error: BaseException) -> str:
 
 
 def _load(spec: Function) -> Callable[..., Any]:
-    linecache.cache[spec.file] = (len(spec.code), None, spec.code.splitlines(keepends=True), spec.file)
     if spec.pickled:
+        _show_in_tracebacks(spec.file, spec.code)
         if not platform.python_version().startswith(f"{spec.pickled.python}."):
             raise RuntimeError(
                 f"it comes from Python {spec.pickled.python}, and this runner has {platform.python_version()}; "
@@ -103,28 +103,47 @@ def _load(spec: Function) -> Callable[..., Any]:
             )
         found = pickle.loads(base64.b64decode(spec.pickled.data))
     else:
-        module = types.ModuleType(f"tilewright_user_{spec.digest}")
-        module.__file__ = spec.file
-        sys.modules[module.__name__] = module  # where dataclasses look for it
-        with _importable(spec.modules):
-            exec(compile(spec.code, spec.file, "exec"), vars(module))
-        found = getattr(module, spec.name, None)
+        found = getattr(_Files(spec).run("", spec.file, spec.code), spec.name, None)
     if not callable(found):
         raise LookupError(f"{spec.file} defines no function {spec.name}")
     return found  # type: ignore[no-any-return]
 
 
-@contextmanager
-def _importable(modules: Mapping[str, str]) -> Iterator[None]:
-    """Let a file import the modules that lay beside it. They are forgotten afterwards, as the next job's may differ."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name, code in modules.items():
-            Path(folder, f"{name}.py").write_text(code, encoding="utf-8")
-        sys.path.insert(0, folder)
+class _Files:
+    """Runs a function's file, and the modules that lay beside it when it imports them, at once or in a later call.
+
+    Only these files see each other, through an `__import__` of their own. So another function or job, on any thread,
+    may have other modules of the same names.
+    """
+
+    def __init__(self, spec: Function) -> None:
+        self._prefix, self._lock = f"tilewright_user_{spec.digest}", threading.RLock()
+        # As in any Python program, a file does not displace a module that is already imported.
+        self._texts = {name: code for name, code in spec.modules.items() if name not in sys.modules}
+        self._builtins = vars(builtins) | ({"__import__": self._import} if self._texts else {})
+        self._modules: dict[str, types.ModuleType] = {}
+
+    def run(self, name: str, file: str, code: str) -> types.ModuleType:
+        """Run a file as a new module. The function's own file has the name ''."""
+        _show_in_tracebacks(file, code)
+        module = self._modules[name] = types.ModuleType(f"{self._prefix}_{name}")
+        vars(module).update(__file__=file, __builtins__=self._builtins)
+        sys.modules[module.__name__] = module  # where dataclasses look for it
         try:
-            yield
-        finally:
-            sys.path.remove(folder)
-            for name in modules:
-                if str(getattr(sys.modules.get(name), "__file__", "")).startswith(folder):
-                    del sys.modules[name]
+            exec(compile(code, file, "exec"), vars(module))
+        except BaseException:
+            del self._modules[name]
+            raise
+        return module
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> types.ModuleType:
+        if level or name not in self._texts:
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        with self._lock:
+            return self._modules.get(name) or self.run(name, f"{name}.py", self._texts[name])
+
+
+def _show_in_tracebacks(file: str, code: str) -> None:
+    linecache.cache[file] = (len(code), None, code.splitlines(keepends=True), file)
