@@ -86,6 +86,10 @@ class Family(ABC, Generic[P]):
         """
         return {}
 
+    def mistakes(self, problem: P, config: Config) -> list[str]:
+        """Return what looks mistaken in how the kernel is called, with the cures. It is asked once a run has failed."""
+        return []
+
     def build(self, problem: P, config: Config, device: Device) -> Build:
         """Return the source, macros and options that a config compiles from."""
         macros = self.defines(problem, config, device).items()

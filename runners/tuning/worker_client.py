@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from tilewright.kernels.errors import InvalidInput
 from tilewright.kernels.plan import Build
 from tilewright.protocol.roofline import Ceilings
 from tilewright.protocol.trials import Conditions
@@ -28,6 +29,7 @@ from tilewright.runners.worker.probes import Probe, Prober, plan_for
 from tilewright.runners.worker.worker import Screened, Worker
 
 _PROBE_DRAWS_S = 3.0  # after so long the worker computes those that are missing, if it finds them worth their time
+_ARGUMENT_SIZE = 'an argument has another size than its parameter; a number has 32 bits unless typed, as in "n:i64"'
 
 R = TypeVar("R")
 
@@ -149,7 +151,8 @@ class WorkerClient:
 
     def screen(self, candidate: Candidate) -> Screened:
         """Compile, load and run the cheap checks."""
-        return self._retrying("check_s", lambda: self._screen(candidate))
+        with self._explaining(candidate):
+            return self._retrying("check_s", lambda: self._screen(candidate))
 
     def unload(self, candidate: Candidate) -> None:
         """Free a config's scratch memory until it is needed again."""
@@ -161,7 +164,8 @@ class WorkerClient:
         probes = self.probes(candidate)
         with self.phases("check_s"):
             self._wait(self._references.tuned_draws())
-        return self._retrying("check_s", lambda: self._worker.call(Worker.verify, self._key(candidate), probes))
+        with self._explaining(candidate):
+            return self._retrying("check_s", lambda: self._worker.call(Worker.verify, self._key(candidate), probes))
 
     def probes(self, candidate: Candidate) -> list[Probe]:
         """Return a config's probes. Triton compiles anew for sizes of 1 and multiples of 16, so those get binaries."""
@@ -257,6 +261,20 @@ class WorkerClient:
                 if fault.killed:
                     fault.message += "\nA fresh worker was killed too, so the config may need more memory than is free."
                 raise
+
+    @contextmanager
+    def _explaining(self, candidate: Candidate) -> Iterator[None]:
+        """Put the likely causes of a failed run, such as an argument of the wrong type, before its message."""
+        try:
+            yield
+        except Fault as fault:
+            if fault.status != "compile_error":
+                with suppress(InvalidInput):  # the launch's expressions may be what failed
+                    causes = candidate.family.mistakes(self._setup.problem, candidate.config)
+                    if not causes and "INVALID_KERNEL_ARGUMENT_SIZE" in fault.message:  # in SYCL's log
+                        causes = [_ARGUMENT_SIZE]
+                    fault.message = "\n".join([*causes, fault.message])
+            raise
 
     def _ensure_begun(self) -> None:
         if not (self._begun and self._worker.running):

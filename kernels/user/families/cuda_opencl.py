@@ -169,6 +169,22 @@ class UserFamily(Family[Problem]):
     def launches(self, problem: Problem, config: Config, device: Device) -> Plan:
         return self._plan(problem, config)
 
+    def mistakes(self, problem: Problem, config: Config) -> list[str]:
+        from tilewright.kernels.user.families import declared_parameters
+
+        if self.language not in ("cuda", "opencl"):
+            return []
+        spec = self._spec
+        source, scalars = (
+            "\n".join([*spec.headers.values(), spec.code]),
+            spec.operation.scalars if spec.operation else {},
+        )
+        return [
+            mistake
+            for written, launch in zip(spec.launch, self._plan(problem, config).launches, strict=True)
+            for mistake in declared_parameters.mistakes(source, launch, written.args, scalars)
+        ]
+
     @cached_property
     def digest(self) -> str:
         return self._spec.digest()

@@ -49,7 +49,7 @@ def test_it_reports_the_conditions(worker):
     [
         ({"entry": "misspelt"}, "compile_error", "no kernel named misspelt"),
         ({"args": GEMM_ARGS[:-1]}, "launch_error", "arguments"),
-        ({"args": [*GEMM_ARGS[:-1], "ldc:i64"]}, "launch_error", ""),
+        ({"args": [*GEMM_ARGS[:-1], "ldc:i64"]}, "launch_error", "argument"),
     ],
 )
 def test_a_plan_that_does_not_match_the_source_is_refused(worker, changed, status, words):
