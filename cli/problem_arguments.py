@@ -36,7 +36,7 @@ def workload_from(words: Sequence[str], path: Path | None, options: Options) -> 
 
 def read_t1(path: Path, reference_config: str | None) -> t1.T1Input:
     """Read a T1 file, and say what was assumed or ignored."""
-    read = t1.read(path, config_from(reference_config or ""))
+    read = t1.read(path, config_from(reference_config or "", "--reference-config"))
     for note in read.notes:
         say(f"{path}: {note}", "yellow")
     return read
@@ -91,15 +91,15 @@ def fields_from(words: Sequence[str]) -> dict[str, str]:
     return fields
 
 
-def config_from(text: str) -> dict[str, Any]:
+def config_from(text: str, flag: str = "--config") -> dict[str, Any]:
     """Parse a config as it is printed, such as `TILE_M=64 TILE_N=128`. Raises InvalidInput."""
     config = {}
     for word in text.replace(",", " ").split():
         name, _, value = word.partition("=")
         if not (name and value):
-            raise InvalidInput(f"expected NAME=VALUE in --config, not {word[:60]!r}")
+            raise InvalidInput(f"expected NAME=VALUE in {flag}, not {word[:60]!r}")
         if name in config:
-            raise InvalidInput(f"{name} is given twice in --config")
+            raise InvalidInput(f"{name} is given twice in {flag}")
         try:
             config[name] = json.loads({"True": "true", "False": "false"}.get(value, value))
         except (ValueError, RecursionError):

@@ -1,6 +1,8 @@
 """`new`: writes a working kernel, its file and its reference, to start from."""
 
+import importlib.util
 import re
+import sys
 from pathlib import Path
 from string import Template
 
@@ -19,6 +21,8 @@ def write(target: str, language: str | None) -> None:
         raise InvalidInput(f"a name has letters, digits, _ and -, and starts with a letter, unlike {name[:60]!r}")
     if (op := name.lower().replace("-", "_")) in (*OPERATIONS, "imported"):
         raise InvalidInput(f"{name} is a built-in operation; choose another name, such as my_{op}")
+    if _hides_a_module(name):
+        raise InvalidInput(f"{name}.py would hide the Python module {name}; choose another name, such as my_{op}")
     language = language or _language_here()
     extension, file = _EXTENSIONS[language], folder / f"{name}.toml"
     texts = {
@@ -37,6 +41,14 @@ def write(target: str, language: str | None) -> None:
         raise InvalidInput(f"cannot write {error.filename}: {error.strerror}") from None
     commands = f"  tilewright check {file}\n  {texts[file].splitlines()[0].removeprefix('# ')}"
     out.print(plain(f"Wrote {', '.join(map(str, texts))}. Next:\n{commands}"), soft_wrap=True)
+
+
+def _hides_a_module(name: str) -> bool:
+    """Whether a file of this name would be imported in place of a standard or installed module, in its folder."""
+    if name in sys.stdlib_module_names:
+        return True
+    found = importlib.util.find_spec(name)
+    return bool(found and found.origin and Path(found.origin).parent != Path.cwd())
 
 
 def _language_here() -> str:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import PrivateAttr
 
+from tilewright.kernels.errors import InvalidInput
 from tilewright.protocol.jobs import Job
 from tilewright.protocol.trials import StoredTrial
 
@@ -54,10 +55,15 @@ class TunedJob(Job):
         """Return a Plotly figure of each correct config's time: as the search went on, or `by` any column.
 
         A notebook shows the figure; elsewhere, call its `show()` or `write_html(path)`.
+
+        Raises:
+            InvalidInput: if `by` is no column of `to_dataframe()`.
         """
         import plotly.graph_objects as plotly
 
         table, x = self.to_dataframe(), by or "elapsed_s"
+        if self._trials and x not in table.columns:
+            raise InvalidInput(f"cannot plot by {by!r}: choose one of {', '.join(table.columns)}")
         figure = plotly.Figure(layout={"title": str(self.problem), "xaxis_title": by or "seconds into the search"})
         figure.update_yaxes(title="median time, µs", type="log")
         if self._trials:

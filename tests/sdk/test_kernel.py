@@ -40,6 +40,8 @@ def test_a_closure_decides_the_winner_and_the_call_updates_in_place():
     assert (job.best.config, job.trials["wrong"]) == ({"FACTOR": 3}, 1)
     assert job.to_dataframe().set_index("FACTOR")["status"].to_dict() == {2: "wrong", 3: "ok"}
     assert [len(trace.x) for trace in job.plot().data] == [0, 1]
+    with pytest.raises(tilewright.InvalidInput, match="cannot plot by 'zz': choose one of FACTOR, status"):
+        job.plot(by="zz")
 
     x = np.arange(-3, 4, dtype="float32")  # not the tuned size
     updated, signs = kernel(x)
@@ -47,6 +49,8 @@ def test_a_closure_decides_the_winner_and_the_call_updates_in_place():
     assert (x.tolist(), signs.tolist(), signs.dtype) == (list(range(-9, 12, 3)), [0] * 4 + [1] * 3, "int32")
     with pytest.raises(tilewright.InvalidInput, match="n <= 40"):
         kernel(np.ones(41, "float32"))
+    with pytest.raises(tilewright.InvalidInput, match="byte order"):
+        kernel(x.astype(x.dtype.newbyteorder()))
 
 
 def test_a_config_that_is_borrowed_for_a_size_at_which_it_is_wrong_does_not_run(caplog):

@@ -197,6 +197,8 @@ class _Reader:
                 f"it names no reference for {', '.join(unanswered)}, so configs are only compared with {words}. "
                 "That is a weaker verdict: a fault that they share with it goes unseen"
             )
+        elif reference_config:
+            self._notes.append("every output has a reference argument, so the reference config is ignored")
         name = self._kernel.kernel_name.lower()
         half = {"compute": "f16"} if any(each.startswith("f16") for each in types.values()) else {}
         signature = {"name": name + "_t1" * (name in OPERATIONS), "inputs": types, "outputs": outputs, **half}
@@ -221,6 +223,10 @@ class _Reader:
     def _stated_config(self, given: Mapping[str, Any]) -> dict[str, Any]:
         if unknown := given.keys() - self._params.keys():
             raise InvalidInput(f"the reference config has {unknown.pop()}, which is no parameter")
+        for name, value in given.items():
+            if value not in self._params[name]:
+                values = ", ".join(map(str, self._params[name][:20]))
+                raise InvalidInput(f"the reference config has {name}={value}, which is none of its values: {values}")
         rules = [Expression(text, self._params) for text in self._where]
         space = {name: [given[name]] if name in given else values for name, values in self._params.items()}
         for each in self._file.configuration_space.tuning_parameters:
