@@ -60,9 +60,14 @@ def _signature(op: str, fields: Mapping[str, Any]) -> object:
     if not op:
         raise InvalidInput(f"op is missing: choose one of {choices}")
     raise InvalidInput(
-        f"unknown operation {op[:60]!r}: choose one of {choices}. If it is your own, give its kernel file: "
-        "without it, an operation is known only from its first job until its last job is deleted"
+        f"unknown operation {op[:60]!r}: choose one of {choices}. If it is your own, give its kernel file, as with "
+        "--kernel FILE.toml. Tuning always needs that file, and a lookup does unless the operation has a stored job"
     )
+
+
+def tune_command(problem: Problem, users_kernel: bool = False) -> str:
+    """Return the command that tunes a problem, for a message. A user's operation always needs a user's kernel."""
+    return f"tilewright tune {problem}" + " --kernel FILE.toml" * (users_kernel or problem.op not in OPERATIONS)
 
 
 def built_in(op: str, backend: str) -> tuple[Family[Any], ...]:

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Label
 from tilewright.protocol.fleet import Environment
-from tilewright.protocol.jobs import Budget, Cache, Demands, Winner, WrittenProblem
+from tilewright.protocol.jobs import Budget, Cache, Demands, JobOptions, Winner, WrittenProblem
 from tilewright.protocol.objectives import Objective, under_load
 from tilewright.protocol.trials import Message
 
@@ -80,3 +80,11 @@ class Answer(Message):
 
 class Answers(Message):
     answers: list[Answer]
+
+
+def mode_flags(options: JobOptions | Question) -> list[str]:
+    """Return the flags of `tune` for the cache, objective and demands of a job or a lookup."""
+    words = [f"--{options.cache}"] * (options.cache != "cold") + ["--deterministic"] * options.deterministic
+    if options.objective != "time":
+        words += ["--objective", options.objective]
+    return words + ([] if options.max_error is None else ["--max-error", str(options.max_error)])

@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.user.operation.problem import UserProblem, typed_fields
-from tilewright.protocol.jobs import JobOptions, JobRequest
-from tilewright.protocol.lookups import Question
+from tilewright.protocol.jobs import JobRequest
+from tilewright.protocol.lookups import Question, mode_flags
 from tilewright.protocol.trials import Trial
 from tilewright.web import formatting, kernel_files
 
@@ -57,7 +57,7 @@ def command(words: str, server: str, device: str | None = None) -> str:
 
 def tune(server: str, problem: AnyProblem, question: Question) -> str:
     """Return the command whose result would answer a lookup of a built-in operation."""
-    return command(" ".join(["tune", problem.key, *_mode_flags(question)]), server, question.device)
+    return command(" ".join(["tune", problem.key, *mode_flags(question)]), server, question.device)
 
 
 def repeat(server: str, request: JobRequest, trial: Trial, device_model: str) -> str:
@@ -67,15 +67,8 @@ def repeat(server: str, request: JobRequest, trial: Trial, device_model: str) ->
         words += ["--config", formatting.settings(trial.config)]
     if request.kernel_timeout_s:
         words += ["--kernel-timeout", str(request.kernel_timeout_s)]
-    words += ["--seed", str(request.seed), *_mode_flags(request), *["--check-only"] * request.check_only]
+    words += ["--seed", str(request.seed), *mode_flags(request), *["--check-only"] * request.check_only]
     return command(f"tune {request.problem.key} {shlex.join(words)}", server, device_model)
-
-
-def _mode_flags(options: JobOptions | Question) -> list[str]:
-    words = [f"--{options.cache}"] * (options.cache != "cold") + ["--deterministic"] * options.deterministic
-    if options.objective != "time":
-        words += ["--objective", options.objective]
-    return words + ([] if options.max_error is None else ["--max-error", str(options.max_error)])
 
 
 def with_commands(message: str, server: str) -> Markup:

@@ -7,7 +7,7 @@ from tilewright._requests import all_answers
 from tilewright.cli.commands import tune
 from tilewright.cli.output import units
 from tilewright.cli.output.terminal import say
-from tilewright.kernels.catalog import AnyProblem
+from tilewright.kernels.catalog import AnyProblem, tune_command
 from tilewright.protocol.client import Api
 from tilewright.protocol.lookups import Answer
 
@@ -56,5 +56,5 @@ def _device_of(answer: Answer) -> "LocalDevice":
 def _without_unchecked(answer: Answer) -> Answer:
     if answer.best is None or answer.best.verified:
         return answer
-    reason = f"no borrowed config that was tried passed on {answer.problem}; run `tilewright tune {answer.problem}`"
+    reason = f"no borrowed config that was tried passed on {answer.problem}; run `{tune_command(answer.problem)}`"
     return answer.model_copy(update={"best": None, "reason": reason})

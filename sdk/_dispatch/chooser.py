@@ -107,7 +107,8 @@ class Chooser:
         try:
             _checker(self._runtime).check(problem, build, self._runtime.binary(build), plan, kernel)
         except (Fault, RunnerError) as fault:
-            failure = f"{choice.family.name} {choice.config} did not pass: {fault}"
+            causes = choice.family.mistakes(problem, choice.config) if isinstance(fault, Fault) else []
+            failure = "\n".join([f"{choice.family.name} {choice.config} did not pass: {fault}", *causes])
             _log.warning("%s: %s", problem, failure)
             return failure
         self._results.note_checked(choice.key)
@@ -128,9 +129,9 @@ class Chooser:
             ):
                 self._suited.append((lengths, choice))
                 yield choice
-        _log.warning(
-            "no tuned config for %s, so a safe one runs; `tilewright tune %s` finds a fast one", problem, problem
-        )
+        command = catalog.tune_command(problem)
+        advice = f"the kernel's `tune`, or `{command}`," if isinstance(self._family, UserFamily) else f"`{command}`"
+        _log.warning("no tuned config for %s, so a safe one runs; %s finds a fast one", problem, advice)
         for choice in safe():
             self._suited.append((lengths, choice))
             yield choice

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tilewright.kernels.catalog import AnyProblem, parse_problem
+from tilewright.kernels.catalog import AnyProblem, by_name, parse_problem, tune_command
 from tilewright.protocol.jobs import TIMED_WITH
-from tilewright.protocol.lookups import Answer, Best, Lookups, Question
+from tilewright.protocol.lookups import Answer, Best, Lookups, Question, mode_flags
 from tilewright.service.db.rows import find
 from tilewright.service.db.tables import JobRow, ResultRow, SweepRow
 from tilewright.service.errors import NotFound
@@ -110,7 +110,7 @@ class Resolver:
         jobs = select(JobRow).filter_by(problem_key=problem.key)
         latest = self._reader.session.scalar(jobs.order_by(JobRow.id.desc()).limit(1))
         if latest is None:
-            return f"{what} has not been tuned; run `tilewright tune {problem}`"
+            return f"{what} has not been tuned; run `{_tune_command(problem, question)}`"
         if (objective := latest.options.get("objective", "time")) != question.objective:
             wanted = f"--objective {question.objective}"
             return f"no result for {what} with {wanted}; job {latest.id} was for the objective {objective}"
@@ -120,3 +120,10 @@ class Resolver:
             return f"no result for {what} with a {TIMED_WITH[question.cache]}; job {latest.id} has one for {where}"
         cause = f" ({latest.reason})" if latest.reason else ""
         return f"no result for {what}: job {latest.id} is {latest.state}{cause}"
+
+
+def _tune_command(problem: AnyProblem, question: Question) -> str:
+    """Return the command whose result would answer the question."""
+    family = question.kernel if question.kernel in by_name(problem.op) else None
+    words = [tune_command(problem, users_kernel=question.kernel != family), *(["--family", family] if family else [])]
+    return " ".join([*words, *mode_flags(question)])

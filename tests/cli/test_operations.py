@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.operations import PROBLEM, REFERENCE, write_shift
+from tests.support.operations import FILE, PROBLEM, REFERENCE, write_shift
 
 KERNEL = """
 __kernel void vector_add(__global float* c, __global const float* a, __global const float* b, int n) {
@@ -42,6 +42,17 @@ def test_a_new_kernel_passes_its_checks_and_nothing_is_overwritten(call, tmp_pat
     assert (code, "exists already" in err) == (2, True)
 
 
+@pytest.mark.parametrize("name", ["random", "numpy", "tilewright"])
+def test_a_new_kernel_hides_no_python_module(call, tmp_path, name):
+    code, _, err = call("new", tmp_path / name, "--language", "opencl")
+    assert (code, f"my_{name}" in err, list(tmp_path.glob(f"{name}.*"))) == (2, True, [])
+
+
+def test_check_names_an_argument_of_the_wrong_type(call, tmp_path):
+    code, out, _ = call("check", write_shift(tmp_path, file=FILE.replace("by = 0.5", "by = 1")), *PROBLEM, "--json")
+    assert (code, "write by = 1.0 in scalars" in json.loads(out)["failure"]["message"]) == (1, True)
+
+
 def test_check_names_the_size_at_which_a_config_is_wrong(call, tmp_path):
     code, out, _ = call("check", write_shift(tmp_path), *PROBLEM, "--config", "MODE=1")
     assert code == 1
@@ -55,12 +66,15 @@ def test_a_table_is_tuned_looked_up_without_the_file_and_goes_stale_with_its_ref
     assert call("tune", "--workload", table, "--kernel", kernel, "--check-only")[0] == 0
     assert json.loads(call("best", "--workload", table, "--json")[1])[0]["best"]["config"] == {"MODE": 0}
     assert "leaves out shift_kernel" in " ".join(call("export", "pack", "-o", tmp_path / "pack")[2].split())
+    suggested = " ".join(call("best", *PROBLEM, "by=2", "--warm")[2].split())
+    assert "`tilewright tune shift rows=4 cols=8 by=2.0 dtype=f32 --kernel FILE.toml --warm`" in suggested
+    assert "Tuning always needs that file" in " ".join(call("tune", *PROBLEM)[2].split())
     write_shift(tmp_path, REFERENCE + "# edited\n")
     assert json.loads(call("best", *PROBLEM, "--kernel", kernel, "--json")[1])["stale"]
 
     assert call("jobs", 1, "--delete")[0] == 0
     code, _, err = call("best", *PROBLEM)
-    assert (code, "until its last job is deleted" in " ".join(err.split())) == (2, True)
+    assert (code, "unless the operation has a stored job" in " ".join(err.split())) == (2, True)
     assert call("best", *PROBLEM, "--kernel", kernel)[0] == 1
 
 
@@ -76,6 +90,11 @@ def test_a_t1_file_without_a_reference_gets_a_weaker_verdict(call, tmp_path):
     assert "agreement with a stated config (weaker)" in job["best"]["checks"]
     assert "weaker" in job["warnings"][0]
     assert "only compared with block_size_x=8 MODE=0" in err
+
+
+def test_a_reference_config_lies_in_the_space(call, tmp_path):
+    code, _, err = call("tune", "--t1", write_t1(tmp_path), "--reference-config", "block_size_x=7")
+    assert (code, "block_size_x=7, which is none of its values: 8, 16, 32" in " ".join(err.split())) == (2, True)
 
 
 def test_a_t1_reference_argument_decides(call, tmp_path):

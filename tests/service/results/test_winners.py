@@ -7,6 +7,8 @@ from tilewright.kernels.user.kernel_file.spec import KernelSpec
 from tilewright.protocol.client import NotFound, Rejected
 from tilewright.protocol.trials import Baseline, Conditions
 
+BUILT_IN = catalog.built_in("gemm", "sycl")[0].name
+
 
 def baseline(name, time_us):
     return Baseline(name=name, samples_us=[time_us], median_us=time_us, interval_us=(time_us, time_us))
@@ -159,3 +161,13 @@ def test_winning_later_does_not_clear_a_config(service):
     assert f"job {caught.id} saw this winner give a wrong answer" in runner.tune(final(1)).reason
     with pytest.raises(NotFound, match=f"job {caught.id} saw"):
         service.api.best(GEMM)
+
+
+@pytest.mark.parametrize(
+    ("asked", "flags"),
+    [({}, ""), ({"kernel": "mine"}, " --kernel FILE.toml"), ({"kernel": BUILT_IN}, f" --family {BUILT_IN}")],
+)
+def test_a_miss_names_the_command_whose_result_would_answer_it(service, asked, flags):
+    service.runner().claim()
+    with pytest.raises(NotFound, match=f"`tilewright tune {GEMM}{flags} --deterministic`"):
+        service.api.best(GEMM, deterministic=True, **asked)
