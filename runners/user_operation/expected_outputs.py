@@ -16,9 +16,10 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from tilewright.kernels.correctness.reference import Expected
-from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array, ArrayModule, size_of
+from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array, ArrayModule
 from tilewright.kernels.problem import Operand
 from tilewright.kernels.user.operation.problem import UserProblem
+from tilewright.runners.backends.transfers import overwrite, to_device
 from tilewright.runners.faults import Fault
 from tilewright.runners.user_operation.index_outputs import IndexOutput
 from tilewright.runners.user_operation.perturbation import Perturbation, input_perturbation, tilted
@@ -32,9 +33,6 @@ from tilewright.runners.user_operation.tolerance import (
     largest_sampled,
 )
 
-_TF32_ROUNDOFF = 2.0**-11
-# Roundoffs for each term of a sum. Errors do not cancel among nearly equal terms, nor where matrix units truncate.
-_DRIFT, _DRIFT_OF_EQUAL_TERMS, _DRIFT_OF_MATRIX_UNITS = 1 / 128, 1 / 6, 1 / 4
 _PLAIN_ROUNDS, _USUAL_ROUNDS = 12, 8  # the most, and what a large draw needs as a rule
 _THREADED_ELEMENTS = range(2**19, 2**27)  # of one run at the least, and of all at once at the most
 _PERTURBED_SLOWDOWN = 10
@@ -56,24 +54,6 @@ class Evaluator(Protocol):
     def __call__(self, arguments: Mapping[str, Any], where: str, deadline_s: float, /) -> Any: ...
 
     def blame(self, what: str) -> NoReturn: ...
-
-
-def to_host(array: Array) -> Array:
-    return array if isinstance(array, np.ndarray) else array.get()
-
-
-def to_device(xp: ArrayModule, array: Array) -> Array:
-    """Return a host array as one of `xp`. CuPy's `asarray` takes longer, as it copies through pinned memory."""
-    if xp is np:
-        return array
-    copy = xp.empty(array.shape, array.dtype)
-    copy.set(array)
-    return copy
-
-
-def overwrite(target: Array, array: Array) -> None:
-    """Copy a host array into one on the host or on the device."""
-    np.copyto(target, array) if isinstance(target, np.ndarray) else target.set(array)
 
 
 class Draw:
@@ -100,7 +80,7 @@ class Draw:
         except Mismatch as mismatch:
             reference.blame(f"{mismatch}, {where}")
         self._tolerances = {
-            each.name: Tolerance(self.outputs[each.name].values, each.dtype, _precision(problem, each, random))
+            each.name: Tolerance(self.outputs[each.name].values, each.dtype, Precision.of(problem, each, random))
             for each in problem.outputs()
         }
         self._stage = self._rounds = 0
@@ -374,13 +354,3 @@ def _threads(problem: UserProblem) -> int:
     if (elements := elements_of(problem)) < _THREADED_ELEMENTS.start:
         return 1
     return max(1, min(_USUAL_ROUNDS, len(os.sched_getaffinity(0)) // 2, _THREADED_ELEMENTS.stop // elements))
-
-
-def _precision(problem: UserProblem, output: Operand, random: bool) -> Precision:
-    floats = [each for each in problem.inputs() if each.dtype not in INTEGERS]
-    types = {each.dtype for each in (*floats, output)} - INTEGERS.keys()
-    compute = problem.dtype if problem.signature.compute == "dtype" else problem.signature.compute
-    roundoff = _TF32_ROUNDOFF if compute == "tf32" else FORMATS[compute].roundoff if compute in FORMATS else 0.0
-    matrices = sum(size_of(each.dtype) <= 2 and len(each.shape) > 1 for each in floats)
-    drift = _DRIFT_OF_MATRIX_UNITS if compute or matrices > 1 else _DRIFT if random else _DRIFT_OF_EQUAL_TERMS
-    return Precision("f64" if types == {"f64"} else "f32", roundoff, drift)

@@ -16,8 +16,9 @@ from tilewright.kernels.problem import Problem
 from tilewright.kernels.user.kernel_file.spec import KernelSpec
 from tilewright.kernels.user.operation.problem import UserProblem
 from tilewright.kernels.user.operation.reference import UserProblemReference
+from tilewright.runners.backends.transfers import to_device, to_host
 from tilewright.runners.user_operation.draw_files import DrawFiles, SavedDraw
-from tilewright.runners.user_operation.expected_outputs import Draw, empty_outputs, to_device, to_host
+from tilewright.runners.user_operation.expected_outputs import Draw, empty_outputs
 from tilewright.runners.user_operation.functions import UserFunction
 from tilewright.runners.user_operation.probe_budget import Pace
 from tilewright.runners.user_operation.returned_values import Mismatch, converted

@@ -21,12 +21,13 @@ from tilewright.kernels.user.kernel_file.stated_answers import Answer, Fill, Sta
 from tilewright.kernels.user.operation.problem import UserProblem
 from tilewright.kernels.user.operation.reference import UserProblemReference
 from tilewright.runners.backends.base import Backend, Call
+from tilewright.runners.backends.transfers import to_host
 from tilewright.runners.compile.in_process import binary_of
 from tilewright.runners.compile.toolchains import link
 from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.step_deadlines import REFERENCE, Step, nested_step
-from tilewright.runners.user_operation.expected_outputs import Draw, empty_outputs, to_host
+from tilewright.runners.user_operation.expected_outputs import Draw, empty_outputs
 
 _SLACK_BYTES = 2**16  # after each buffer, so that a small overrun by the stated config harms nothing
 _COMPILE_S = 90.0

@@ -7,16 +7,22 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from typing import Self
 
 import numpy as np
 
 from tilewright.kernels.correctness import error_bounds
-from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array
+from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array, size_of
+from tilewright.kernels.problem import Operand
+from tilewright.kernels.user.operation.problem import UserProblem
 
 ROUNDS = 8
 SLOPE_STEP = 2.0**-40  # so small that only an exact tie jumps, yet far above float64's own rounding
 LEAST_TERMS = 16  # stands for the few roundings and the fast `exp` of even an elementwise kernel
 
+_TF32_ROUNDOFF = 2.0**-11
+# Roundoffs for each term of a sum. Errors do not cancel among nearly equal terms, nor where matrix units truncate.
+_DRIFT, _DRIFT_OF_EQUAL_TERMS, _DRIFT_OF_MATRIX_UNITS = 1 / 128, 1 / 6, 1 / 4
 _UNDERFLOW = 2.0**46  # an intermediate that underflows may still be multiplied by a large input
 _BLOCK = 2**16  # elements: their temporaries stay in the cache, and threads seldom need the GIL
 _CURVATURE = 4.0  # a wave, such as the sine of a large number, changes less over a long step than its slope says
@@ -36,6 +42,17 @@ class Precision:
     sums: str  # the type of sums and of all other intermediates
     operand_roundoff: float  # of the operands of products, if the signature lets them be rounded further
     drift: float  # roundoffs for each term of a sum, where its errors do not cancel
+
+    @classmethod
+    def of(cls, problem: UserProblem, output: Operand, random: bool) -> Self:
+        """`random` says that the inputs are ordinary ones."""
+        floats = [each for each in problem.inputs() if each.dtype not in INTEGERS]
+        types = {each.dtype for each in (*floats, output)} - INTEGERS.keys()
+        compute = problem.dtype if problem.signature.compute == "dtype" else problem.signature.compute
+        roundoff = _TF32_ROUNDOFF if compute == "tf32" else FORMATS[compute].roundoff if compute in FORMATS else 0.0
+        matrices = sum(size_of(each.dtype) <= 2 and len(each.shape) > 1 for each in floats)
+        drift = _DRIFT_OF_MATRIX_UNITS if compute or matrices > 1 else _DRIFT if random else _DRIFT_OF_EQUAL_TERMS
+        return cls("f64" if types == {"f64"} else "f32", roundoff, drift)
 
     def error(self, terms: int) -> float:
         """Return the relative error of a result that depends on so many terms."""

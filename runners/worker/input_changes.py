@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.kernels.correctness.reference import Case
 from tilewright.kernels.dtypes import Array
 from tilewright.kernels.problem import Problem
-from tilewright.runners.user_operation.expected_outputs import overwrite
+from tilewright.runners.backends.transfers import overwrite
 
 _SAMPLED = 1024
 

@@ -12,7 +12,7 @@ from tilewright.kernels.correctness.reference import Expected
 from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array
 from tilewright.kernels.problem import Operand
 from tilewright.runners.backends.array_operations import ArrayOperations
-from tilewright.runners.user_operation.expected_outputs import to_device, to_host
+from tilewright.runners.backends.transfers import to_device, to_host
 
 Outputs = Mapping[str, Array]
 
