@@ -69,6 +69,10 @@ class Reference(ABC, Generic[P]):
         """Return the inputs that a winner must get right. Every candidate gets the first."""
         return tuple(Case(kind) for kind in value_ranges.KINDS)
 
+    def cases_without_short_probes(self) -> tuple[Case, ...]:
+        """Return further inputs for a kernel that claims no short lengths, at which a dropped term would show."""
+        return ()
+
     def timed_case(self) -> Case:
         """Return the inputs on which configs and baselines are timed."""
         return self.cases()[0]
@@ -80,6 +84,10 @@ class Reference(ABC, Generic[P]):
     def error_cases(self) -> tuple[Case, ...]:
         """Return the inputs on which a config's error is measured. One is enough where the output has many elements."""
         return self.cases()[:1]
+
+    def long_probe_cases(self) -> tuple[Case, ...]:
+        """Return the cases that a probe of this problem gets beside those that take turns."""
+        return ()
 
     def sharpest_case(self) -> Case:
         """Return the case that is most sensitive to one wrong term of a long sum. A large probe gets only this one."""

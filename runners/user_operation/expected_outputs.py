@@ -11,19 +11,18 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property, partial, reduce
-from typing import Any, NoReturn, Protocol
+from typing import Any
 
 import numpy as np
 
 from tilewright.kernels.correctness.reference import Expected
-from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array, ArrayModule
+from tilewright.kernels.dtypes import FORMATS, FP8, INTEGERS, Array, ArrayModule
 from tilewright.kernels.problem import Operand
 from tilewright.kernels.user.operation.problem import UserProblem
 from tilewright.runners.backends.transfers import overwrite, to_device
-from tilewright.runners.faults import Fault
 from tilewright.runners.user_operation.index_outputs import IndexOutput
 from tilewright.runners.user_operation.perturbation import Perturbation, input_perturbation, tilted
-from tilewright.runners.user_operation.returned_values import Converted, Mismatch, outputs_of
+from tilewright.runners.user_operation.reference_runs import Arguments, Evaluator, ReferenceRuns
 from tilewright.runners.user_operation.tolerance import (
     LEAST_TERMS,
     ROUNDS,
@@ -35,25 +34,13 @@ from tilewright.runners.user_operation.tolerance import (
 
 _PLAIN_ROUNDS, _USUAL_ROUNDS = 12, 8  # the most, and what a large draw needs as a rule
 _THREADED_ELEMENTS = range(2**19, 2**27)  # of one run at the least, and of all at once at the most
-_PERTURBED_SLOWDOWN = 10
-_NEAR_OVERFLOW = 2.0**-10  # so near a type's largest number, a right result may round to infinity
+_ROUNDS_IN_F32 = 4
+_NEAR_OVERFLOW = 2.0**-10  # so near a type's largest number, a right result may round to infinity, but not in FP8
 _TIE_STEPS = 4  # the most by which two perturbed values move against each other
 _ROUNDING = 2.0**-23.5  # a few roundings to f32
 _TINY = 2.0**-500
 # After two rounds, this many elements that are this far off cannot all be bad luck, so no more rounds are run.
 _HOPELESS_COUNT, _HOPELESS_SHARE, _HOPELESS_FACTOR = 8, 0.05, 100.0
-
-Arguments = dict[str, Any]
-
-
-class Evaluator(Protocol):
-    """What computes the outputs: a user's function, or a config that stands in for one."""
-
-    rounds_inputs: bool  # to the arrays' own types, so that it cannot see a very small perturbation
-
-    def __call__(self, arguments: Mapping[str, Any], where: str, deadline_s: float, /) -> Any: ...
-
-    def blame(self, what: str) -> NoReturn: ...
 
 
 class Draw:
@@ -70,40 +57,30 @@ class Draw:
         deadline_s: float,
     ) -> None:
         """Run the reference once. `exact_inputs` are never perturbed, and `random` says that inputs are ordinary."""
-        self._problem, self._reference, self._arguments = problem, reference, arguments
-        self._where, self._deadline_s, self._random = where, deadline_s, random
-        self._plain_arrays = reference.rounds_inputs
-        floats = (each.name for each in problem.inputs() if each.dtype not in INTEGERS)
-        self._floats = [name for name in floats if name not in exact_inputs]
-        try:
-            self.outputs = self._run(self._copies(), deadline_s)
-        except Mismatch as mismatch:
-            reference.blame(f"{mismatch}, {where}")
+        self._runs = ReferenceRuns(problem, reference, arguments, exact_inputs, where, deadline_s)
+        self._random = random
         self._tolerances = {
-            each.name: Tolerance(self.outputs[each.name].values, each.dtype, Precision.of(problem, each, random))
+            each.name: Tolerance(self._runs.exact[each.name].values, each.dtype, Precision.of(problem, each, random))
             for each in problem.outputs()
         }
+        self._narrow = [each.name for each in problem.outputs() if each.dtype not in ("f64", *INTEGERS)]
         self._stage = self._rounds = 0
         self._terms_counted = self._ties_broken = False
         rounded = any(each.dtype not in INTEGERS for each in problem.outputs())
-        rounds = rounded and self._floats and not reference.rounds_inputs
+        rounds = rounded and self._runs.floats and not reference.rounds_inputs
         self._plain_seeds = list(range(ROUNDS, ROUNDS + _PLAIN_ROUNDS)) if rounds else []
         self._threads = _threads(problem)
         self._shown = dict.fromkeys(self._tolerances, 0)  # the stage of each bound that the checks have
         self._ready: dict[str, Expected] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out what `resume` gives back. A draw can be pickled only before its first review."""
-        return {name: each for name, each in vars(self).items() if name not in ("_problem", "_reference")}
-
     def resume(self, problem: UserProblem, reference: Evaluator, deadline_s: float) -> None:
-        """Go on in another process with a draw that was pickled."""
-        self._problem, self._reference, self._deadline_s = problem, reference, deadline_s
+        """Go on in another process with a draw that was pickled, which it can be only before its first review."""
+        self._runs.resume(problem, reference, deadline_s)
         self._threads = _threads(problem)
 
     def argument(self, operand: Operand) -> Array:
         """Return the values of an input."""
-        return self._arguments[operand.name].reshape(operand.shape)
+        return self._runs.arguments[operand.name].reshape(operand.shape)
 
     def widen_early(self, threads: int, seconds: float) -> None:
         """Run the cheap stages that a correct kernel will most likely need, for about so long at the most.
@@ -111,11 +88,10 @@ class Draw:
         A run with errors like f32's in its inputs stands in for the kernel. It decides when a stage runs, no more.
         """
         self._threads, until_s = min(self._threads, threads), time.monotonic() + seconds
-        narrow = [each.name for each in self._problem.outputs() if each.dtype not in ("f64", *INTEGERS)]
-        if not (narrow and self._floats):
+        if not (self._narrow and self._runs.floats):
             return
-        rounded = self._attempt(self._copies(input_perturbation(_ROUNDING, seed=0)))
-        unsettled = {name: self._tolerances[name].near_bound(rounded[name]) for name in narrow if name in rounded}
+        rounded = self._runs.changed(input_perturbation(_ROUNDING, seed=0))
+        unsettled = {name: self._tolerances[name].near_bound(rounded[name]) for name in self._narrow if name in rounded}
         stages = self._cheap_stages()
         while any(each.size for each in unsettled.values()) and time.monotonic() < until_s and next(stages, False):
             self._stage += 1
@@ -123,7 +99,7 @@ class Draw:
 
     def prepare(self) -> dict[str, Expected]:
         """Return each output's values and its bound so far, on the host, and keep them for `expected`."""
-        self._ready = self._ready or {each.name: self._on_host(each) for each in self._problem.outputs()}
+        self._ready = self._ready or {each.name: self._on_host(each) for each in self._runs.problem.outputs()}
         return self._ready
 
     def expected(self, xp: ArrayModule) -> dict[str, Expected]:
@@ -138,9 +114,9 @@ class Draw:
 
     def _on_host(self, operand: Operand) -> Expected:
         """On ordinary inputs an infinity is meant, as in a mask, and must be matched. On others it is an overflow."""
-        values, undefined = self.outputs[operand.name].values, self.outputs[operand.name].undefined
+        values, undefined = self._runs.exact[operand.name].values, self._runs.exact[operand.name].undefined
         if operand.dtype not in INTEGERS:
-            largest = FORMATS[operand.dtype].largest * (1 - _NEAR_OVERFLOW)
+            largest = FORMATS[operand.dtype].largest * (1 if operand.dtype in FP8 else 1 - _NEAR_OVERFLOW)
             if not -largest <= values.min() <= values.max() <= largest:
                 undefined = ~((np.abs(values) <= largest) | (np.isinf(values) & self._random))
         values = values if undefined is None else np.where(undefined, 0, values)
@@ -153,8 +129,8 @@ class Draw:
 
     def _review(self, name: str, bound: Array, indices: Array, values: Array) -> Array:
         """Return which of the values, found at these flat indices, are wrong, and bring `bound` up to date."""
-        if self.outputs[name].whole and values.dtype.kind == "f" and (np.abs(values % 1 - 0.5) < 0.49).mean() > 0.5:
-            self._reference.blame(f"returned an integer type for {name}, where the kernel writes fractions")
+        if self._runs.exact[name].whole and values.dtype.kind == "f" and (np.abs(values % 1 - 0.5) < 0.49).mean() > 0.5:
+            self._runs.reference.blame(f"returned an integer type for {name}, where the kernel writes fractions")
         wrong = np.ones(indices.size, "bool")
         while True:
             wrong[wrong] = self._tolerances[name].refuses(indices[wrong], values[wrong])
@@ -173,7 +149,7 @@ class Draw:
         tolerance = self._tolerances[name]
         if not (tolerance.jumps and self._ties_broken and tolerance.exact.dtype.kind in "iu"):
             return None
-        keys = (self._arguments[each] for each in self._floats)
+        keys = (self._runs.arguments[each] for each in self._runs.floats)
         return IndexOutput.find(tolerance.exact, tolerance.alternatives, keys, _TIE_STEPS * self._step)
 
     def _hopeless(self, name: str, indices: Array, values: Array) -> bool:
@@ -188,17 +164,22 @@ class Draw:
     @cached_property
     def _stages(self) -> Iterator[bool]:
         """Learn more about the tolerances, one stage at a time, the cheapest first."""
-        integers = [each.name for each in self._problem.outputs() if each.dtype in INTEGERS]
+        integers = [each.name for each in self._runs.problem.outputs() if each.dtype in INTEGERS]
         yield from self._cheap_stages()
+        self._require_repeatable()
         for each in self._tolerances.values():
             each.start_series()
         if integers:  # an integer is wrong or has jumped, where a float's jumps show only beyond its final bound
             self._break_ties(self._step, integers)
             yield True
+        for seed in range(_ROUNDS_IN_F32 if self._narrow and not self._runs.reference.rounds_inputs else 0):
+            for name, errors in self._runs.errors_in_f32(seed).items():
+                self._tolerances[name].add_own_errors(errors)
+            yield True
         for seed in range(ROUNDS):
             smooth = self._add_slopes(seed)
             yield True
-            self._add_jumps(self._perturbed(-self._step, seed), smooth)  # so that every tie is broken both ways
+            self._add_jumps(self._runs.perturbed(-self._step, seed), smooth)  # so that every tie is broken both ways
             self._rounds += 1
             yield True
         self._break_ties(self._step, list(self._tolerances))
@@ -207,6 +188,14 @@ class Draw:
     @property
     def _step(self) -> float:
         return max(each.step for each in self._tolerances.values())
+
+    def _require_repeatable(self) -> None:
+        """Blame a reference that draws random numbers, whose every run would count as a jump."""
+        for name, values in ({} if self._runs.reference.rounds_inputs else self._runs.changed()).items():
+            exact, bound = self._tolerances[name].exact, self._tolerances[name].bound()
+            if ((values != exact) & (np.abs(values - exact) > bound)).any():
+                what = f"gave other values for {name} when it was run again {self._runs.where}"
+                self._runs.reference.blame(f"{what}; make random numbers an input")
 
     def _cheap_stages(self) -> Iterator[bool]:
         """Count the terms, then perturb only the inputs, which takes one plain run a round and settles most draws."""
@@ -222,9 +211,9 @@ class Draw:
     def _run_plain_rounds(self, seeds: Sequence[int]) -> None:
         @np.errstate(all="ignore")
         def run(seed: int) -> dict[str, Array]:
-            return self._attempt(self._copies(input_perturbation(SLOPE_STEP, seed)))
+            return self._runs.changed(input_perturbation(SLOPE_STEP, seed))
 
-        scale = max(largest_sampled(self._arguments[name]) for name in self._floats)
+        scale = max(largest_sampled(self._runs.arguments[name]) for name in self._runs.floats)
         with self._mapper() as each:
             beside = each(run, seeds[1:])
             runs = [run(seeds[0]), *beside]
@@ -244,8 +233,8 @@ class Draw:
     def _add_slopes(self, seed: int) -> dict[str, Array]:
         """Run one round that perturbs the arithmetic too, and return the smooth part of each change."""
         step, smooth = self._step, {}
-        far = self._perturbed(step, seed)
-        near = dict.fromkeys(far) if self._reference.rounds_inputs else self._perturbed(SLOPE_STEP, seed)
+        far = self._runs.perturbed(step, seed)
+        near = dict.fromkeys(far) if self._runs.reference.rounds_inputs else self._runs.perturbed(SLOPE_STEP, seed)
         for name in near.keys() & far.keys():
             smooth[name] = 2 * step * self._tolerances[name].add_slope(near[name], far[name], step)
         self._add_jumps(far, smooth)
@@ -265,16 +254,16 @@ class Draw:
             return np.where(values == 0, _TINY, values)
 
         def outputs(*changes: Callable[[Array], Array]) -> dict[str, Array]:
-            run = self._attempt(self._copies(lambda values: reduce(lambda own, change: change(own), changes, values)))
+            run = self._runs.changed(lambda values: reduce(lambda own, change: change(own), changes, values))
             return {name: run[name] for name in names if name in run}
 
         tilts: list[Callable[[Array], Array]] = [partial(tilted, size=size) for size in (step, -step)]
         self._ties_broken = True
         for tilt in tilts:
             self._add_jumps(outputs(tilt), {})
-        for run in (self._perturbed(size, seed=None) for size in (step, -step)):
+        for run in (self._runs.perturbed(size, seed=None) for size in (step, -step)):
             self._add_jumps({name: run[name] for name in names if name in run and run[name].dtype.kind != "f"}, {})
-        if any((self._arguments[name] == 0).any() for name in self._floats):
+        if any((self._runs.arguments[name] == 0).any() for name in self._runs.floats):
             level = outputs(raised)
             for change in [*tilts, *(Perturbation(size, ROUNDS).of for size in (step, -step))]:
                 for name, values in outputs(raised, change).items():
@@ -283,13 +272,13 @@ class Draw:
 
     def _count_terms(self) -> None:
         """Measure on how many input elements an output element depends, by how far a few NaNs spread."""
-        operands = self._problem.operands()
+        operands, inputs = self._runs.problem.operands(), self._runs.problem.inputs()
         terms = dict.fromkeys(self._tolerances, 0.0)
-        for name in (each.name for each in self._problem.inputs() if each.dtype not in INTEGERS):
-            arguments = self._copies()
+        for name in (each.name for each in inputs if each.dtype not in INTEGERS):
+            arguments = self._runs.copies()
             array = arguments[name]
             array.reshape(-1)[[0, array.size // 2, -1]] = np.nan
-            for output, values in self._attempt(arguments).items():
+            for output, values in self._runs.attempt(arguments).items():
                 if values.dtype.kind == "f":
                     spread = np.mean(np.isnan(values) & ~np.isnan(self._tolerances[output].exact))
                     terms[output] = max(terms[output], float(spread) * array.size)
@@ -298,43 +287,9 @@ class Draw:
         for name, tolerance in self._tolerances.items():
             counted = max(terms[name] or longest, largest / tolerance.exact.size)
             # A scatter or a ragged reduction may put nearly all its terms into one element.
-            uneven = largest > tolerance.exact.size and any(each.dtype in INTEGERS for each in self._problem.inputs())
+            uneven = largest > tolerance.exact.size and any(each.dtype in INTEGERS for each in inputs)
             tolerance.terms = max(LEAST_TERMS, int(counted), longest * uneven)
-
-    def _copies(self, change: Callable[[Array], Array] | None = None) -> Arguments:
-        """Return arguments that the reference may overwrite, with `change` applied to the floats."""
-        arrays = {name: value for name, value in self._arguments.items() if isinstance(value, np.ndarray)}
-        return self._arguments | {
-            name: np.asarray(change(value)) if change and name in self._floats else value.copy()
-            for name, value in arrays.items()
-        }
-
-    def _perturbed(self, size: float, seed: int | None) -> dict[str, Array]:
-        if not self._plain_arrays:
-            perturbation = Perturbation(size, seed)
-            with perturbation.arithmetic() as wrap:
-                arguments = {name: wrap(value) for name, value in self._copies(perturbation.of).items()}
-                if run := self._attempt(arguments):
-                    return run
-        run = self._attempt(self._copies(Perturbation(size, seed).of))
-        self._plain_arrays |= bool(run)  # this reference does not take a subclass of ndarray
-        return run
-
-    def _attempt(self, arguments: Arguments) -> dict[str, Array]:
-        """Run the reference on inputs that it need not be able to take. It gives nothing if it cannot."""
-        try:
-            outputs = self._run(arguments, self._deadline_s * _PERTURBED_SLOWDOWN)
-        except (Fault, Mismatch):
-            return {}
-        return {
-            name: each.values
-            if each.undefined is None
-            else np.where(each.undefined, self.outputs[name].values, each.values)
-            for name, each in outputs.items()
-        }
-
-    def _run(self, arguments: Arguments, deadline_s: float) -> dict[str, Converted]:
-        return outputs_of(self._problem, self._reference(arguments, self._where, deadline_s))
+        self._runs.scalar_share = max(each.scalar_share for each in self._tolerances.values())
 
 
 def empty_outputs(expected: Mapping[str, Expected]) -> list[str]:

@@ -22,6 +22,10 @@ _EXACT = frozenset(
 )
 # In float64 too these reach a round number long before the true function does.
 _SATURATING = re.compile(r"tanh|erfc?|exp|expm1|expit|ndtr|cosh?|.*\(vectorized\)")
+# These round, but compute on plain arrays within.
+_ROUNDING_FUNCTIONS = frozenset(
+    {"outer", "dot", "vdot", "inner", "tensordot", "einsum", "kron", "convolve", "correlate", "interp", "norm"}
+)
 _PERIOD = 131_071  # a prime. Longer arrays repeat the noise, which is much cheaper than drawing it
 _CONSTRUCTORS = ("arange", "linspace")
 
@@ -38,6 +42,20 @@ class Perturbation:
         if not self._generator:
             return values * (1 + self._size)
         return _scaled(values, _factors(self._generator, min(values.size, _PERIOD), self._size))
+
+    def number(self, value: float) -> float:
+        """Return a float that perturbs what is computed from it and other numbers, as in `1 - beta**step`."""
+
+        def perturbing(name: str) -> Callable[[float, Any], Any]:
+            def operator(own: float, other: Any) -> Any:
+                result = getattr(float, name)(own, other)
+                return Number(self.of(np.array([result])).item()) if isinstance(result, float) else result
+
+            return operator
+
+        names = (f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv", "pow") for side in ("", "r"))
+        Number: type[float] = type("Number", (float,), {name: perturbing(name) for name in names})
+        return Number(value)
 
     @contextmanager
     def arithmetic(self) -> Iterator[Callable[[Any], Any]]:
@@ -101,17 +119,23 @@ def _wrapper(perturbed: Callable[[Array], Array]) -> Callable[[Any], Any]:
             if targets:
                 options["out"] = tuple(map(plain, targets))
             operands = tuple(map(plain, operands))
-            # Adding 1e-20 to 1 gives a round number, but not an exact one.
-            sums = method == "__call__" and ufunc in (np.add, np.subtract)
-            exact = _in_f32(operands[0]) & _in_f32(operands[1]) if sums else not _SATURATING.fullmatch(ufunc.__name__)
+            # 1 + 1e-20 and 500 * 0.001 give round numbers, but not exact ones.
+            basic = method == "__call__" and ufunc in (np.add, np.subtract, np.multiply)
+            exact = _in_f32(operands[0]) & _in_f32(operands[1]) if basic else not _SATURATING.fullmatch(ufunc.__name__)
             result = getattr(ufunc, method)(*operands, **options)
             if isinstance(result, np.ndarray) and ufunc.__name__ not in _EXACT and _holds_floats(result):
                 values = result.astype("float64", copy=False)
                 np.copyto(result, perturbed(values), where=~(_in_f32(values) & exact) & options.get("where", True))
+                if ufunc in (np.logaddexp, np.logaddexp2) and method != "__call__":  # a maximum plus a logarithm
+                    result += perturbed(np.ones(result.shape)) - 1
             return targets[0] if len(targets) == 1 else wrap(result)
 
-        def __array_function__(self, *call: Any) -> Any:
-            return wrap(super().__array_function__(*call))
+        def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
+            result = super().__array_function__(function, types, operands, options)
+            rounds = function.__name__ in _ROUNDING_FUNCTIONS and isinstance(result, np.ndarray)
+            if rounds and result.dtype == "float64" and not all(_in_f32(each).all() for each in (*operands, result)):
+                result = perturbed(plain(result))
+            return wrap(result)
 
     return wrap
 

@@ -15,7 +15,7 @@ from tilewright.kernels.dtypes import INTEGERS, Array, ArrayModule, size_of
 from tilewright.kernels.problem import Problem
 from tilewright.kernels.user.kernel_file.spec import KernelSpec
 from tilewright.kernels.user.operation.problem import UserProblem
-from tilewright.kernels.user.operation.reference import UserProblemReference
+from tilewright.kernels.user.operation.reference import UserProblemReference, has_outlier
 from tilewright.runners.backends.transfers import to_device, to_host
 from tilewright.runners.user_operation.draw_files import DrawFiles, SavedDraw
 from tilewright.runners.user_operation.expected_outputs import Draw, empty_outputs
@@ -46,7 +46,7 @@ class Functions:
         return cls(
             UserFunction(reference, "the reference", deadline_s),
             UserFunction(generate, "the generator of inputs", deadline_s) if generate else None,
-            single_scalars={text.strip() for launch in kernel.launch for text in launch.args},
+            single_scalars={text.replace(" ", "").removesuffix(":f32") for each in kernel.launch for text in each.args},
             pace=Pace(tuned),
         )
 
@@ -122,7 +122,8 @@ class UserReference(UserProblemReference):
     def order_slack(self, case: Case) -> float:
         """Only a reduction has an order. A narrow output has no slack, which would multiply its rounding too."""
         inputs, outputs = self.problem.inputs(), self.problem.outputs()
-        if case in self.order_free_cases() or any(each.dtype not in ("f32", "f64") for each in outputs):
+        narrow = any(each.dtype not in ("f32", "f64") for each in outputs)
+        if narrow or case in self.order_free_cases() or has_outlier(case):
             return 1.0
         read, written = (max((math.prod(each.shape) for each in own), default=1) for own in (inputs, outputs))
         return error_bounds.order_slack(read // written) if read > _LONG_SUM * written else 1.0

@@ -86,6 +86,12 @@ class StatedReference(UserProblemReference):
     def cases(self) -> tuple[Case, ...]:
         return (Case("agreement with a stated config (weaker)" if self._config else "stated values (weaker)"),)
 
+    def long_probe_cases(self) -> tuple[Case, ...]:
+        return ()
+
+    def cases_without_short_probes(self) -> tuple[Case, ...]:
+        return ()
+
     def free_inputs(self) -> tuple[str, ...]:
         return ()
 

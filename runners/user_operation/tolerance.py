@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from tilewright.kernels.correctness import error_bounds
-from tilewright.kernels.dtypes import FORMATS, INTEGERS, Array, size_of
+from tilewright.kernels.dtypes import FORMATS, FP8, INTEGERS, Array, size_of
 from tilewright.kernels.problem import Operand
 from tilewright.kernels.user.operation.problem import UserProblem
 
@@ -23,6 +23,7 @@ LEAST_TERMS = 16  # stands for the few roundings and the fast `exp` of even an e
 _TF32_ROUNDOFF = 2.0**-11
 # Roundoffs for each term of a sum. Errors do not cancel among nearly equal terms, nor where matrix units truncate.
 _DRIFT, _DRIFT_OF_EQUAL_TERMS, _DRIFT_OF_MATRIX_UNITS = 1 / 128, 1 / 6, 1 / 4
+_MOST_DRIFT = 1 / 16  # of the result, however many terms it has
 _UNDERFLOW = 2.0**46  # an intermediate that underflows may still be multiplied by a large input
 _BLOCK = 2**16  # elements: their temporaries stay in the cache, and threads seldom need the GIL
 _CURVATURE = 4.0  # a wave, such as the sine of a large number, changes less over a long step than its slope says
@@ -30,6 +31,8 @@ _STEEPEST = 16.0  # times the largest value
 _LARGEST_SLOPE = 1e150  # whose square float64 can hold
 _STEEP_SHARE = 1 / 64  # of its value: an element with such a bound, and a jump too, is a wave's crest
 _JUMP_TERMS = 1024
+_OWN_ERRORS = 4.0
+_SCALAR_ROUNDOFFS, _LEAST_SCALAR_SHARE = 8.0, 2.0**-8  # less of `SLOPE_STEP` would be lost to float64's rounding
 _LEAST_STEP = 2.0**-36  # in f64, where a kernel's own error is below `SLOPE_STEP`
 
 Mapper = Callable[[Callable[[slice], None], Iterable[slice]], Iterable[None]]
@@ -56,8 +59,9 @@ class Precision:
 
     def error(self, terms: int) -> float:
         """Return the relative error of a result that depends on so many terms."""
-        walk = error_bounds.MARGIN * math.sqrt(terms) + self.drift * terms
-        return FORMATS[self.sums].roundoff * walk + error_bounds.MARGIN * self.operand_roundoff
+        roundoff = FORMATS[self.sums].roundoff
+        walk = error_bounds.MARGIN * (math.sqrt(terms) * roundoff + self.operand_roundoff)
+        return walk + min(self.drift * terms * roundoff, _MOST_DRIFT)
 
 
 class Tolerance:
@@ -68,6 +72,7 @@ class Tolerance:
         self.terms = LEAST_TERMS
         self._squared_slopes: Array | None = None  # summed over the rounds of the present series
         self._earlier_series: Array | None = None
+        self._own_errors: Array | None = None  # the largest that the reference made in f32
         # Where a perturbed run jumped to another value: the extremes, and whether a third value was seen.
         self._lowest = self._highest = exact
         self._several: Array | None = None
@@ -76,6 +81,12 @@ class Tolerance:
     def step(self) -> float:
         """The size of a perturbation that reaches every discontinuity which a kernel's rounding could."""
         return max(self._precision.error(min(self.terms, _JUMP_TERMS)), _LEAST_STEP)
+
+    @property
+    def scalar_share(self) -> float:
+        """The share of a perturbation that stands for the few roundings of a scalar."""
+        own = _SCALAR_ROUNDOFFS * FORMATS[self._precision.sums].roundoff
+        return max(own / self._precision.error(self.terms), _LEAST_SCALAR_SHARE)
 
     @property
     def jumps(self) -> bool:
@@ -91,11 +102,19 @@ class Tolerance:
         """Return the part of the bound that follows from finite values of the reference alone."""
         if self._dtype in INTEGERS:
             return np.zeros((), "float64")
-        form, bound = FORMATS[self._dtype], np.abs(exact)
-        ulp, underflow = 2 * form.roundoff, 2.0 ** FORMATS[self._precision.sums].min_exponent * _UNDERFLOW
-        bound *= self._precision.error(self.terms) + ulp
-        bound += underflow + 2.0**form.min_exponent * ulp
+        bound, underflow = np.abs(exact), 2.0 ** FORMATS[self._precision.sums].min_exponent * _UNDERFLOW
+        bound *= self._precision.error(self.terms) + self._storing
+        bound += underflow + 2.0 ** FORMATS[self._dtype].min_exponent * self._storing
         return bound
+
+    @property
+    def _storing(self) -> float:
+        """The relative error of storing a value: two roundings, or a truncation.
+
+        In FP8 that would be an eighth or more, so there the value must be rounded to nearest, if only from 16 bits.
+        """
+        roundoff = FORMATS[self._dtype].roundoff
+        return roundoff + 2 * FORMATS["bf16"].roundoff if self._dtype in FP8 else 2 * roundoff
 
     def bound(self, each: Mapper = map) -> Array:
         """Return how far each element may lie from the reference, or from a value that it jumps to."""
@@ -115,6 +134,8 @@ class Tolerance:
         if series := [each[where] for each in (self._squared_slopes, self._earlier_series) if each is not None]:
             squares = reduce(np.maximum, series)
             bound += self._precision.error(self.terms) / math.sqrt(ROUNDS) * np.sqrt(squares)
+        if self._own_errors is not None:
+            bound += _OWN_ERRORS * self._own_errors[where]
         bound[~np.isfinite(exact)] = 0.0
         return bound
 
@@ -176,9 +197,17 @@ class Tolerance:
         self._squares()[...] += (slope * slope).ravel()
         return slope
 
+    def add_own_errors(self, errors: Array) -> None:
+        """Take in the reference's errors in f32, which show the digits that it loses outside NumPy too."""
+        if self._dtype not in INTEGERS:
+            finite = np.where(np.isfinite(errors), errors, 0.0).ravel()
+            self._own_errors = finite if self._own_errors is None else np.maximum(self._own_errors, finite)
+
     def add_jumps(self, values: Array, smooth: Array = 0.0) -> None:
         """Take in the values of a perturbed run that lie further off than the bound and its `smooth` change."""
         reach = self.bound() + smooth
+        if self._dtype not in INTEGERS:  # a kernel that jumps by less than its output's last place still rounds
+            reach -= self._storing * np.abs(np.nan_to_num(self.exact, posinf=0.0, neginf=0.0))
         jumped = _beyond(values, self.exact, reach)
         if not jumped.any():
             return

@@ -12,7 +12,7 @@ from tilewright.runners.worker.bound_kernel import TIMED, BoundKernel
 from tilewright.runners.worker.guarded_buffers import FINITE
 from tilewright.runners.worker.input_changes import Change
 from tilewright.runners.worker.output_comparison import Errors, worst_of
-from tilewright.runners.worker.probes import Probe
+from tilewright.runners.worker.probes import Probe, long_only
 
 REPEATED = "repeated runs"
 NEW_INPUTS = "time on new inputs"
@@ -58,6 +58,9 @@ def verify(tuned: BoundKernel, probes: Sequence[Probe], bind: Callable[[Probe], 
     if min(unseen_us, default=math.inf) > _REMEMBERING * repeated_us:
         time_on_new_inputs(tuned)
     probed += _run_probes(tuned, probes[_EARLY_PROBES:], bind)
+    if long_only([tuned.operands.problem, *(probe.problem for probe in probed)]):
+        for case in tuned.operands.reference.cases_without_short_probes():
+            tuned.run(case)
     if not any(probe.changes for probe in probed):
         _change_each_input(tuned)
     _draw_more_values(tuned, others, probed)

@@ -30,7 +30,7 @@ _FLOPS_AN_ELEMENT = 32
 _BUDGETS = {"cpu": 2**16, "gpu": 2**21}
 _LARGE, _MOST_LARGE = 8, 32  # a probe of so many budgets is large, and there are at most so many of those
 _MOST_ARITHMETIC = 256  # budgets
-_LONG = 1024
+_SHORT, _LONG = 128, 1024
 _TINY = 48
 _INTERPRETED_GROUPS = 8
 
@@ -45,9 +45,16 @@ class Probe:
     changes: bool = False  # whether each input is also changed in place here
     build: Build | None = None  # with its binary, where the compiler specialises on sizes
     binary: bytes | None = None
+    long_only: bool = False  # whether some size is short in none of the config's probes
 
     def cases(self, reference: Reference[Any]) -> list[Case]:
-        """Return the cases to run here: mostly one or two, since a fault of sizes shows on any inputs.
+        """Return the cases to run here."""
+        further = () if self.large else reference.long_probe_cases()
+        further = reference.cases_without_short_probes() if self.long_only else further
+        return list(dict.fromkeys([*self._usual_cases(reference), *further]))
+
+    def _usual_cases(self, reference: Reference[Any]) -> list[Case]:
+        """Return mostly one or two, since a fault of sizes shows on any inputs.
 
         A tiny problem takes a kernel's remainder path alone, with few values, so it gets more draws of the widest.
         """
@@ -64,6 +71,11 @@ class Probe:
         # Where an operation has exact cases, it only multiplies and adds, and values seldom choose a kernel's path.
         turn %= max(1, 2 * len(others) - 1 if sharpest == first else 6 * len(others))
         return [first, *others[turn : turn + 1]]
+
+
+def long_only(problems: Sequence[Problem]) -> bool:
+    """Return whether some size is long in all the problems."""
+    return any(min(getattr(each, size) for each in problems) > _SHORT for size in problems[0].sizes)
 
 
 def plan_for(candidate: Candidate, problem: Problem, device: Device) -> Plan:
@@ -101,6 +113,8 @@ class Prober:
         ]
         if self._device.backend == "interpreter":
             probes = [each for each in probes if _interpretable(each)]
+        if long_only([self._problem, *costs]):
+            probes = [replace(each, long_only=True) for each in probes]
         if probes and _cost(self._problem) > costs[(middle := probes[len(probes) // 2]).problem]:
             probes[len(probes) // 2] = replace(middle, changes=True)
         return probes

@@ -12,6 +12,10 @@ from tilewright.kernels.user.operation.problem import UserProblem
 
 _SCALED_ROWS = "rows of one sign and size"
 _PAST_16_BITS = 90_001
+# One term of a long reduction hides within the bound, unless it outweighs the others. An odd draw is negative.
+LAST_OUTLIERS = (Case("an outlier at the end"), Case("an outlier at the end", 1))
+FIRST_OUTLIER = Case("an outlier at the start")
+_OUTLIER, _LONG = 96, 4096
 
 
 class UserProblemReference(Reference[UserProblem]):
@@ -20,9 +24,18 @@ class UserProblemReference(Reference[UserProblem]):
     on_host = True
 
     def cases(self) -> tuple[Case, ...]:
-        return (*super().cases(), Case(_SCALED_ROWS))
+        return (*super().cases(), Case(_SCALED_ROWS), *self.long_probe_cases())
+
+    def long_probe_cases(self) -> tuple[Case, ...]:
+        long = any(side > _LONG for each in self.problem.inputs() for side in each.shape)
+        return LAST_OUTLIERS if long else ()
+
+    def cases_without_short_probes(self) -> tuple[Case, ...]:
+        return (*LAST_OUTLIERS, FIRST_OUTLIER)
 
     def inputs(self, case: Case, draws: Draws) -> Mapping[str, Array]:
+        if has_outlier(case):
+            return _with_outlier(case, self.problem.inputs(), draws)
         if case.kind != _SCALED_ROWS:
             return super().inputs(case, draws)
         integers = [each for each in self.problem.inputs() if each.dtype in INTEGERS]
@@ -37,6 +50,19 @@ class UserProblemReference(Reference[UserProblem]):
 
     def expected(self, case: Case, inputs: Mapping[str, Array], xp: ArrayModule) -> Mapping[str, Expected]:
         raise TypeError(f"{self.problem.op} is a user's operation, whose reference comes with its kernel file")
+
+
+def has_outlier(case: Case) -> bool:
+    return case.kind in (LAST_OUTLIERS[0].kind, FIRST_OUTLIER.kind)
+
+
+def _with_outlier(case: Case, operands: Sequence[Operand], draws: Draws) -> Mapping[str, Array]:
+    """Draw tiny values but for the first or the last element, which lies at an end of every axis."""
+    drawn = value_ranges.draw("tiny", operands, draws)
+    for each in operands:
+        negative = case.draw % 2 and not each.dtype.startswith("u")
+        drawn[each.name].ravel()[0 if case.kind == FIRST_OUTLIER.kind else -1] = -_OUTLIER if negative else _OUTLIER
+    return drawn
 
 
 def _scaled_rows(operand: Operand, draws: Draws) -> Array:
