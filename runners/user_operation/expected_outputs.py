@@ -22,7 +22,7 @@ from tilewright.kernels.user.operation.problem import UserProblem
 from tilewright.runners.backends.transfers import overwrite, to_device
 from tilewright.runners.user_operation.index_outputs import IndexOutput
 from tilewright.runners.user_operation.perturbation import Perturbation, input_perturbation, tilted
-from tilewright.runners.user_operation.reference_runs import Arguments, Evaluator, ReferenceRuns
+from tilewright.runners.user_operation.reference_runs import Evaluator, ReferenceRuns
 from tilewright.runners.user_operation.tolerance import (
     LEAST_TERMS,
     ROUNDS,
@@ -46,28 +46,18 @@ _HOPELESS_COUNT, _HOPELESS_SHARE, _HOPELESS_FACTOR = 8, 0.05, 100.0
 class Draw:
     """The reference's outputs on one set of inputs, with the tolerance of each as far as it has been worked out."""
 
-    def __init__(
-        self,
-        problem: UserProblem,
-        reference: Evaluator,
-        arguments: Arguments,
-        exact_inputs: frozenset[str],
-        random: bool,
-        where: str,
-        deadline_s: float,
-    ) -> None:
-        """Run the reference once. `exact_inputs` are never perturbed, and `random` says that inputs are ordinary."""
-        self._runs = ReferenceRuns(problem, reference, arguments, exact_inputs, where, deadline_s)
-        self._random = random
+    def __init__(self, runs: ReferenceRuns, random: bool) -> None:
+        """`random` says that the inputs are ordinary ones."""
+        self._runs, self._random, problem = runs, random, runs.problem
         self._tolerances = {
-            each.name: Tolerance(self._runs.exact[each.name].values, each.dtype, Precision.of(problem, each, random))
+            each.name: Tolerance(runs.exact[each.name].values, each.dtype, Precision.of(problem, each, random))
             for each in problem.outputs()
         }
         self._narrow = [each.name for each in problem.outputs() if each.dtype not in ("f64", *INTEGERS)]
         self._stage = self._rounds = 0
         self._terms_counted = self._ties_broken = False
         rounded = any(each.dtype not in INTEGERS for each in problem.outputs())
-        rounds = rounded and self._runs.floats and not reference.rounds_inputs
+        rounds = rounded and runs.floats and not runs.reference.rounds_inputs
         self._plain_seeds = list(range(ROUNDS, ROUNDS + _PLAIN_ROUNDS)) if rounds else []
         self._threads = _threads(problem)
         self._shown = dict.fromkeys(self._tolerances, 0)  # the stage of each bound that the checks have

@@ -21,6 +21,7 @@ from tilewright.runners.user_operation.draw_files import DrawFiles, SavedDraw
 from tilewright.runners.user_operation.expected_outputs import Draw, empty_outputs
 from tilewright.runners.user_operation.functions import UserFunction
 from tilewright.runners.user_operation.probe_budget import Pace
+from tilewright.runners.user_operation.reference_runs import ReferenceRuns
 from tilewright.runners.user_operation.returned_values import Mismatch, converted
 
 _DEADLINE_S, _LEAST_DEADLINE_S = 20.0, 5.0
@@ -168,7 +169,7 @@ class UserReference(UserProblemReference):
         # Whole numbers that were generated as floats are labels or masks, which no rounding touches.
         exact = frozenset(name for name in self._generated_names if (arrays[name] % 1 == 0).all())
         where = self._where + f", with the inputs of the check {case.kind!r}" * (not random)
-        return Draw(problem, self, self._numbers() | arrays, exact, random, where, self._deadline_s)
+        return Draw(ReferenceRuns(problem, self, self._numbers() | arrays, exact, where, self._deadline_s), random)
 
     def _expected(self, case: Case, draw: Draw, xp: ArrayModule) -> Mapping[str, Expected]:
         if case.kind == "random" and self._tuned and (empty := empty_outputs(draw.prepare())):

@@ -28,6 +28,7 @@ from tilewright.runners.faults import Fault
 from tilewright.runners.local_device import LocalDevice
 from tilewright.runners.process.step_deadlines import REFERENCE, Step, nested_step
 from tilewright.runners.user_operation.expected_outputs import Draw, empty_outputs
+from tilewright.runners.user_operation.reference_runs import ReferenceRuns
 
 _SLACK_BYTES = 2**16  # after each buffer, so that a small overrun by the stated config harms nothing
 _COMPILE_S = 90.0
@@ -102,7 +103,7 @@ class StatedReference(UserProblemReference):
         expected = {}
         if self._config:
             arrays = {name: np.array(to_host(values)) for name, values in inputs.items()}
-            draw = Draw(self.problem, self._config, arrays, frozenset(), True, "", self._deadline_s)
+            draw = Draw(ReferenceRuns(self.problem, self._config, arrays, frozenset(), "", self._deadline_s), True)
             if empty := empty_outputs(draw.prepare()):
                 self._config.blame(f"gave no finite value in {empty[0]}, so nothing could be compared")
             expected = draw.expected(xp)
