@@ -102,7 +102,8 @@ def test_atomics_with_heuristics_and_pruning(kernels, device, how):
     even = triton.heuristics({"EVEN": lambda args: args["n"] % args["BLOCK"] == 0})
     options = {"reset_to_zero": ["out"]} if how == "reset_to_zero" else {}
     kernel = tilewright.autotune(listed, ["n"], prune, reference=lambda x: x.sum(), **options)(even(kernels.total))
-    x, out = torch.rand(1536, device=device), torch.full((1,), 7.0, device=device)
+    x = torch.arange(1536.0, device=device)  # whose sum is exact in any order
+    out = torch.full((1,), 7.0, device=device)
     for _ in range(3):
         kernel[lambda meta: (triton.cdiv(1536, meta["BLOCK"]),)](x, out, 1536)
         torch.testing.assert_close(out[0], x.sum())

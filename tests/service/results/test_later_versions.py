@@ -30,9 +30,8 @@ class Shift:
 
 def test_a_config_that_a_new_reference_finds_wrong_takes_its_fellows_along_until_the_edit_is_undone(service, tmp_path):
     old, new = Shift(service, tmp_path), Shift(service, tmp_path, REFERENCE.replace("+", "-"))
-    old.tune(0, 1), old.tune(0, 1, cols=10)
-    failed = new.tune(0, status="wrong")
-    with pytest.raises(NotFound, match=f"has changed, and then job {failed.id} saw a config of job . give a wrong"):
+    won, _, failed = old.tune(0, 1), old.tune(0, 1, cols=10), new.tune(0, status="wrong")
+    with pytest.raises(NotFound, match=f"changed, and then job {failed.id} saw a config of job {won.id} give a wrong"):
         service.api.best(old.problem())
     assert service.http.get("/api/v1/source?op=shift&rows=4&cols=8").status_code == 404
     assert [each["problem"]["cols"] for each in service.http.get("/api/v1/dispatch").json()["entries"]] == [10]
