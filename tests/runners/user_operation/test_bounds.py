@@ -83,6 +83,25 @@ def test_a_table_of_frequencies_from_plain_python_is_rounded_too(correct):
     assert correct(body, reference, X, {"y": "f32[n]"}, 4000, 2, "n == 4000") == [0]
 
 
+def test_a_logarithm_of_a_sum_may_lose_the_digits_that_its_maximum_cancels(correct):
+    body = """for (int i = 0; i < n; i++) {
+      const float a = x[2 * i], b = x[2 * i + 1], m = fmax(a, b);
+      y[i] = m + log(exp(a - m) + exp(b - m)) + V * 1e-4f;
+    }"""
+    reference = "return np.logaddexp.reduce(x, axis=1)"
+    assert correct(body, reference, {"x": "f32[n, 2]"}, {"y": "f32[n]"}, 4000, 2, "n == 4000") == [0]
+
+
+def test_a_kernel_may_round_to_16_bits_where_its_reference_does(correct):
+    body = """for (int i = 0; i < n; i++) {
+      ushort rounded;
+      vstore_half(x[i] * (V ? 0.701f : 0.7f), 0, (__private half*)&rounded);
+      vstore_half(vload_half(0, (__private half*)&rounded) * vload_half(i, w), i, y);
+    }"""
+    reference, inputs = "return (x * 0.7).astype('float16').astype('float64') * w", X | {"w": "f16[n]"}
+    assert correct(body, reference, inputs, {"y": "f16[n]"}, 200_000, 2, "n == 200000") == [0]
+
+
 def test_pooling_may_give_any_of_equal_elements_but_no_other(correct):
     body = """for (int i = 0; i < n; i++) {
       int best = 3 * i;
