@@ -8,7 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _SHARED_HEADERS = Path(__file__).parent / "include"
+
+
+def without_comments(text: str) -> str:
+    """Return C text with a space for each comment, line for line."""
+    return _COMMENT.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
 
 
 @dataclass(frozen=True)

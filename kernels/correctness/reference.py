@@ -90,7 +90,7 @@ class Reference(ABC, Generic[P]):
         return ()
 
     def sharpest_case(self) -> Case:
-        """Return the case that is most sensitive to one wrong term of a long sum. A large probe gets only this one."""
+        """Return the case that is most sensitive to one wrong term of a long sum. It is a large probe's usual case."""
         return self.cases()[0]
 
     def free_inputs(self) -> tuple[str, ...]:

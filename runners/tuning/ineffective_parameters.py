@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from tilewright.kernels.source import without_comments
 from tilewright.kernels.user.kernel_file.spec import KernelSpec
 from tilewright.protocol.trials import Trial
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(\w*)")
 
 
@@ -30,7 +30,7 @@ def idle_parameters(kernel: KernelSpec, trials: Iterable[Trial]) -> list[str]:
 def _files(kernel: KernelSpec) -> dict[str, str]:
     """Return each file's text without its comments, line for line."""
     files = {kernel.source: kernel.code, **kernel.headers}
-    return {name: _COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text) for name, text in files.items()}
+    return {name: without_comments(text) for name, text in files.items()}
 
 
 def _overrides(kernel: KernelSpec, name: str) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Recognises an integer output that indexes an input, as argmax, top-k, argsort and pooling do.
 
 Perturbed runs show only some members of a large group of equal values, and judge each element alone. Once the output is
-known for an index, every member of the group is right and nothing else is, and no index may be given twice.
+known for an index, every member of the group is right and nothing else is. Along one axis, none may stand twice.
 """
 
 from collections.abc import Iterable, Iterator

@@ -60,7 +60,8 @@ def verify(tuned: BoundKernel, probes: Sequence[Probe], bind: Callable[[Probe], 
     probed += _run_probes(tuned, probes[_EARLY_PROBES:], bind)
     if long_only([tuned.operands.problem, *(probe.problem for probe in probed)]):
         for case in tuned.operands.reference.cases_without_short_probes():
-            tuned.run(case)
+            if case not in others:
+                tuned.run(case)
     if not any(probe.changes for probe in probed):
         _change_each_input(tuned)
     _draw_more_values(tuned, others, probed)

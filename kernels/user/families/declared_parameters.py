@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.kernels.plan import Argument, Launch, Scalar
+from tilewright.kernels.source import without_comments
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _QUALIFIERS = {"const", "volatile", "signed", "unsigned", "private", "__private", "std"}
 _SPELLINGS = {
     "i32": "int,uint,,int32_t,uint32_t",  # `unsigned` alone leaves no word
@@ -37,7 +37,7 @@ def mistakes(source: str, launch: Launch, texts: Sequence[str], scalars: Mapping
 def _parameters(source: str, entry: str) -> list[str] | None:
     """Return the text of each parameter, or None unless the source has one plain declaration."""
     head = rf"\bvoid\s+(?:__\w+\s*\((?:[^()]|\([^()]*\))*\)\s*)?{re.escape(entry)}\s*\(([^(){{}};]*)([()])"
-    found = re.findall(head, _COMMENT.sub(" ", source))
+    found = re.findall(head, without_comments(source))
     if len(found) != 1 or found[0][1] == "(" or set(found[0][0]) & set("#<\\"):
         return None
     parameters = [" ".join(each.split()) for each in found[0][0].split(",")]
