@@ -7,10 +7,10 @@ has been pointed at 127.0.0.1 counts as the same origin, and gives itself away b
 import socket
 from collections.abc import Sequence
 
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tilewright.protocol.client import is_loopback
+from tilewright.service.auth.headers import headers_of
 from tilewright.service.error_replies import error_reply
 
 _LISTENERS = ("0.0.0.0", "[::]")  # what a listener on all addresses prints
@@ -29,7 +29,7 @@ class CsrfMiddleware:
         await (error_reply(403, "forbidden", objection) if objection else self._app)(scope, receive, send)
 
     def _objection(self, scope: Scope) -> str | None:
-        headers = Headers(scope=scope)
+        headers = headers_of(scope)
         host, origin = headers.get("host", "localhost").lower(), headers.get("origin")
         name = _without_port(host)
         if scope.get("server") and is_loopback(scope["server"][0]) and not (name in self._names or is_loopback(name)):

@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tilewright.protocol.client import is_loopback
 from tilewright.service.auth import scopes, tokens
+from tilewright.service.auth.headers import headers_of
 from tilewright.service.auth.scopes import ANONYMOUS, OWNER, Caller
 from tilewright.service.db import cache_invalidation
 from tilewright.service.db.engine import AWAY, Database
@@ -57,13 +58,13 @@ class AuthMiddleware:
         await (refusal or self._app)(scope, receive, send)
 
     async def _refusal(self, request: Request) -> Response | None:
-        path = request.scope["path"]
-        request.state.caller = ANONYMOUS
+        path, state = request.scope["path"], request.scope.setdefault("state", {})
+        state["caller"] = ANONYMOUS
         if (needed := scopes.needed(request.method, path)) is None:
             return None
         try:
             await self._catch_up()
-            caller = request.state.caller = await self._caller(request)
+            caller = state["caller"] = await self._caller(request)
             caller.require(needed)
         except (Refusal, *AWAY) as error:
             is_page = request.method == "GET" and "text/html" in request.headers.get("accept", "")
@@ -84,7 +85,7 @@ class AuthMiddleware:
             await asyncio.shield(self._check)
 
     async def _caller(self, request: Request) -> Caller:
-        kind, _, token = request.headers.get("authorization", "").partition(" ")
+        kind, _, token = headers_of(request.scope).get("authorization", "").partition(" ")
         token = token.strip() if kind.lower() == "bearer" else ""
         server = request.scope.get("server")
         private = not self._access.allowed_hosts and bool(server and is_loopback(server[0]))

@@ -4,6 +4,7 @@ So no route can forget to ask: reading needs `read`, and anything else needs `ad
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self, get_args
 
 from starlette.routing import compile_path
@@ -54,6 +55,7 @@ _INCLUDED: dict[Scope, tuple[Scope, ...]] = {
 }
 
 
+@lru_cache(maxsize=64)
 def needed(method: str, path: str) -> Scope | None:
     method = "GET" if method == "HEAD" else method
     for listed, pattern, scope in _PATTERNS:

@@ -57,7 +57,10 @@ class Changes:
         self._noticed_at: dict[str, float] = {}
 
     def since(self, moment: float, *topics: str) -> bool:
-        return any(self._noticed_at.get(topic, -math.inf) >= moment for topic in topics)
+        for topic in topics:  # noqa: SIM110, since every lookup does this several times, and `any` is slower
+            if self._noticed_at.get(topic, -math.inf) >= moment:
+                return True
+        return False
 
     def topics_since(self, moment: float) -> set[str]:
         return {topic for topic, noticed_at in self._noticed_at.copy().items() if noticed_at >= moment}

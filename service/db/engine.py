@@ -2,6 +2,7 @@
 
 import secrets
 import sqlite3
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -45,6 +46,8 @@ class Database:
     def __init__(self, url: str, create: bool = True) -> None:
         """Open the database and bring its schema up to date. Raises InvalidInput if that cannot be done."""
         self.changes = Changes()
+        self._held: Connection | None = None
+        self._held_lock = threading.Lock()
         try:
             address = make_url(url)
         except (ArgumentError, ValueError):
@@ -68,12 +71,22 @@ class Database:
             return work(session, *args, **kwargs)
 
     def read_unisolated(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:
-        """Like `read`, but on PostgreSQL a later statement may see later writes.
+        """Like `read`, but on PostgreSQL a later statement may see later writes. Such reads take turns.
 
-        That saves two round trips, and the rollback at which the driver drops its prepared statements.
+        They share one open connection and need no transaction, which saves three round trips, and the rollback at
+        which the driver drops its prepared statements. If that connection has been lost, `read` does the work.
         """
-        with Session(self._unisolated) as session:
-            return work(session, *args, **kwargs)
+        with self._held_lock:
+            self._held = self._held or self._unisolated.connect()
+            try:
+                with Session(self._held) as session:
+                    return work(session, *args, **kwargs)
+            except DBAPIError as error:
+                self._held.close()
+                self._held = None
+                if not error.connection_invalidated:
+                    raise
+        return self.read(work, *args, **kwargs)
 
     def write(self, work: Callable[Concatenate[Session, A], T], /, *args: A.args, **kwargs: A.kwargs) -> T:
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
@@ -88,6 +101,10 @@ class Database:
         return self._reader.connect()
 
     def close(self) -> None:
+        with self._held_lock:
+            if self._held:
+                self._held.close()
+            self._held = None
         self.engine.dispose()
 
 

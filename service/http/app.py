@@ -34,7 +34,6 @@ from tilewright.service.http.routes import (
     upkeep,
 )
 from tilewright.service.http.user_signatures import KnownSignatures
-from tilewright.service.lookup.answer_cache import LookupCache
 from tilewright.service.queue import leases
 
 _DESCRIPTION = """Finds the fastest **correct** configuration of a GPU kernel, and remembers it with its evidence.
@@ -88,7 +87,6 @@ def create_app(
     app.add_middleware(KnownSignatures, database=context.database)
     app.add_middleware(BodyLimits)
     app.add_middleware(FastLookups, service=context)
-    app.add_middleware(LookupCache, changes=context.database.changes)
     app.add_middleware(AuthMiddleware, database=context.database, access=access)
     app.add_middleware(CsrfMiddleware, allowed_hosts=access.allowed_hosts)
     app.add_middleware(TimeRequests, registry=app.state.metrics)

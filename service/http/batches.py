@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-# Of the event loop, in which a batch's replies go out and its clients' next requests come in to share the next batch.
-_GATHERING_ROUNDS = 4
+_MOST_ROUNDS = 16
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -38,5 +37,11 @@ class Batches(Generic[Item, Outcome]):
             for (_, future), outcome in zip(batch, outcomes, strict=True):
                 if not future.cancelled():
                     future.set_result(outcome)
-            for _ in range(_GATHERING_ROUNDS):
-                await asyncio.sleep(0)
+            await self._gather(min(2 * len(batch), _MOST_ROUNDS))
+
+    async def _gather(self, rounds: int) -> None:
+        """Let the event loop go round, so that replies go out and their clients' next requests join the next batch."""
+        for _ in range(rounds):
+            await asyncio.sleep(0)
+            if len(self._waiting) >= self._most:
+                break

@@ -4,13 +4,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.kernels.catalog import AnyProblem
+from tilewright.protocol.jobs import Tie
 from tilewright.protocol.lookups import Best
 from tilewright.service.results.result_rows import Result
 from tilewright.service.results.staleness import CurrentDevice
 
 
+class _StoredTie(Tie):
+    config: Any
+
+
 class _Served(Best):
-    measured_on: Any  # it has just been parsed, and its checks are a tenth of a lookup's time
+    """Checking these fields again would take a fifth of a lookup's time."""
+
+    measured_on: Any  # it has just been parsed
+    config: Any  # it was checked before it was stored
+    ties: list[_StoredTie]  # type: ignore[assignment]
 
 
 def of_result(current: CurrentDevice, result: Result, measured_on: AnyProblem, ties: Sequence[Result]) -> Best:

@@ -9,14 +9,12 @@ import logging
 import math
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass
 from itertools import islice
-from typing import Self
 
 from cachetools import LRUCache
 from sqlalchemy.orm import Session
 
-from tilewright.protocol.lookups import Best, Question
+from tilewright.protocol.lookups import Question
 from tilewright.service.db import cache_invalidation
 from tilewright.service.db.engine import AWAY, Database
 from tilewright.service.errors import Refusal
@@ -25,6 +23,7 @@ from tilewright.service.lookup import resolver
 from tilewright.service.lookup.borrowing import length_classes
 from tilewright.service.lookup.borrowing.region_finder import Borrower
 from tilewright.service.lookup.distance import ProblemPoint
+from tilewright.service.lookup.encoded_answer import EncodedAnswer
 from tilewright.service.lookup.problem_index import TunedProblem
 from tilewright.service.lookup.result_reader import ResultReader
 
@@ -37,17 +36,6 @@ _MOST_REGIONS = 16
 _MOST_LIKELY = 2000  # untuned problems whose choice is made ahead
 _REST_FACTOR = 3  # so that it takes at most a quarter of the process's time
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class EncodedAnswer:
-    body: bytes
-    topic: str  # whose change outdates it
-
-    @classmethod
-    def of(cls, problem_key: str, best: Best) -> Self:
-        topic = cache_invalidation.of_problem(problem_key) if best.verified else cache_invalidation.RESULTS
-        return cls(best.model_dump_json().encode(), topic)
 
 
 class Preloader:

@@ -36,10 +36,8 @@ def answers(session: Session, problems: Sequence[AnyProblem], question: Question
 
 def exact_matches(reader: ResultReader, problems: Mapping[str, AnyProblem]) -> dict[str, Best]:
     """Return the winners of those problems, given by their keys, that have one of their own."""
-    reader.prefetch(problems)
-    rankings = ((key, reader.results_of(key).ranking) for key in problems)
-    current = reader.current
-    return {key: evidence.of_result(current, each.winner, problems[key], each.ties) for key, each in rankings if each}
+    found = reader.winners(problems).items()
+    return {key: evidence.of_result(reader.current, winner, problems[key], ties) for key, (winner, ties) in found}
 
 
 def winners(session: Session, question: Question, sweep_id: int | None = None) -> list[Answer]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import any_, bindparam
+from sqlalchemy import Select, any_, bindparam
 from sqlalchemy.orm import Session
 
 from tilewright.kernels.catalog import AnyProblem, by_name
@@ -24,10 +24,12 @@ from tilewright.service.results.winner_selection import Ranking, rank
 
 _KEYS_AT_ONCE = 500
 _IN_SCOPE = [getattr(ResultRow, name) == bindparam(name) for name in ("device_model", "cache", "objective")]
-_OF_PROBLEMS = {  # with an array, PostgreSQL gets the same statement for any number of keys
-    "sqlite": result_rows.selecting(ResultRow.problem_key.in_(bindparam("keys", expanding=True)), *_IN_SCOPE),
-    "postgresql": result_rows.selecting(ResultRow.problem_key == any_(bindparam("keys")), *_IN_SCOPE),
+_AMONG_KEYS = {  # with an array, PostgreSQL gets the same statement for any number of keys
+    "sqlite": ResultRow.problem_key.in_(bindparam("keys", expanding=True)),
+    "postgresql": ResultRow.problem_key == any_(bindparam("keys")),
 }
+_OF_PROBLEMS = {dialect: result_rows.selecting(among, *_IN_SCOPE) for dialect, among in _AMONG_KEYS.items()}
+_WINNERS_AND_TIES = {dialect: each.where(ResultRow.won | ResultRow.tied) for dialect, each in _OF_PROBLEMS.items()}
 
 
 class Refuted(NamedTuple):
@@ -78,15 +80,39 @@ class ResultReader:
 
     def prefetch(self, problem_keys: Iterable[str]) -> None:
         """Read the results of many problems together, which is far quicker than one by one."""
-        found: dict[str, list[Result]] = {key: [] for key in problem_keys if key not in self._results}
-        keys, statement = list(found), _OF_PROBLEMS[self.session.get_bind().dialect.name]
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            for result in result_rows.read(self.session, statement, keys=keys[start:][:_KEYS_AT_ONCE], **self._scope):
-                found[result.problem_key].append(result)
+        found = self._read(_OF_PROBLEMS, (key for key in problem_keys if key not in self._results))
         self._results |= {key: self._judge(own) for key, own in found.items()}
         served = ((key, self._results[key].served) for key in found)
         if stale := {key: found[key] for key, winner in served if winner and self.current.stale_reason(winner)}:
             self._drop_refuted(stale)
+
+    def winners(self, problem_keys: Iterable[str]) -> dict[str, tuple[Result, list[Result]]]:
+        """Return the winner and its ties for each problem that has one.
+
+        A problem's only job decides alone if its winner is fresh and suits the question. So the other finalists, which
+        are most of the rows, are read only where that is not so.
+        """
+        rankings, undecided = {}, []
+        for key, own in self._read(_WINNERS_AND_TIES, problem_keys).items():
+            ranking = self._judge(own).ranking if len({each.job_id for each in own}) == 1 else None
+            if ranking and ranking.winner.won and not self.current.stale_reason(ranking.winner):
+                rankings[key] = ranking
+            elif own:
+                undecided.append(key)
+        if undecided:
+            self.prefetch(undecided)
+            rankings |= {key: ranking for key in undecided if (ranking := self._results[key].ranking)}
+        return {key: (ranking.winner, ranking.ties) for key, ranking in rankings.items()}
+
+    def _read(
+        self, statements: Mapping[str, Select[*tuple[Any, ...]]], problem_keys: Iterable[str]
+    ) -> dict[str, list[Result]]:
+        found: dict[str, list[Result]] = {key: [] for key in problem_keys}
+        keys, statement = list(found), statements[self.session.get_bind().dialect.name]
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            for result in result_rows.read(self.session, statement, keys=keys[start:][:_KEYS_AT_ONCE], **self._scope):
+                found[result.problem_key].append(result)
+        return found
 
     def _drop_refuted(self, found: Mapping[str, list[Result]]) -> None:
         """Rank problems that have only stale results again, without those that a later version has refuted."""

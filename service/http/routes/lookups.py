@@ -16,8 +16,9 @@ from tilewright.service.error_replies import documented
 from tilewright.service.exchange import winner_exports
 from tilewright.service.fleet import runners
 from tilewright.service.http.context import CurrentCaller, Service
-from tilewright.service.http.fast_lookups import counted_reply, problem_in, question_in
+from tilewright.service.http.fast_lookups import AnswerReply, problem_in, question_in
 from tilewright.service.lookup import resolver
+from tilewright.service.lookup.encoded_answer import EncodedAnswer
 from tilewright.service.queue import borrowed_checks, retests
 from tilewright.service.results import user_operations
 
@@ -54,7 +55,8 @@ def best_config(service: Service, request: Request, question: Annotated[_BesideP
     """Look up the fastest config that passed every check on this problem, or else borrow a neighbour's."""
     problem = problem_in(request.query_params)
     best = service.regions.read(question_in(request.query_params), problem, question)
-    return counted_reply(service, request, problem, question, best)
+    request.state.answer = EncodedAnswer.of(problem.key, best, service.popular.counter(problem, question, best))
+    return AnswerReply(request.state.answer, request.scope)
 
 
 @router.post("/best")

@@ -2,8 +2,10 @@ import asyncio
 import itertools
 import random
 import time
+from urllib.parse import parse_qsl
 
 import httpx
+import pytest
 
 from tests.service.harness import CPU, GEMM, eventually, final, serving, trial
 from tests.service.lookup.test_borrowing import OWN, gemm, tune
@@ -41,6 +43,35 @@ def test_lookups_that_share_a_batch_each_get_their_own_answer(service, monkeypat
         (alone,) = service.api.look_up(Lookups(problems=[problem], **question))
         assert reply.json() == alone.best.model_dump(mode="json")
         assert alone.best.config == {"X": 9 if "deterministic" in question else problem.m}
+
+
+@pytest.mark.parametrize("query", ["", "&&a=1&&b=&c&", "a=1&a=2", "=x&a==b", "a=1;b=2", "a=x+y&%62=%C3%A9", "a=\xe9 "])
+def test_a_query_is_split_as_the_route_splits_it(query):
+    assert fast_lookups._parameters_in(query) == dict(parse_qsl(query, keep_blank_values=True))
+
+
+def test_the_other_finalists_are_read_wherever_they_matter(service, monkeypatch):
+    runner = service.runner(digests={"tiled": "v1", "other": "v1"})
+    alone, barred, stale, paced = problems = [gemm(m) for m in range(1, 5)]
+    for problem in (alone, barred, paced):
+        runner.tune(final(1, 100), final(2, 102), final(3, 101.5), ties=[1], problem=problem)
+    runner.tune(trial(1, status="wrong"), problem=barred, winner=None)
+    runner.tune(final(1, 100, kernel="other"), final(2, 110), problem=stale)
+    runner.tune(final(4, 150), final(3, 200), problem=paced)  # a slower day, on which 4 is the best so far
+    service.runner(digests={"tiled": "v1", "other": "v2"}).claim()
+    expected = [answer.best for answer in service.api.look_up(Lookups(problems=problems))]
+    monkeypatch.setattr(KeptRegions, "read", None)  # so that the route cannot answer
+    assert [service.api.best(problem) for problem in problems] == expected
+    assert [(best.config["X"], len(best.ties)) for best in expected] == [(1, 1), (3, 0), (2, 0), (4, 0)]
+
+
+def test_a_lookup_is_answered_after_the_connection_for_batches_was_lost(postgres):
+    with serving(postgres.new_database()) as service, postgres.connect() as admin:
+        service.runner().tune(final(1))
+        for device in (None, "cpu", "sycl"):
+            assert service.api.best(GEMM, device).config == {"X": 1}
+            own = service.database.engine.url.database
+            admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = %s", [own])
 
 
 def test_a_preloaded_answer_reads_no_database_and_follows_every_change(new_database, monkeypatch):

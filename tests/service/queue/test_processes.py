@@ -61,7 +61,7 @@ def test_an_answer_is_kept_until_something_that_it_rests_on_changes(service, com
 
 
 def test_the_cache_keeps_to_its_size(tmp_path, computed, monkeypatch):
-    monkeypatch.setattr(lookup_cache, "MAX_BYTES", 3500)
+    monkeypatch.setattr(lookup_cache, "MAX_BYTES", 3000)
     with serving(f"sqlite:///{tmp_path}/db") as service:
         service.runner().tune(final(1))
         settle(service)
