@@ -104,7 +104,11 @@ class Problem(BaseModel):
 
     def own_fields(self) -> dict[str, Any]:
         """Return the fields, without those derived ones that hold their default."""
-        return {name: value for name, value in self if name not in self.derived or value != self.follows(name)}
+        fields = self.__dict__.copy()
+        for name in self.derived:
+            if fields[name] == self.follows(name):
+                del fields[name]
+        return fields
 
     def fixed_fields(self) -> dict[str, Any]:
         """Return the fields other than the lengths. Problems that agree in these share their results."""
