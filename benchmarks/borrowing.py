@@ -215,7 +215,8 @@ def measure(
             print(f"borrowed {entry[0]} {dict(entry[1])}\nfastest {fastest[0]} {dict(fastest[1])}", file=sys.stderr)
     print(
         f"\n{len(new)} shapes: median slowdown {statistics.median(slowdowns):.3f}, worst {max(slowdowns):.3f}; "
-        f"{sum(each > _NOTABLE for each in slowdowns)} lost over 8%; the bound held for {held}."
+        f"{sum(each > _NOTABLE for each in slowdowns)} lost over 8%; the bound held for {held}, "
+        f"and its median was {statistics.median(best.slowdown_bound or math.inf for best in served):.3f}."
     )
 
 

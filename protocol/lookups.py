@@ -66,7 +66,7 @@ class Best(Winner):
         description="For a nearest match, its likely time over that of a tuned config; null without enough data."
     )
     slowdown_bound: float | None = Field(
-        None, description="What that ratio stays under in nine cases of ten; likewise."
+        None, description="What that ratio stays under in at least nine cases of ten; likewise."
     )
 
 

@@ -19,7 +19,7 @@ from tilewright.service.db.tables import QUEUED, JobRow
 from tilewright.service.errors import Refusal
 from tilewright.service.queue import retests
 
-TOLERATED_SLOWDOWN = 1.1
+TOLERATED_SLOWDOWN = 1.12
 PRIORITY = -100
 MOST_QUEUED = 100  # since whoever may read can cause such jobs
 

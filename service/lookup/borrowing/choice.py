@@ -48,7 +48,7 @@ class Region:
         return [choice and self._offer(choice, target) for choice, target in zip(choices, targets, strict=True)]
 
     def _offer(self, choice: Choice, target: ProblemPoint) -> Offer:
-        return Offer(choice.timing, Fit(target.distance(choice.timing.point), *self._forecast.at(choice.nearest)))
+        return Offer(choice.timing, Fit(target.distance(choice.timing.point), *self._forecast.at(choice)))
 
     def _choices_of_classes(self, targets: Sequence[ProblemPoint]) -> list[Choice | None]:
         """Return the first choice for the longest problem of each target's class. It may be illegal on the target.

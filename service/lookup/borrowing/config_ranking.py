@@ -12,6 +12,7 @@ from tilewright.kernels.catalog import AnyProblem
 from tilewright.kernels.device import Device
 from tilewright.service.lookup.borrowing import estimate_corrections, screened_shortlist
 from tilewright.service.lookup.borrowing.estimates import Estimates
+from tilewright.service.lookup.borrowing.headroom import Headroom
 from tilewright.service.lookup.borrowing.neighbour_timings import Neighbour, Timing, Variant
 from tilewright.service.lookup.distance import ProblemPoint
 
@@ -32,6 +33,7 @@ class Choice(NamedTuple):
 
     timing: Timing
     nearest: float  # the distance to the nearest tuned problem
+    headroom: float  # what a config that fits the problem better might save
 
 
 class Fold(NamedTuple):
@@ -63,6 +65,10 @@ class ConfigRanking:
         self._offered = np.packbits(np.isfinite(self._doubts), axis=1)
         estimated = np.array([self._compared[offers[each][0][1]].estimates_us[each] > 0 for each in variants], bool)
         self._corrections = estimate_corrections.Corrections(variants, estimated, self._compared)
+        known = zip(neighbours, self._compared, strict=True)
+        self._headroom = Headroom(
+            {each.point.problem: own.least_us for each, own in known if any(own.estimates_us.values())}
+        )
 
     def ranked(self, targets: Sequence[ProblemPoint]) -> list[Iterator[Choice]]:
         """Return the configs for each target, best first. Some may be illegal.
@@ -71,9 +77,15 @@ class ConfigRanking:
         """
         if not (targets and self._offers):
             return [iter(()) for _ in targets]
-        distances = self._distances(targets)
-        rankings = self._ranked(targets, distances, self._estimates.at([each.problem for each in targets]))
-        return list(map(_choices, rankings, distances.min(1).tolist()))
+        distances, estimates_us = self._distances(targets), self._estimates.at([each.problem for each in targets])
+        rankings = self._ranked(targets, distances, estimates_us)
+        return list(map(self._choices, targets, rankings, estimates_us, distances.min(1).tolist()))
+
+    def _choices(
+        self, target: ProblemPoint, ranked: Iterator[_Scored], estimates_us: np.ndarray, nearest: float
+    ) -> Iterator[Choice]:
+        for _, column, timing in ranked:
+            yield Choice(timing, nearest, self._headroom.at(target.problem, float(estimates_us[column])))
 
     def leave_out(self, place: int) -> Fold | None:
         """Let one neighbour borrow from the others, and set that against its own winner."""
@@ -140,10 +152,6 @@ class ConfigRanking:
         }
         kept = screened_shortlist.shortlist(screened, [each.point.problem for each in self.neighbours], device)
         return {variant: own for variant, own in offers.items() if variant in kept or variant not in screened}
-
-
-def _choices(ranked: Iterator[_Scored], nearest: float) -> Iterator[Choice]:
-    return (Choice(timing, nearest) for _, _, timing in ranked)
 
 
 def _doubt(timing: Timing) -> float:

@@ -151,7 +151,7 @@ def test_source_header_and_option_each_make_a_result_stale(service, runner, edit
         assert "source of mine has changed" in service.api.best(gemm(m)).stale_reason
 
 
-def test_the_bound_is_what_nine_of_ten_tuned_problems_would_have_lost_at_most(service, runner):
+def test_the_bound_is_a_little_over_what_nine_of_ten_tuned_problems_would_have_lost(service, runner):
     def tune_at(number, loss):
         times_us = {1: 100.0 * loss} | ({2: 100.0} if loss > 1 else {})
         winner = min(times_us, key=times_us.get)
@@ -165,9 +165,25 @@ def test_the_bound_is_what_nine_of_ten_tuned_problems_would_have_lost_at_most(se
     for number, loss in enumerate([1, 1, 1.3, 1, 1, 1, 1, 1.5, 1, 1, 1, 1], 8):
         tune_at(number, loss)
     best = service.api.best(gemm(1005))
-    assert (best.config, best.expected_slowdown, best.slowdown_bound) == ({"X": 1}, 1, pytest.approx(1.3))
-    assert service.api.best(gemm(500)).slowdown_bound == pytest.approx(1.3 + 0.3 * 0.4, abs=0.003)  # a doubling away
+    assert (best.config, best.expected_slowdown, best.slowdown_bound) == ({"X": 1}, 1, pytest.approx(1.3 + 0.02))
+    assert service.api.best(gemm(500)).slowdown_bound == pytest.approx(1.32 + 0.3 * 0.4, abs=0.003)  # a doubling away
     assert service.api.best(gemm(400)).slowdown_bound is None
+
+
+def test_the_bound_is_wider_where_no_offered_tile_fills_the_waves(service):
+    family = catalog.named("gemm", "gemm_wgmma")
+    runner = service.runner(H100, digests={family.name: family.digest})
+
+    def layer(m, k=4096):
+        return gemm(m, 4096, k=k, dtype="bf16", layout="nt")
+
+    own = {"kernel": family.name, "kernel_digest": family.digest, "config": dict(family.safe(layer(512), H100))}
+    assert (own["config"]["TILE_M"], own["config"]["TILE_N"]) == (128, 128)  # so that m=512 is just one wave
+    for m in (512, 1024):
+        for k in range(2048, 7168, 1024):
+            runner.tune(final(0, **own), problem=layer(m, k))
+    assert service.api.best(layer(500)).slowdown_bound == pytest.approx(1.02)
+    assert 1.3 < service.api.best(layer(530)).slowdown_bound < 2
 
 
 def test_a_config_that_the_estimate_flatters_gives_way_once_a_neighbour_has_timed_it(service):
