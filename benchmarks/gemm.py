@@ -1,9 +1,10 @@
-"""Times a suite of GEMMs beside the vendor's best, cold or under sustained load, in a second or two for each.
+"""Times a suite of GEMMs beside the vendor's best, cold or under sustained load, in a few seconds for each.
 
     python -m benchmarks.gemm ../shared/suites/gemm-aligned.csv [--sustained]
 
-Of each family it screens the `--top` configs by estimate, as a job would first, and ranks the fastest again. The winner
-gets all the checks. Then it and the fastest baseline take new samples in turn, and only those are reported.
+Of each family it screens the `--top` configs by estimate, as a job would first, and ranks the fastest again. The
+finalists get all the checks, and are timed beside the baselines, which decides the winner and the vendor's best.
+Then they take new samples in turn, and only those are reported.
 """
 
 import argparse
@@ -53,29 +54,34 @@ class Method:
     screen: Stage
     leaders: int  # that go to the playoff
     playoff: Stage
-    baselines: Stage  # which also heats the device for the finals
+    finalists: int  # that get all the checks
+    choice: Stage  # among those and among the baselines, which also heats the device for the finals
     finals: Stage
 
 
-COLD = Method(Stage(3), 10, Stage(25), Stage(9), Stage(41))
-SUSTAINED = Method(Stage(1, 0.002), 5, Stage(2, 0.016), Stage(1, 0.1), Stage(6, 0.1, enough_if_steady=2))
+COLD = Method(Stage(3), 16, Stage(25), 4, Stage(25), Stage(41))
+SUSTAINED = Method(Stage(1, 0.002), 8, Stage(3, 0.024), 1, Stage(1, 0.1), Stage(6, 0.1, enough_if_steady=2))
 
 
 def compare(worker: WorkerClient, candidates: list[Candidate], method: Method) -> dict[Subject, float]:
     """Return the times of the fastest config and of the fastest baseline. Raises Fault if a config fails a check."""
     leaders = list(method.screen.medians_us(worker, candidates))[: method.leaders]
-    winner = next(iter(method.playoff.medians_us(worker, leaders)))
-    assert isinstance(winner, Candidate)
-    worker.verify(winner)
-    baselines = list(method.baselines.medians_us(worker, list(worker.baselines())))
-    return method.finals.medians_us(worker, [winner, *baselines[:1]])
+    finalists = list(method.playoff.medians_us(worker, leaders))[: method.finalists]
+    for finalist in finalists:
+        assert isinstance(finalist, Candidate)
+        worker.verify(finalist)
+    ranked = list(method.choice.medians_us(worker, [*finalists, *worker.baselines()]))
+    winner = next(each for each in ranked if each in finalists)
+    baseline = [each for each in ranked if each not in finalists][:1]
+    times_us = method.finals.medians_us(worker, [*finalists, *baseline])
+    return {each: times_us[each] for each in (winner, *baseline)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suite", type=Path)
     parser.add_argument("--sustained", action="store_true")
-    parser.add_argument("--top", type=int, default=28, help="of each family, this many configs (default: 28)")
+    parser.add_argument("--top", type=int, default=250, help="of each family, this many configs (default: 250)")
     parser.add_argument("--device")
     parser.add_argument("--compile-only", action="store_true", help="fill the cache of binaries, and time nothing")
     options = parser.parse_args()
