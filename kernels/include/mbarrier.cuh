@@ -35,6 +35,16 @@ __device__ __forceinline__ void mbarrier_wait(u32 barrier, u32 parity) {
       : "memory");
 }
 
+// Whether mbarrier_wait would return at once.
+__device__ __forceinline__ bool mbarrier_passed(u32 barrier, u32 parity) {
+  u32 passed;
+  asm volatile("{\n.reg .pred p;\nmbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.b32 %0, 1, 0, p;\n}"
+               : "=r"(passed)
+               : "r"(barrier), "r"(parity)
+               : "memory");
+  return passed;
+}
+
 // True in one lane of a converged warp. Unlike a test of the lane, it lets TMA operands stay in uniform registers.
 __device__ __forceinline__ bool elect_one() {
   u32 elected;

@@ -9,7 +9,9 @@
 // If GROUPED, `batches` counts the groups: each has its own B, and those rows of A and C that `offsets` gives it.
 // With FP8's block scales a second producer warp copies those, and consumers apply them as they promote their sums.
 #include "hopper_mainloop.cuh"
+#include "hopper_pace.cuh"
 #include "hopper_prefetch.cuh"
+#include "hopper_ring_store.cuh"
 #include "hopper_split.cuh"
 #include "repack.cuh"
 #include "split_k.cuh"
@@ -29,7 +31,7 @@ __device__ __forceinline__ void init_barriers(SharedLayout shared) {
 }
 
 __device__ __forceinline__ void produce(const TensorMap& x, const TensorMap& y, const Schedule& work, Origin at,
-                                        int loaded_bytes, SharedLayout shared) {
+                                        int loaded_bytes, Pace pace, SharedLayout shared) {
   const ClusterPlace cluster = work.cluster;
   RingPosition ring;
   for (u32 turn = work.first(); !GROUPED || turn < work.end(); at = work.origin(work.task(turn).tile)) {
@@ -51,6 +53,7 @@ __device__ __forceinline__ void produce(const TensorMap& x, const TensorMap& y, 
                          k, SWAP ? at.matrix_of_a() : at.matrix);
         }
       }
+      pace.wait();
     }
     if (!PERSISTENT || (turn += work.stride()) >= work.end()) break;
   }
@@ -126,6 +129,7 @@ __device__ __forceinline__ void consume(int consumer, const Destination& to, con
   asm volatile("" : "+r"(at.matrix), "+r"(at.row), "+r"(at.column));  // now, while the first loads are under way
   start_epilogue<kOwnedColumns>(to, at, shared, consumer);
 #if STAGED
+  const RingStore<kOwnedColumns> ring_store(to, at);
   Chunks<kOwnedColumns> chunks;
 #pragma unroll
   for (int part = 0; part < RESIDUAL * chunks.kCount; ++part) chunks.fetch_residual(to, at, part);
@@ -143,7 +147,7 @@ __device__ __forceinline__ void consume(int consumer, const Destination& to, con
 #endif
 #if STAGED
   chunks.take(at, totals, shared, consumer);
-  store_through_ring(to, chunks, shared.epilogue() + kInboxBytes, consumer);
+  ring_store.store(chunks, shared.epilogue() + kInboxBytes, consumer);
 #else
   store_directly<kOwnedColumns>(to, at, totals);
 #endif
@@ -155,11 +159,16 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     __cluster_dims__(kCluster, 1, 1)
 #endif
         gemm(const char* x_data, const char* y_data, u32 x_row_bytes, u32 y_row_bytes, u32 prefetched_x_rows,
-             u32 prefetched_rows, u32 lines_per_block, OUT* c, u32 m, u32 n, u32 ldc, u32 tile_rows, u32 tile_columns,
-             u32 batches, u32 band, u32 last_row, u32 last_column, int steps, int steps_per_part, int loaded_bytes,
+             u32 prefetched_rows, u32 lines_per_block, int steps, int steps_per_part, int loaded_bytes, u32 tile_rows,
+             u32 tile_columns, u32 band, u32 per_matrix, u32 per_band, u32 per_height, u32 per_last_height,
+             u32 last_row, u32 last_column, u32 batches, u32 step_ns, u32 m, u32 n, u32 ldc, OUT* c,
              const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap y,
              const __grid_constant__ TensorMap c_map, u32 k_blocks, const int* offsets, EPILOGUE_PARAMETERS,
              u32 last_full_wave, u32 extra_steps, float4* handed_over, u32* flags) {
+  if constexpr (PREFETCH > 0) {
+    Prefetch{x_data, y_data, x_row_bytes, y_row_bytes, prefetched_x_rows, prefetched_rows, lines_per_block}
+        .start<kThreads>();
+  }
   extern __shared__ __align__(1024) char memory[];
   const SharedLayout shared{shared_address(memory)};
   const ClusterPlace cluster;
@@ -168,13 +177,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   // Small problems are over in microseconds, so the descriptors, the barriers and the first tile's place are all
   // made ready at the same time, by different warps.
   if (warp == 0 && elect_one()) tma_prefetch_map(x), tma_prefetch_map(y);
-  if (PREFETCH && warp >= 2 && warp < 4 * CONSUMERS) {
-    Prefetch{x_data, y_data, x_row_bytes, y_row_bytes, prefetched_x_rows, prefetched_rows, lines_per_block}.start();
-  }
   const StepRange own_steps = steps_of_part(blockIdx.y * SPLIT + cluster.part(), steps_per_part, steps);
   uint2* const group_ends = reinterpret_cast<uint2*>(memory + (shared.tables() - shared.base));
-  Schedule work{tile_rows, tile_columns,         batches, band, last_row, last_column, own_steps,
-                cluster,   {group_ends, batches}};
+  const Reciprocals reciprocals{per_matrix, per_band, per_height, per_last_height};
+  Schedule work{tile_rows, tile_columns, batches,   band,    reciprocals,
+                last_row,  last_column,  own_steps, cluster, {group_ends, batches}};
   if constexpr (STREAM_K)
     work.last_waves = {work.first(), work.stride(), last_full_wave, work.tiles(), u32(steps), extra_steps};
   if constexpr (GROUPED) wait_for_previous_launch(), work.groups.build(offsets, m);
@@ -192,11 +199,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
 
   if (warp < 4 * CONSUMERS) {
     if constexpr (CONSUMER_REGISTERS > 0) acquire_registers<CONSUMER_REGISTERS>();
-    if (BY_TMA && threadIdx.x == 0) tma_prefetch_map(c_map);
+    if (BY_TMA && !kStoresByThreads && threadIdx.x == 0) tma_prefetch_map(c_map);
     consume(warp / 4, {Output::of(c, m, n, ldc, EPILOGUE_ARGUMENTS), c_map}, work, shared, {handed_over, flags});
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) release_registers<kProducerRegisters>();
-    if (warp == 4 * CONSUMERS && elect_one()) produce(x, y, work, first, loaded_bytes, shared);
+    if (warp == 4 * CONSUMERS && elect_one()) produce(x, y, work, first, loaded_bytes, Pace(step_ns), shared);
     if (kBlockScaled && warp == 4 * CONSUMERS + 1) {
       BlockScales{scale_a, scale_b, m, n << kInterleaved, k_blocks}.produce(work, shared);
     }

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from tilewright.kernels.device import Device
-from tilewright.kernels.dtypes import Array
+from tilewright.kernels.dtypes import Array, size_of
 from tilewright.kernels.family import Config, Family, Params
 from tilewright.kernels.gemm.cuda import cost_constants, extra_launches
 from tilewright.kernels.gemm.cuda.extra_launches import unsigned
@@ -34,6 +34,7 @@ from tilewright.kernels.source import Source
 
 _MACROS = ("TILE_M", "TILE_N", "TILE_K", "PINGPONG", "CLUSTER_M", "CLUSTER_N", "SPLIT", "SWAP")
 _COUNTABLE = 2**28  # outputs so few that their blocks, in clusters of 8, surely number under 2^31
+_LONGEST_STEP_NS = 10_000  # so that no pace makes a kernel seem to hang
 _LONGEST_STREAM_K = 2**24  # so that the steps of a whole wave number under 2^31
 
 
@@ -41,7 +42,7 @@ class HopperGemm(Family[AnyGemm]):
     name = "gemm_wgmma"
     language = "cuda"
     source = Source.beside(__file__, "hopper.cu")
-    optional_params = ("X_FROM_REGISTERS", "STREAM_K", "PREFETCH", "LEAD")
+    optional_params = ("X_FROM_REGISTERS", "STREAM_K", "PREFETCH", "LEAD", "EARLY_RELEASE", "PACE")
 
     def unfit(self, problem: AnyGemm, device: Device) -> str | None:
         if problem.compute in ("f32", "f64"):
@@ -68,7 +69,9 @@ class HopperGemm(Family[AnyGemm]):
 
     def _compiles(self, problem: AnyGemm, config: Config, device: Device) -> bool:
         """The rules that depend on no size."""
-        if config["TILE_K"] % panel_k(problem) or config.get("PREFETCH", 0) < 0 or config.get("LEAD", 0) < 0:
+        if config["TILE_K"] % panel_k(problem) or config["BAND"] < 1:
+            return False
+        if any(config.get(name, 0) < 0 for name in ("PREFETCH", "LEAD", "PACE")):
             return False
         block = Block.of(problem, config)
         x_transposed, y_transposed = transposes(problem, block.swap, block.x_from_registers)
@@ -111,6 +114,7 @@ class HopperGemm(Family[AnyGemm]):
             "STREAM_K": block.stream_k,
             "PREFETCH": config.get("PREFETCH", 0),
             "LEAD": block.lead(config, stages),
+            "EARLY_RELEASE": bool(config.get("EARLY_RELEASE")) and not (block.promoted_n or block.x_from_registers),
             "PERSISTENT": block.persistent,
             "BY_TMA": _by_tma(problem, block),
             "STAGES": stages,
@@ -151,10 +155,10 @@ class HopperGemm(Family[AnyGemm]):
         handover = _handover(block, grid)
         args: tuple[Argument, ...] = (
             *prefetch_args(x, y, config, block, grid, device),
-            Pointer(c.buffer),
-            *unsigned(problem.m, c.length, c.ld, grid.rows, grid.columns, problem.groups or problem.batch),
-            *unsigned(min(config["BAND"], grid.rows), x.last_start, y.last_start),
             *unsigned(grid.steps, grid.steps_per_part, loaded_bytes),
+            *unsigned(*_tile_order(grid, config["BAND"]), x.last_start, y.last_start, problem.groups or problem.batch),
+            *unsigned(_step_ns(problem, config, block, grid, device), problem.m, c.length, c.ld),
+            Pointer(c.buffer),
             *maps,
             *unsigned(ceil_div(problem.k, BLOCK)),
             extra_launches.offsets_arg(problem),
@@ -177,6 +181,28 @@ def _fits(block: Block, y_transposed: bool, stages: int, shared_bytes: int) -> b
     most_stages = block.most_stages(shared_bytes)
     stages = stages or most_stages
     return 2 <= stages <= most_stages and block.shared_bytes(stages) <= shared_bytes
+
+
+def _tile_order(grid: Grid, band: int) -> tuple[int, ...]:
+    """Return the rows, columns and band of hopper_schedule.cuh's `Schedule`, and its `Reciprocals`."""
+    band = min(band, grid.rows)
+    divisors = grid.rows * grid.columns, band * grid.columns, band, (grid.rows - 1) % band + 1
+    return grid.rows, grid.columns, band, *((2**31 - 1) // each for each in divisors)
+
+
+def _step_ns(problem: AnyGemm, config: Config, block: Block, grid: Grid, device: Device) -> int:
+    """Return the time of a step, if all blocks together read the operands once at `PACE` GB/s.
+
+    It is 0 without a pace, and for several waves of blocks, where a paced one would hold up its successor.
+    """
+    if not (bytes_per_ns := config.get("PACE", 0)):
+        return 0
+    at_once = block.usable_units(device) * block.per_unit(grid.stages, device)
+    if grid.clusters * block.cluster * config["SLICES"] > at_once:
+        return 0
+    operand_bytes = problem.batch * (problem.m + problem.n) * problem.k * size_of(element_of(problem))
+    steps = ceil_div(grid.tiles, grid.clusters) * grid.steps_per_part
+    return min(operand_bytes // (bytes_per_ns * steps), _LONGEST_STEP_NS)
 
 
 def _handover(block: Block, grid: Grid) -> tuple[Scratch, ...]:

@@ -74,7 +74,8 @@ class Estimate:
         terms = self._terms
         once_us = self._rates.launch_us + terms.once_us + self._spreads * terms.handover_us + passes_us
         further = terms.detour - terms.one_wave_detour + self._sizes.unaligned * terms.unaligned_detour
-        return (self._loop_us + once_us) * (terms.one_wave_detour + self._several * further)
+        factor = terms.one_wave_detour + self._several * further - self._sizes.thin * terms.paced_gain
+        return (self._loop_us + once_us) * factor
 
     def drift_us(self, fit: DriftRates) -> Column:
         """The time that is added if the blocks drift apart, so that each asks L2 for its own lines.

@@ -69,6 +69,7 @@ class Terms:
         self.detour = 1 + 0.02 * ((config["STAGES"] != 0 and self.per_unit == 1) + (config["BAND"] > 8))
         needless = block.persistent and block.epilogue != Epilogue.DIRECT and not block.lead(config, stages)
         self.one_wave_detour = self.detour + 0.02 * (needless + block.stream_k)
+        self.paced_gain = 0.015 * bool(config.get("PACE"))  # on a thin problem
         self.unaligned_detour = self.detour * fit.unaligned * (not block.pingpong)
 
     def _add_step(self, problem: AnyGemm, block: Block, fit: WgmmaRates) -> None:

@@ -66,7 +66,7 @@ class Chunks {
   static constexpr int kWidth = AccumulatorWidth / kColumnsPerOutput;
   static constexpr int kColumns = kWidth >= 64 ? 64 : kWidth >= 32 ? 32 : 16;
   static constexpr int kPerSlab = ceil_div(kWidth, kColumns), kCount = kSlabs * kPerSlab;
-  static constexpr int kBytes = 64 * kColumns * 2;
+  static constexpr int kBytes = 64 * kColumns * 2, kLineBytes = SWAP ? 128 : 2 * kColumns;
   static_assert(kWidth >= 16 && kRowsPerOutput == 1 && sizeof(OUT) == 2, "stmatrix moves 16x16 values of 16 bits");
 
   // Loads one of kCount parts of the residual into the registers that the results will replace. That is done before
@@ -151,6 +151,12 @@ class Chunks {
     }
   }
 
+  // In C: x is the column and y the row.
+  static __device__ __forceinline__ uint2 corner(Origin at, u32 chunk) {
+    const u32 row = at.row + chunk / kPerSlab * 64, column = at.column / kColumnsPerOutput + first_column(chunk);
+    return SWAP ? uint2{row, column} : uint2{column, row};
+  }
+
   __device__ bool has_rows(int chunk) const { return corner(at_, chunk).y < at_.end; }  // of its group
 
   // Until all but the last Pending chunks have left shared memory. The other threads learn of it at a barrier.
@@ -160,8 +166,6 @@ class Chunks {
   }
 
  private:
-  static constexpr int kLineBytes = SWAP ? 128 : 2 * kColumns;
-
   static __device__ bool leads() { return threadIdx.x % 128 == 0; }
 
   static __device__ __forceinline__ Epilogue of_thread(const Epilogue& epilogue, Origin at) {
@@ -208,12 +212,6 @@ class Chunks {
     return chunk % kPerSlab == kPerSlab - 1 ? kWidth - kColumns : chunk % kPerSlab * kColumns;
   }
 
-  // In C: x is the column and y the row.
-  static __device__ __forceinline__ uint2 corner(Origin at, u32 chunk) {
-    const u32 row = at.row + chunk / kPerSlab * 64, column = at.column / kColumnsPerOutput + first_column(chunk);
-    return SWAP ? uint2{row, column} : uint2{column, row};
-  }
-
   // For rows at any alignment. A thread takes two neighbours from every few lines.
   __device__ __forceinline__ void drain_unaligned(const Output& output, u32 buffer, int chunk) const {
     constexpr int kAcross = kLineBytes / 4, kDown = 128 / kAcross, kRounds = kBytes / 512;
@@ -236,20 +234,6 @@ class Chunks {
   Origin at_;
   u32 pairs_[kSlabs][kWidth / 4];
 };
-
-// For a block with a single tile. Its ring has room for every chunk, so that none waits for another.
-template <int Width>
-__device__ __forceinline__ void store_through_ring(const Destination& to, Chunks<Width>& chunks, u32 free,
-                                                   int consumer) {
-  const u32 buffers = free + consumer * chunks.kCount * chunks.kBytes;
-  barrier_sync(kProductsEnded, kConsumerThreads);
-#pragma unroll(BY_TMA ? Chunks<Width>::kCount : 1)
-  for (int chunk = 0; chunk < chunks.kCount; ++chunk) {
-    chunks.fill(buffers + chunk * chunks.kBytes, chunk);
-    chunks.drain(to, buffers + chunk * chunks.kBytes, chunk, consumer);
-  }
-  Chunks<Width>::template wait<0>();
-}
 #endif
 
 #if STAGED && PERSISTENT

@@ -13,6 +13,16 @@ __device__ __forceinline__ void release_stage(u32 empty, ClusterPlace cluster) {
   }
 }
 
+// Whether a condition holds in all threads of this consumer. They must agree on whether to wait for their products.
+__device__ __forceinline__ bool in_whole_warpgroup(bool condition) {
+  u32 all;
+  asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %2, 0;\nbar.red.and.pred p, %1, 128, p;\nselp.b32 %0, 1, 0, p;\n}"
+               : "=r"(all)
+               : "r"(kVote + (CONSUMERS > 1 ? threadIdx.x / 128 : 0)), "r"(int(condition))
+               : "memory");
+  return all;
+}
+
 #if X_FROM_REGISTERS
 // wgmma transposes only 16-bit types. So an X of tf32 that is not stored along k goes through the registers, half a
 // panel at a time: one half loads while the other is multiplied.
@@ -47,16 +57,19 @@ struct HalfPanel {
 };
 
 #elif !PROMOTED_N
-// `width` is TILE_N, but for the narrowed tiles of a group.
-template <int Width = TILE_N>
-__device__ __forceinline__ void multiply_stage(Accumulators<TILE_N>& accum, u32 stage, int first_slab, u32 width) {
+// `width` is TILE_N, but for the narrowed tiles of a group. With EARLY_RELEASE it waits for the step before once two
+// products are queued, and calls `previous_ended`.
+template <int Width = TILE_N, class Callback>
+__device__ __forceinline__ void multiply_stage(Accumulators<TILE_N>& accum, u32 stage, int first_slab, u32 width,
+                                               Callback previous_ended) {
   if constexpr (Width > kRowsPerLoadOfY) {
-    if (width < Width) return multiply_stage<Width - kRowsPerLoadOfY>(accum, stage, first_slab, width);
+    if (width < Width) return multiply_stage<Width - kRowsPerLoadOfY>(accum, stage, first_slab, width, previous_ended);
   }
   const u64 x = OperandX::descriptor(stage + first_slab * 64 * 128), y = OperandY::descriptor(stage + TILE_M * 128);
   wgmma_fence();
 #pragma unroll
   for (int i = 0; i < 4 * kPanels; ++i) {
+    if (EARLY_RELEASE && i == 2) wgmma_commit(), wgmma_wait<1>(), previous_ended();
     const int panel = i / 4 * kPanelBytes;
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
@@ -135,7 +148,14 @@ __device__ __forceinline__ u32 multiply_tile(Accumulators<TILE_N>& accum, int fi
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, ring.advance()) {
     if (LEAD && step == pause_at) barrier_sync(kTurn, 256);
-    mbarrier_wait(shared.full(ring.stage), ring.parity);
+    if constexpr (!EARLY_RELEASE) {
+      mbarrier_wait(shared.full(ring.stage), ring.parity);
+    } else if (!in_whole_warpgroup(mbarrier_passed(shared.full(ring.stage), ring.parity))) {
+      // This stage is late. The one before is released meanwhile, so that one more load is under way.
+      wgmma_wait<0>();
+      release_stage(in_use, work.cluster), in_use = 0;
+      mbarrier_wait(shared.full(ring.stage), ring.parity);
+    }
 #if PROMOTED_N
     multiply_and_promote(accum, shared, ring.stage, first_slab, work.cluster, meanwhile);
 #elif X_FROM_REGISTERS
@@ -148,9 +168,9 @@ __device__ __forceinline__ u32 multiply_tile(Accumulators<TILE_N>& accum, int fi
     in_use = shared.empty(ring.stage);
     meanwhile();
 #else
-    multiply_stage(accum, shared.stage(ring.stage), first_slab, width);
-    wgmma_wait<1>();
-    release_stage(in_use, work.cluster);
+    const auto release = [&] { release_stage(in_use, work.cluster); };
+    multiply_stage(accum, shared.stage(ring.stage), first_slab, width, release);
+    if constexpr (!EARLY_RELEASE) wgmma_wait<1>(), release();
     in_use = shared.empty(ring.stage);
     meanwhile();
 #endif

@@ -10,14 +10,22 @@ struct Prefetch {
   u32 x_rows, rows;  // of X, and of both
   u32 lines_per_block;
 
-  // For the consumers' warps from the third on, which have nothing else to do yet.
+  // For all threads, before anything else. A branch would delay the first requests, and with them the whole call.
+  template <int Threads>
   __device__ __forceinline__ void start() const {
-    constexpr u32 kLines = PREFETCH ? PREFETCH : 1;
+    request(threadIdx.x), request(threadIdx.x + Threads);
 #pragma unroll 1
-    for (u32 i = threadIdx.x - 64; i < lines_per_block; i += kConsumerThreads - 64) {
-      const u32 line = blockIdx.x * lines_per_block + i, row = line / kLines;
-      const char* first = row < x_rows ? x + u64(row) * x_row_bytes : y + u64(row - x_rows) * y_row_bytes;
-      if (row < rows) asm volatile("prefetch.global.L2 [%0];" ::"l"(first + line % kLines * 128));
-    }
+    for (u32 first = 2 * Threads; first < lines_per_block; first += Threads) request(threadIdx.x + first);
+  }
+
+ private:
+  __device__ __forceinline__ void request(u32 index) const {
+    constexpr u32 kLines = PREFETCH ? PREFETCH : 1;
+    const u32 line = blockIdx.x * lines_per_block + index, row = line / kLines;
+    const bool of_x = row < x_rows;
+    const char* first = (of_x ? x : y) + u64(of_x ? row : row - x_rows) * (of_x ? x_row_bytes : y_row_bytes);
+    asm volatile("{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %1, 0;\n@wanted prefetch.global.L2 [%0];\n}"
+                 :
+                 : "l"(first + line % kLines * 128), "r"(int(index < lines_per_block && row < rows)));
   }
 };

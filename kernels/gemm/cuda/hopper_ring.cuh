@@ -18,7 +18,8 @@ static_assert(kSlabs * kTeam * 64 == TILE_M, "every consumer takes whole slabs")
 static_assert(!PINGPONG || (CONSUMERS == 2 && PERSISTENT), "two consumers take turns");
 static_assert(!LEAD || (kTeam == 2 && LEAD < STAGES), "the ring holds the steps by which a consumer leads");
 
-enum NamedBarrier { kProductsEnded = 1, kTurn = 2, kStaging = 4 };  // of the last two, each consumer has one
+// Of the last three, each consumer has one.
+enum NamedBarrier { kProductsEnded = 1, kTurn = 2, kStaging = 4, kVote = 7 };
 
 struct SharedLayout {
   u32 base;

@@ -32,9 +32,23 @@ struct Origin {
   __device__ u32 width() const { return WIDTH_UNIT ? round_to_unit(end - column) : TILE_N; }
 };
 
+// Of the divisors that place a tile: (2^31 - 1) / divisor, rounded down.
+struct Reciprocals {
+  u32 matrix, band, height, last_height;
+};
+
+// Divides a number under 2^31, and leaves the remainder in its place. The product is at most one too small.
+__device__ __forceinline__ u32 divide(u32& number, u32 divisor, u32 reciprocal) {
+  u32 quotient = __umulhi(2 * number, reciprocal);
+  number -= quotient * divisor;
+  if (number >= divisor) ++quotient, number -= divisor;
+  return quotient;
+}
+
 // The work of one cluster, counted in its tiles of (CLUSTER_M * TILE_M) x (CLUSTER_N * TILE_N).
 struct Schedule {
   u32 rows, columns, batches, band;
+  Reciprocals reciprocals;
   u32 last_row, last_column;  // where the last tiles start
   StepRange steps;
   ClusterPlace cluster;
@@ -51,7 +65,7 @@ struct Schedule {
   // writes some of its neighbour's elements a second time, with the same values.
   __device__ __forceinline__ Origin origin(u32 tile) const {
     if constexpr (GROUPED) return origin_in_group(tile);
-    const TilePlace at = place_tile(tile, rows, columns, band);
+    const TilePlace at = place(tile);
     return {at.batch, min(first_row(at), last_row), min(first_column(at), last_column)};
   }
 
@@ -62,6 +76,15 @@ struct Schedule {
   }
 
  private:
+  // As place_tile, whose divisions would hold up the first load.
+  __device__ __forceinline__ TilePlace place(u32 index) const {
+    const u32 batch = divide(index, rows * columns, reciprocals.matrix);
+    const u32 bands_above = divide(index, band * columns, reciprocals.band);
+    const u32 height = min(band, rows - bands_above * band);
+    const u32 across = divide(index, height, height == band ? reciprocals.height : reciprocals.last_height);
+    return {batch, bands_above * band + index, bands_above % 2 ? columns - 1 - across : across};
+  }
+
   __device__ u32 tiles_of_b() const { return SWAP ? rows : columns; }
   __device__ u32 first_row(TilePlace at) const { return (at.row * CLUSTER_M + cluster.row()) * TILE_M; }
   __device__ u32 first_column(TilePlace at) const { return (at.column * CLUSTER_N + cluster.column()) * TILE_N; }

@@ -13,7 +13,8 @@ from tilewright.kernels.grouped_gemm.problem import AnyGemm
 from tilewright.kernels.plan import ceil_div
 
 _FITTED_WIDTHS = 6
-_LEAD = 3
+_LEAD = 5
+_LARGE_BYTES = 2**24
 _STREAM_K_FLOPS = 1.2e11  # with less work, handing the accumulators over costs more than an even last wave saves
 
 
@@ -40,9 +41,11 @@ def dense_params(problem: AnyGemm, device: Device, cost_us: Callable[[Config], f
     if not thin and (fp8 or problem.activation != "none"):  # as wide as the registers allow beside further values
         widths = sorted({*widths, 192})
     long = not thin and problem.flops >= _STREAM_K_FLOPS
+    paces = _paces(problem, device)
+    heights = (64, 128) if any(paces) else (64, 128, 256) if short <= 64 or very_few else (64, 128, 192, 256)
     return {
         "SWAP": (0, 1),
-        "TILE_M": (64, 128, 256) if short <= 64 or very_few else (64, 128, 192, 256),
+        "TILE_M": heights,
         "TILE_N": widths,
         "TILE_K": [count * panel_k(problem) for count in panels],
         "STAGES": (0,) if long else (0, 6) if 32 < short <= 64 and not fp8 else (0, 4),
@@ -57,6 +60,8 @@ def dense_params(problem: AnyGemm, device: Device, cost_us: Callable[[Config], f
         "STREAM_K": (0, 1) if long else (0,),
         "PREFETCH": (_prefetched_lines(problem),),
         "LEAD": (_LEAD,),
+        "EARLY_RELEASE": _early_releases(problem),
+        "PACE": paces,
         **({"IN_FLIGHT": (1, 2) if thin else (1,)} if fp8 else {}),
         **({"X_FROM_REGISTERS": (0, 1)} if _has_transposed_tf32(problem) else {}),
     }
@@ -89,15 +94,13 @@ def plain_config(problem: AnyGemm) -> dict[str, int]:
     """Return a config that is legal for every problem."""
     tile = {"SWAP": 0, "TILE_M": 128, "TILE_N": 128, "TILE_K": panel_k(problem), "STAGES": 0, "PINGPONG": 0}
     ones = dict.fromkeys(("CLUSTER_M", "CLUSTER_N", "SPLIT", "SLICES"), 1)
+    dense = {"STREAM_K": 0, "PREFETCH": _prefetched_lines(problem), "LEAD": _LEAD, "PACE": 0}
+    dense["EARLY_RELEASE"] = _early_releases(problem)[0]
     return {
         **tile,
         **ones,
         **{"EPILOGUE": int(Epilogue.DIRECT), "BAND": 8, "STREAM": int(_streams(problem)[0])},
-        **(
-            {"WIDTH_UNIT": 0}
-            if problem.groups
-            else {"STREAM_K": 0, "PREFETCH": _prefetched_lines(problem), "LEAD": _LEAD}
-        ),
+        **({"WIDTH_UNIT": 0} if problem.groups else dense),
         **({"IN_FLIGHT": 1} if problem.dtype in FP8 else {}),
         **({"X_FROM_REGISTERS": 0} if _has_transposed_tf32(problem) else {}),
     }
@@ -117,7 +120,29 @@ def _widths(problem: AnyGemm, epilogue: Epilogue, cost_us: Callable[[Config], fl
 
 def _prefetched_lines(problem: AnyGemm) -> int:
     """Where the tensor cores are the limit, lines beyond the first stages only delay those."""
-    return 4 if min(problem.m, problem.n) <= 256 else 2
+    return 4 if min(problem.m, problem.n) <= 256 or problem.m + problem.n <= 2048 else 2
+
+
+def _waits_for_memory(problem: AnyGemm, most_rows: int) -> bool:
+    """Whether one operand has at most so many rows, and the other takes several microseconds to read."""
+    short, long = sorted((problem.m, problem.n))
+    return short <= most_rows and problem.batch * long * problem.k * size_of(problem.dtype) >= _LARGE_BYTES
+
+
+def _early_releases(problem: AnyGemm) -> tuple[int, ...]:
+    """Where the loads are not late, asking whether they are only holds the products up."""
+    if size_of(problem.dtype) != 2 or not _waits_for_memory(problem, 256):
+        return (0,)
+    if _waits_for_memory(problem, 64):
+        return (1,)
+    return (0, 1) if max(problem.m, problem.n) > 2048 else (0,)  # fewer tiles already have many ways to split k
+
+
+def _paces(problem: AnyGemm, device: Device) -> tuple[int, ...]:
+    """The table's rate may be another card's, so a pace is never the only choice."""
+    if size_of(problem.dtype) != 2 or not _waits_for_memory(problem, 64):
+        return (0,)
+    return 0, round(cost_constants.of(device).memory_bytes_per_us / 1000)
 
 
 def _streams(problem: AnyGemm, cache_bytes: int = 0) -> tuple[Stream, ...]:

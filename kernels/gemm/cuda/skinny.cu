@@ -23,10 +23,27 @@ __device__ __forceinline__ uint4 load_once(const ELEMENT* from, bool inside) {
   return v;
 }
 
+// Asks L2 for the first `turn_k` of a block's rows of B. That is right at any time, so the first blocks do it before
+// they wait for the previous launch, and the memory stays busy while that one ends.
+__device__ __forceinline__ void prefetch_turn(const ELEMENT* b, u32 ldb, u32 n, u32 turn_k, u32 blocks) {
+#if PREFETCH
+  const u32 column = blockIdx.x * (TILE_N / kHalves) + threadIdx.x / kHalves;
+  if (blockIdx.x < blocks && blockIdx.y + blockIdx.z == 0 && threadIdx.x < TILE_N && column < n) {
+    const ELEMENT* row = b + u64(column + threadIdx.x % kHalves * n) * ldb;
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
+                 :
+                 : "l"(row), "r"(turn_k * u32(sizeof(ELEMENT))), "l"(u64(Evict::first))
+                 : "memory");
+  }
+#endif
+}
+
 #if TILE_M == 1
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 32 / WARPS)
-    gemm(const ELEMENT* __restrict__ a, const ELEMENT* __restrict__ b, u32 lda, u32 ldb, u32 k, OUT* c_data, u32 m,
-         u32 n, u32 ldc, EPILOGUE_PARAMETERS) {
+    gemm(const ELEMENT* __restrict__ a, const ELEMENT* __restrict__ b, u32 lda, u32 ldb, u32 k, u32 prefetching_blocks,
+         u32 m, u32 n, u32 ldc, OUT* c_data, EPILOGUE_PARAMETERS) {
+  constexpr u32 kTurn = WARPS * DEPTH * 256;
+  prefetch_turn(b, ldb, n, min(k, kTurn), prefetching_blocks);
   __shared__ float partials[TILE_N][WARPS];
   const u32 row = blockIdx.y, batch = blockIdx.z, first_column = blockIdx.x * (TILE_N / kHalves);
   a += (u64(batch) * m + row) * lda;
@@ -35,7 +52,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 32 / WARPS)
 
   float accum[TILE_N] = {};
 #pragma unroll 1
-  for (u32 first_k = threadIdx.x * 8; first_k < k; first_k += WARPS * DEPTH * 256) {
+  for (u32 first_k = threadIdx.x * 8; first_k < k; first_k += kTurn) {
+    if (PREFETCH && first_k + kTurn >= k) launch_dependents();
     uint4 b_words[DEPTH][TILE_N], a_words[DEPTH] = {};
 #pragma unroll
     for (int d = 0; d < DEPTH; ++d) {
@@ -81,8 +99,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 32 / WARPS)
 constexpr int kUnits = TILE_N / 8;
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
-    gemm(const ELEMENT* __restrict__ a, const ELEMENT* __restrict__ b, u32 lda, u32 ldb, u32 k, OUT* c_data, u32 m,
-         u32 n, u32 ldc, EPILOGUE_PARAMETERS) {
+    gemm(const ELEMENT* __restrict__ a, const ELEMENT* __restrict__ b, u32 lda, u32 ldb, u32 k, u32 prefetching_blocks,
+         u32 m, u32 n, u32 ldc, OUT* c_data, EPILOGUE_PARAMETERS) {
+  constexpr u32 kTurn = WARPS * DEPTH * 32;
+  prefetch_turn(b, ldb, n, min(k, kTurn), prefetching_blocks);
   __shared__ float4 partials[WARPS][kUnits][32];
   const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32, batch = blockIdx.z;
   const u32 row = blockIdx.y * TILE_M + lane / 4, first_column = blockIdx.x * (TILE_N / kHalves);
@@ -97,7 +117,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 1)
 
   float accum[kUnits][4] = {};
 #pragma unroll 1
-  for (u32 first_k = warp * DEPTH * 32; first_k < k; first_k += WARPS * DEPTH * 32) {
+  for (u32 first_k = warp * DEPTH * 32; first_k < k; first_k += kTurn) {
+    if (PREFETCH && first_k + kTurn >= k) launch_dependents();
     const u32 own_k = first_k + lane % 4 * 8;
     uint4 b_words[kUnits][DEPTH], a_words[2][DEPTH] = {};
 #pragma unroll

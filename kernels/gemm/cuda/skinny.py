@@ -17,6 +17,7 @@ _MOST_BATCHES = 65535
 _MOST_ROW_LOADS = 8  # that fit a thread's 64 registers, with a TILE_M of 1
 _STATIC_SHARED_BYTES = 48 * 1024
 _REGISTERS = 65536  # of one SM
+_PREFETCHED_BYTES = 9 * 2**20  # what the memory delivers between two launches; more is partly dropped again
 _REREAD = 0.85  # of B, for each further tile of A: L2 is told to drop it first
 
 
@@ -24,6 +25,7 @@ class SkinnyGemm(Family[AnyGemm]):
     name = "gemm_skinny"
     language = "cuda"
     source = Source.beside(__file__, "skinny.cu")
+    optional_params = ("PREFETCH",)
 
     def unfit(self, problem: AnyGemm, device: Device) -> str | None:
         if reason := device.lacks("mma"):
@@ -35,13 +37,21 @@ class SkinnyGemm(Family[AnyGemm]):
         return "needs k, lda and ldb in multiples of 8" if (problem.k | problem.lda | problem.ldb) % 8 else None
 
     def params(self, problem: AnyGemm, device: Device) -> Params:
+        prefetches = (0, 1) if device.has("pdl") else (0,)
         if problem.m == 1:
-            return {"TILE_M": (1, 8), "TILE_N": (2, 4, 8, 16), "WARPS": (4, 8, 16), "DEPTH": (1, 2, 4)}
+            return {
+                "TILE_M": (1, 8),
+                "TILE_N": (2, 4, 8, 16),
+                "WARPS": (4, 8, 16),
+                "DEPTH": (1, 2, 4),
+                "PREFETCH": prefetches,
+            }
         return {
             "TILE_M": (8,) if problem.m <= 8 else (16,),
             "TILE_N": (8, 16, 24, 32, 48),
             "WARPS": (4, 8, 16),
             "DEPTH": (2, 4, 8),
+            "PREFETCH": prefetches,
         }
 
     def legal(self, problem: AnyGemm, config: Config, device: Device) -> bool:
@@ -55,10 +65,12 @@ class SkinnyGemm(Family[AnyGemm]):
         )
 
     def safe(self, problem: AnyGemm, device: Device) -> Config:
-        return {"TILE_M": 8 if problem.m <= 8 else 16, "TILE_N": 16, "WARPS": 8, "DEPTH": 4}
+        return {"TILE_M": 8 if problem.m <= 8 else 16, "TILE_N": 16, "WARPS": 8, "DEPTH": 4, "PREFETCH": 0}
 
     def defines(self, problem: AnyGemm, config: Config, device: Device) -> Config:
-        return {**config, "ELEMENT": problem.dtype, **extra_launches.Output(problem, pairs_halves=True).defines}
+        output = extra_launches.Output(problem, pairs_halves=True)
+        prefetch = bool(config.get("PREFETCH")) and device.has("pdl")
+        return {**config, "PREFETCH": prefetch, "ELEMENT": problem.dtype, **output.defines}
 
     def tiles(self, problem: AnyGemm, config: Config, device: Device) -> Mapping[str, Sequence[int]]:
         turn = _warp_k(config)
@@ -68,9 +80,9 @@ class SkinnyGemm(Family[AnyGemm]):
         args: tuple[Argument, ...] = (
             Pointer("a"),
             Pointer("b"),
-            *extra_launches.unsigned(problem.lda, problem.ldb, problem.k),
-            Pointer("c"),
+            *extra_launches.unsigned(problem.lda, problem.ldb, problem.k, _prefetching_blocks(problem, config, device)),
             *extra_launches.unsigned(problem.m, problem.out_n, problem.ldc),
+            Pointer("c"),
             *extra_launches.epilogue_args(problem),
         )
         groups = (ceil_div(problem.n, config["TILE_N"]), ceil_div(problem.m, config["TILE_M"]), problem.batch)
@@ -112,6 +124,8 @@ class _Terms:
         self.turn_k, self.column_unit = _warp_k(config) * warps, _column_unit(config)
         # Measured: eight warps, four loads deep, is the best or near it where the waves are full.
         self.detour = 1 + 0.02 * ((warps != 8) + (config["DEPTH"] != 4))
+        # Measured on a single cold call. Between launches that follow each other it saves over a microsecond.
+        self.prefetch_us = bool(config.get("PREFETCH")) * (-0.1 if self.tile_m == 1 else 0.3)
         if self.tile_m == 1:  # its launch bounds ask for 32 warps on an SM
             self.at_once, self.detour = 32 // warps * device.compute_units, cost_constants.of(device).skinny.row_share
 
@@ -129,7 +143,13 @@ def _estimate_us(sizes: _Sizes, terms: _Terms, device: Device, xp: Any) -> Colum
 
     full = xp.ceil(blocks / terms.at_once) - 1
     waves_us = full * wave_us(terms.at_once) + wave_us(blocks - full * terms.at_once)
-    return own.launch_us + waves_us * terms.detour + own.skinny.column_us * terms.tile_n
+    return own.launch_us + waves_us * terms.detour + own.skinny.column_us * terms.tile_n + terms.prefetch_us
+
+
+def _prefetching_blocks(problem: AnyGemm, config: Config, device: Device) -> int:
+    """Return how many blocks prefetch their first turn: those of the first wave, unless that would be too much."""
+    terms = _Terms(config, device)
+    return min(terms.at_once, _PREFETCHED_BYTES // (2 * terms.tile_n * min(problem.k, terms.turn_k)))
 
 
 def _column_unit(config: Config) -> int:

@@ -118,6 +118,7 @@ def test_tma_stores_only_rows_of_whole_vectors(n, ldc, by_tma):
     ("family", "problem", "device"),
     [
         (WGMMA, gemm(4096, 4096, 4096), H100),
+        (WGMMA, gemm(64, 8192, 4096, bias=1, residual=1), H100),
         (WGMMA, gemm(2000, 3000, 999, "f16", "nn"), H100),
         (WGMMA, gemm(256, 4096, 4096, "bf16", "tn"), H100),
         (WGMMA, gemm(16, 4096, 4096, "f16", "tt"), H100),
@@ -277,10 +278,56 @@ def test_only_rows_of_the_first_wave_are_prefetched(problem, rows):
     assert (of_a, of_both - of_a) == rows
 
 
-@pytest.mark.parametrize(("changes", "lead"), [({}, 3), ({"STAGES": 2}, 1), ({"PINGPONG": 1}, 0), ({"TILE_M": 64}, 0)])
+@pytest.mark.parametrize(("changes", "lead"), [({}, 5), ({"STAGES": 2}, 1), ({"PINGPONG": 1}, 0), ({"TILE_M": 64}, 0)])
 def test_a_consumer_leads_by_no_more_than_the_ring_holds(changes, lead):
     problem = gemm(4096, 4096, 4096)
     assert WGMMA.defines(problem, WGMMA.safe(problem, H100) | {"EPILOGUE": 1} | changes, H100)["LEAD"] == lead
+
+
+@pytest.mark.parametrize(
+    ("problem", "changes", "step_ns"),
+    [
+        (gemm(16, 6144, 4096), {"TILE_N": 48}, 492),  # 50.5 MB in 32 steps
+        (gemm(16, 4096, 4096), {"TILE_N": 64, "SPLIT": 2}, 657),
+        (gemm(16, 28672, 4096), {"TILE_N": 112, "EPILOGUE": 2}, 1147),  # two tiles for each block
+        (gemm(16, 28672, 4096), {"TILE_N": 112}, 0),  # two waves of blocks
+        (gemm(16, 6144, 4096), {"TILE_N": 48, "PACE": 1}, 10_000),
+        (gemm(16, 6144, 4096), {"TILE_N": 48, "PACE": 0}, 0),
+    ],
+)
+def test_a_paced_step_lasts_as_long_as_the_memory_takes_for_it(problem, changes, step_ns):
+    config = WGMMA.safe(problem, H100) | {"TILE_M": 64, "TILE_K": 128, "EPILOGUE": 3, "PACE": 3200} | changes
+    (launch,) = WGMMA.launches(problem, config, H100).launches
+    assert launch.args[20] == Scalar(step_ns)
+    assert WGMMA.build(problem, config, H100) == WGMMA.build(problem, config | {"PACE": 0}, H100)
+
+
+@pytest.mark.parametrize(
+    ("problem", "paces"),
+    [(gemm(16, 4096, 4096), (0, 3200)), (gemm(16, 1024, 1024), (0,)), (gemm(256, 4096, 4096), (0,))],
+    ids=str,
+)
+def test_a_pace_is_never_the_only_choice(problem, paces):
+    assert WGMMA.params(problem, H100)["PACE"] == paces
+
+
+@pytest.mark.parametrize(
+    ("problem", "config", "blocks"),
+    [
+        (gemm(1, 6144, 4096), {"TILE_N": 2, "WARPS": 8, "DEPTH": 2}, 528),  # the first wave
+        (gemm(1, 6144, 4096), {"TILE_N": 4, "WARPS": 8, "DEPTH": 2}, 288),  # 9 MiB
+    ],
+)
+def test_only_the_first_skinny_blocks_prefetch(problem, config, blocks):
+    config = {"TILE_M": 1, "PREFETCH": 1, **config}
+    assert SKINNY.launches(problem, config, H100).launches[0].args[5] == Scalar(blocks)
+    assert [SKINNY.defines(problem, config, device)["PREFETCH"] for device in (H100, A100)] == [True, False]
+
+
+@pytest.mark.parametrize("changes", [{"BAND": 0}, {"PACE": -1}, {"LEAD": -1}, {"PREFETCH": -1}], ids=str)
+def test_values_without_a_meaning_are_not_legal(changes):
+    problem = gemm(512, 512, 512)
+    assert not WGMMA.legal(problem, WGMMA.safe(problem, H100) | changes, H100)
 
 
 def test_edge_tiles_move_back_and_short_factors_get_short_boxes():

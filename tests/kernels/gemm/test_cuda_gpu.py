@@ -15,6 +15,7 @@ PROBLEMS = [
     Gemm(m=264, n=1000, k=2056, dtype="bf16", layout="tn", lda=272, ldb=1003, ldc=1002),
     Gemm(m=100, n=201, k=5000, dtype="f16", layout="tt", batch=3, ldc=208),
     Gemm(m=13, n=3001, k=2056, dtype="bf16", layout="nt", lda=2064),
+    Gemm(m=37, n=3000, k=3016, dtype="f16", layout="nt"),  # paced, and with early releases
     Gemm(m=3, n=520, k=1000, dtype="f16", layout="nt", batch=2),
     Gemm(m=8, n=100, k=100_000, dtype="bf16", layout="nn"),
     Gemm(m=517, n=260, k=1001, dtype="f32", layout="nn", batch=2),

@@ -53,6 +53,10 @@ def test_sampled_configs_are_right(words):
         ("gemm m=2500 n=3000 k=520 compute=tf32", {"SWAP": 1, "X_FROM_REGISTERS": 1}),
         ("gemm m=2500 n=3000 k=1040 dtype=bf16 bias=1 residual=1", {"STREAM_K": 1, "EPILOGUE": 2}),
         ("gemm m=1531 n=3001 k=1040 dtype=e4m3 scale=block batch=2", {"STREAM_K": 1, "TILE_N": 128, "EPILOGUE": 1}),
+        ("gemm m=2500 n=3000 k=1040 dtype=bf16 residual=1", {"EARLY_RELEASE": 1, "TILE_N": 128, "EPILOGUE": 1}),
+        ("gemm m=2500 n=3000 k=520 dtype=f16", {"EARLY_RELEASE": 1, "TILE_N": 112, "PINGPONG": 1, "EPILOGUE": 1}),
+        ("gemm m=60 n=5000 k=2056 dtype=bf16 layout=nt batch=2", {"TILE_M": 64, "EPILOGUE": 3, "PACE": 3200}),
+        ("gemm m=1500 n=1000 k=72 dtype=f16 batch=7 ldc=1008", {"TILE_M": 64, "TILE_N": 48, "EPILOGUE": 3, "BAND": 5}),
     ],
     ids=str,
 )
@@ -76,7 +80,9 @@ def test_a_single_row_without_fragments_is_right(words):
     problem, device = problem_from([words]), local_device("cuda").device
     if reason := SKINNY.unfit(problem, device):
         pytest.skip(reason)
-    assert_correct(SKINNY, problem, [{"TILE_M": 1, "TILE_N": 4, "WARPS": 8, "DEPTH": 2}])
+    assert_correct(
+        SKINNY, problem, [{"TILE_M": 1, "TILE_N": 4, "WARPS": 8, "DEPTH": 2, "PREFETCH": each} for each in (0, 1)]
+    )
 
 
 @pytest.mark.parametrize(
