@@ -124,14 +124,17 @@ def _prefetched_lines(problem: AnyGemm) -> int:
 
 
 def _waits_for_memory(problem: AnyGemm, most_rows: int) -> bool:
-    """Whether one operand has at most so many rows, and the other takes several microseconds to read."""
+    """Whether one operand has at most so many rows, and the other takes several microseconds to read.
+
+    Only 16-bit types count, since what depends on this was measured on no other.
+    """
     short, long = sorted((problem.m, problem.n))
-    return short <= most_rows and problem.batch * long * problem.k * size_of(problem.dtype) >= _LARGE_BYTES
+    return size_of(problem.dtype) == 2 and short <= most_rows and 2 * problem.batch * long * problem.k >= _LARGE_BYTES
 
 
 def _early_releases(problem: AnyGemm) -> tuple[int, ...]:
     """Where the loads are not late, asking whether they are only holds the products up."""
-    if size_of(problem.dtype) != 2 or not _waits_for_memory(problem, 256):
+    if not _waits_for_memory(problem, 256):
         return (0,)
     if _waits_for_memory(problem, 64):
         return (1,)
@@ -140,7 +143,7 @@ def _early_releases(problem: AnyGemm) -> tuple[int, ...]:
 
 def _paces(problem: AnyGemm, device: Device) -> tuple[int, ...]:
     """The table's rate may be another card's, so a pace is never the only choice."""
-    if size_of(problem.dtype) != 2 or not _waits_for_memory(problem, 64):
+    if not _waits_for_memory(problem, 64):
         return (0,)
     return 0, round(cost_constants.of(device).memory_bytes_per_us / 1000)
 
